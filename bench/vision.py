@@ -115,6 +115,11 @@ def time_warp(device: str, threads: int) -> None:
             time_on_gpu(call, device)
     if warp.device == "cpu":
         time_opencv(buffers, matrices, threads)
+    else:
+        others = {name: camera.Frame.qualcomm(move(buffer), *CAMERA) for name, buffer in buffers.items()}
+        in_turn = itertools.cycle([frames, others])
+        print("the same, with the frames in other buffers on each call")
+        time_on_gpu(lambda stream: process(next(in_turn), stream), device)
 
 
 def time_engine(engine: tiercel.Engine) -> float:

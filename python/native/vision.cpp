@@ -74,9 +74,20 @@ void define_formats(nb::module_& module) {
   module.def("layout_bytes", [](const Layout& layout) { return to_layout(layout).bytes(); });
 }
 
+/// From a dense float32 array. The buffer protocol takes a fraction of DLPack's time.
+camera::Matrix to_matrix(nb::handle array) {
+  Py_buffer buffer;
+  if (PyObject_GetBuffer(array.ptr(), &buffer, PyBUF_ND) != 0) throw nb::python_error();
+  camera::Matrix matrix{};
+  const bool fits = buffer.ndim == 2 && buffer.shape[0] == 3 && buffer.len == sizeof(matrix);
+  if (fits) std::copy_n(static_cast<const float*>(buffer.buf), matrix.size(), matrix.begin());
+  PyBuffer_Release(&buffer);
+  if (!fits) throw nb::value_error("a matrix is 3x3");
+  return matrix;
+}
+
 void define_camera(nb::module_& module) {
   using camera::Warp;
-  using Matrix = nb::ndarray<const float, nb::shape<3, 3>, nb::c_contig, nb::device::cpu>;
   module.def("matrix_from_calibration", [](const Triple& angles, const Triple& real, const Triple& model) {
     return camera::matrix_from_calibration(angles, {real[0], real[1], real[2]}, {model[0], model[1], model[2]});
   });
@@ -100,10 +111,10 @@ void define_camera(nb::module_& module) {
       .def_prop_ro("device", &Warp::device)
       .def_prop_ro("size", [](const Warp& self) { return Pair{self.options().size.width, self.options().size.height}; })
       .def_prop_ro("history", [](const Warp& self) { return self.options().history; })
-      .def("process", [](Warp& self, const Warp::Frames& frames, const std::map<std::string, Matrix>& arrays,
+      .def("process", [](Warp& self, const Warp::Frames& frames, const std::map<std::string, nb::handle>& arrays,
                          std::optional<StreamHandle> stream) {
         Warp::Matrices matrices;
-        for (const auto& [name, array] : arrays) std::copy_n(array.data(), array.size(), matrices[name].begin());
+        for (const auto& [name, array] : arrays) matrices.emplace(name, to_matrix(array));
         return unlocked(
             [&] { return stream ? self.process(frames, matrices, *stream) : self.process(frames, matrices); });
       });

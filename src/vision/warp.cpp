@@ -4,6 +4,7 @@
 #include <cstddef>
 
 #include "core/fail.h"
+#include "engine/access.h"
 #include "engine/platform.h"
 #include "tiercel/camera.h"
 #include "tiercel/network.h"
@@ -73,38 +74,71 @@ struct Settings {
 /// The engine for one number of cameras.
 class Rig {
  public:
-  Rig(const Engine& engine, std::size_t cameras)
-      : stage(engine),
-        on_device_(DType::uint8, {static_cast<std::int64_t>(cameras * sizeof(Settings))}, engine.device()) {
-    for (std::size_t number = 0; number < cameras; ++number) {
+  Rig(Engine engine, std::size_t cameras)
+      : engine_(std::move(engine)),
+        on_device_(DType::uint8, {static_cast<std::int64_t>(cameras * sizeof(Settings))}, engine_.device()) {
+    for (std::size_t number = 0; number < cameras; ++number) ports.emplace_back(number);
+    add_stage();
+  }
+
+  /// Binding costs the host more than the kernel takes. So while the frames stay at their addresses, each turn of the
+  /// history's ring has a stage of its own, which needs no binding. Frames that move all use the first stage, so that
+  /// idle stages do not keep a camera's buffers from it.
+  Stage& stage_for(const Warp::Frames& frames, std::size_t turn) {
+    constexpr std::size_t kMostStages = 8;
+    const auto address_of = [](const auto& named) -> const void* { return named.second.bytes.data; };
+    if (!std::ranges::equal(frames, addresses_, {}, address_of)) {
+      addresses_.resize(frames.size());
+      std::ranges::transform(frames, addresses_.begin(), address_of);
+      turn = 0;
+    }
+    if (turn >= kMostStages) turn = 0;
+    while (stages_.size() <= turn) add_stage();
+    return stages_[turn];
+  }
+
+  /// One copy for all cameras. That is quicker than every block of the kernel reading from the host.
+  void send(std::vector<Settings> settings, const detail::Platform& platform, const Stream& stream) {
+    if (sent_ == settings) return;
+    if (platform.device().kind == DeviceKind::cpu) {
+      auto kept = std::make_shared<const std::vector<Settings>>(settings);
+      TensorView bytes(kept->data(), DType::uint8, on_device_.shape());
+      bytes.owner = std::move(kept);
+      stream.copy(on_device_, bytes);
+    } else {
+      // The driver has read memory that is not pinned by the time it returns, so nothing need track the copy.
+      platform.copy(on_device_.data(), settings.data(), settings.size() * sizeof(Settings), stream.handle());
+    }
+    sent_ = std::move(settings);
+  }
+
+  /// A caller's CUDA graph reads what was sent last whenever it is launched.
+  void keep_for_capture() { captured_.push_back(std::exchange(sent_, {})); }
+
+  std::vector<Ports> ports;
+
+ private:
+  void add_stage() {
+    Stage stage(engine_);
+    for (std::size_t number = 0; number < ports.size(); ++number) {
       const auto part = [&](std::size_t offset, DType dtype, Dims shape) {
         TensorView view =
             part_of(on_device_, static_cast<std::int64_t>(number * sizeof(Settings) + offset), std::move(shape));
         view.dtype = dtype;
         return view;
       };
-      const Ports& names = ports.emplace_back(number);
-      stage.bind(names.matrix, part(offsetof(Settings, matrix), DType::float32, {3, 3}));
-      stage.bind(names.layout, part(offsetof(Settings, layout), DType::int32, {4}));
+      stage.bind(ports[number].matrix, part(offsetof(Settings, matrix), DType::float32, {3, 3}));
+      stage.bind(ports[number].layout, part(offsetof(Settings, layout), DType::int32, {4}));
     }
+    stages_.push_back(std::move(stage));
   }
 
-  /// One copy for all cameras. That is quicker than every block of the kernel reading from the host.
-  void send(std::vector<Settings> settings, const Stream& stream) {
-    if (sent_ && *sent_ == settings) return;
-    auto kept = std::make_shared<const std::vector<Settings>>(std::move(settings));
-    TensorView bytes(kept->data(), DType::uint8, on_device_.shape());
-    bytes.owner = kept;
-    stream.copy(on_device_, bytes);
-    sent_ = std::move(kept);
-  }
-
-  Stage stage;
-  std::vector<Ports> ports;
-
- private:
+  Engine engine_;
   Tensor on_device_;
-  std::shared_ptr<const std::vector<Settings>> sent_;
+  std::vector<Settings> sent_;
+  std::vector<std::vector<Settings>> captured_;
+  std::vector<Stage> stages_;
+  std::vector<const void*> addresses_;  ///< Of the latest call's frames.
 };
 
 struct Camera {
@@ -186,17 +220,20 @@ struct Warp::State {
     return rigs.at(count);
   }
 
+  Camera& camera_named(const std::string& name) { return cameras.try_emplace(name, options, device).first->second; }
+
   /// Orders the stream after the latest call, which may have used another stream or another engine.
   const Stream& follow_latest(StreamHandle handle) {
-    if (!stream || stream->handle() != handle) {
-      stream.emplace(device, handle);
-      stream->wait_for(latest);
-    }
+    constexpr StreamHandle kPerThreadStream = 2;  // CUDA's one handle for another stream on each thread.
+    const bool is_other = !stream || stream->handle() != handle;
+    if (is_other) stream.emplace(device, handle);
+    if (is_other || handle == kPerThreadStream) stream->wait_for(latest);
     return *stream;
   }
 
   void bind(Stage& stage, const Ports& names, Camera& camera, const Frame& frame, const Stream& on) {
-    TensorView bytes = part_of(frame.bytes, 0, {frame.layout.bytes()});
+    TensorView bytes = frame.bytes;
+    bytes.shape.assign(1, frame.layout.bytes());
     if (bytes.device != device && !platform->is_pinned(bytes.data)) {
       const TensorView uploaded = camera.upload.fit(DType::uint8, bytes.shape, device);
       on.copy(uploaded, bytes);
@@ -221,12 +258,16 @@ struct Warp::State {
     const Stream& on = follow_latest(handle.value_or(own_stream->handle()));
     std::vector<Settings> settings;
     settings.reserve(frames.size());
-    for (const auto& [name, frame] : frames) {
-      bind(rig.stage, rig.ports[settings.size()], cameras.try_emplace(name, options, device).first->second, frame, on);
-      settings.push_back({matrices.at(name), frame.layout});
+    for (const auto& [name, frame] : frames) settings.push_back({matrices.at(name), frame.layout});
+    rig.send(std::move(settings), *platform, on);
+    Stage& stage = rig.stage_for(frames, camera_named(frames.begin()->first).newest);
+    auto names = rig.ports.begin();
+    for (const auto& [name, frame] : frames) bind(stage, *names++, camera_named(name), frame, on);
+    latest = stage.enqueue(on.handle());
+    if (detail::Access::signal(latest)->is_captured()) {
+      rig.keep_for_capture();
+      latest = {};
     }
-    rig.send(std::move(settings), on);
-    latest = rig.stage.enqueue(on.handle());
 
     Outputs results;
     for (const auto& [name, frame] : frames) {

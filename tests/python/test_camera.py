@@ -107,6 +107,27 @@ def test_queued_calls_each_get_their_own_matrix(device: str) -> None:
         assert_array_equal(copy.numpy()[0, 6:], expected_warp(data, PADDED, matrix))
 
 
+@pytest.mark.parametrize("history", [2, 5, 11])
+def test_buffers_that_are_refilled_and_buffers_that_take_turns(device: str, history: int) -> None:
+    warp, streams = Warp(SIZE, history, device), [tiercel.Stream(device) for _ in range(2)]
+    buffers = [tiercel.Tensor((PADDED.nbytes,), np.uint8, device) for _ in range(3)]
+    recorders, kept = {name: Recorder(history) for name in "ab"}, []
+    for step, number in enumerate([0] * 13 + [1, 2, 0, 1] + [2] * 13):
+        stream, data, names = streams[step // 3 % 2], noise(PADDED.nbytes, seed=step), "b" if step == 6 else "ab"
+        stream.wait_for(streams[1 - step // 3 % 2].record())
+        stream.copy(buffers[number], data)
+        matrices = {"a": TILTED + step // 2 / 64, "b": TILTED.T}
+        results = warp.process(dict.fromkeys(names, Frame(buffers[number], *PADDED)), matrices, stream)
+        for name, result in results.items():
+            kept.append(
+                (tiercel.Tensor(result.shape, np.uint8, device), recorders[name].add(data, PADDED, matrices[name]))
+            )
+            stream.copy(kept[-1][0], result)
+    stream.synchronize()
+    for result, expected in kept:
+        assert_array_equal(result.numpy(), expected)
+
+
 def test_a_refused_call_leaves_the_history(device: str) -> None:
     warp, recorder, data = Warp(SIZE, 2, device), Recorder(2), noise(PADDED.nbytes)
     good = Frame(data, *PADDED)
@@ -117,6 +138,7 @@ def test_a_refused_call_leaves_the_history(device: str) -> None:
         (Frame(data, 30, 20, uv_offset=100), TILTED, "inside its luma"),
         (Frame(data.astype(np.float32), 30, 20), TILTED, "must be uint8"),
         (good, TILTED[:2], "3x3"),
+        (good, TILTED.ravel(), "3x3"),
         (good, None, "no matrix"),
     ]:
         with pytest.raises(tiercel.Error, match=message):
