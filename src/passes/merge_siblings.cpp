@@ -11,6 +11,8 @@ using ir::Value;
 
 /// Widths that are multiples of this keep every sibling's columns aligned for vector loads.
 constexpr std::int64_t kColumnAlignment = 8;
+/// Products narrower than this, as a detector's heads are, cost what reading their rows does, aligned or not.
+constexpr std::int64_t kNarrowColumns = 16;
 
 /// Whether a view only reorders whole rows, so that it commutes with a linear layer.
 bool reorders_rows(const Value* value) {
@@ -42,7 +44,7 @@ class Merger {
     for (const auto& node : graph.nodes()) {
       if (node->results.empty()) continue;
       Value* value = node->results.data();
-      if (is_candidate(value)) families_[rows_of(value)->id].push_back(value);
+      if (is_candidate(value)) families_[family_of(value)].push_back(value);
       if (!is_op(value, ir::ScalarOp::add)) continue;
       for (const Value* operand : node->operands) {
         if (uses[operand->id] == 1) bias_adds_[operand->id] = value;
@@ -54,7 +56,7 @@ class Merger {
     for (const auto& node : graph_->nodes()) {
       const Value* value = node->results.empty() ? nullptr : node->results.data();
       if (value != nullptr && rewriter_.counterpart(value) == nullptr && is_candidate(value)) {
-        if (const auto& family = families_[rows_of(value)->id]; family.size() > 1) merge(family);
+        if (const auto& family = families_[family_of(value)]; family.size() > 1) merge(family);
       }
       if (value == nullptr || rewriter_.counterpart(value) == nullptr) rewriter_.keep(*node);
     }
@@ -62,10 +64,14 @@ class Merger {
   }
 
  private:
+  using Family = std::pair<int, bool>;  ///< The value that they multiply, and whether they are aligned.
+
+  static bool is_aligned(const Value* product) { return product->shape.back().is_multiple_of(kColumnAlignment); }
   static bool is_candidate(const Value* value) {
     return value->made_by<ir::MatMul>() != nullptr && has_constant_weights(value) &&
-           value->shape.back().is_multiple_of(kColumnAlignment);
+           (is_aligned(value) || value->shape.back().upper() < kNarrowColumns);
   }
+  static Family family_of(const Value* product) { return {rows_of(product)->id, is_aligned(product)}; }
   static Value* rows_of(const Value* product) {
     return reorders_rows(product->operand(0)) ? source_of(product->operand(0)) : product->operand(0);
   }
@@ -118,8 +124,8 @@ class Merger {
 
   const ir::Graph* graph_;
   Rewriter rewriter_;
-  std::map<int, std::vector<Value*>> families_;  ///< By the value that they multiply.
-  std::vector<const Value*> bias_adds_;          ///< By value: the sum that is its only reader.
+  std::map<Family, std::vector<Value*>> families_;
+  std::vector<const Value*> bias_adds_;  ///< By value: the sum that is its only reader.
 };
 
 }  // namespace

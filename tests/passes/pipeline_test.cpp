@@ -109,6 +109,14 @@ TEST(Passes, MergeLayersThatShareTheirRowsInAnyOrder) {
             (Census{{"MatMul", 1}, {"add", 1}}));
 }
 
+TEST(Passes, MergeNarrowLayersApartFromAlignedOnes) {
+  Sample g;
+  Value* x = g.input({7, 12});
+  EXPECT_EQ(
+      optimized(g, {g.linear(x, 1), g.linear(x, 16), g.linear(x, 4), g.linear(x, 10), g.linear(x, 8), g.linear(x, 21)}),
+      (Census{{"MatMul", 3}, {"add", 3}}));
+}
+
 TEST(Passes, FoldConstantsWithoutSpreadingThem) {
   Sample g;
   const Shape huge{1 << 20, 1 << 20};
