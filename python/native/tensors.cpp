@@ -93,6 +93,15 @@ Tensor wrap(std::uintptr_t address, int dtype, Dims shape, Device device, bool r
   return Tensor(view);
 }
 
+/// A dense NumPy array. No format is asked for, since the types of ml_dtypes have none.
+Tensor wrap_array(nb::object array, int dtype) {
+  Py_buffer buffer;
+  if (PyObject_GetBuffer(array.ptr(), &buffer, PyBUF_ND) != 0) throw nb::python_error();
+  const std::unique_ptr<Py_buffer, decltype(&PyBuffer_Release)> release(&buffer, PyBuffer_Release);
+  return wrap(reinterpret_cast<std::uintptr_t>(buffer.buf), dtype, Dims(buffer.shape, buffer.shape + buffer.ndim), {},
+              buffer.readonly != 0, std::move(array));
+}
+
 template <typename... Traits>
 nb::object expose(nb::handle self, const std::vector<std::size_t>& shape, nb::dlpack::dtype dtype,
                   const std::int64_t* strides = nullptr) {
@@ -121,8 +130,10 @@ nb::object expose_strided(nb::handle self, const Dims& dims, const Dims& strides
                    : expose<nb::array_api>(self, shape, dlpack_type_of(self), strides.data());
 }
 
-nb::object expose_bytes(nb::handle self) {
-  return expose<nb::numpy>(self, {nb::cast<const Tensor&>(self).bytes()}, nb::dtype<std::uint8_t>());
+/// The buffer protocol, over which NumPy makes an array of any type in one call. Only for tensors on the host.
+int expose_bytes(PyObject* self, Py_buffer* buffer, int flags) {
+  const Tensor& tensor = *nb::inst_ptr<Tensor>(self);
+  return PyBuffer_FillInfo(buffer, self, tensor.data(), static_cast<Py_ssize_t>(tensor.bytes()), 0, flags);
 }
 
 }  // namespace
@@ -134,20 +145,21 @@ void define_tensors(nb::module_& module) {
       .def("__str__", [](Device device) { return to_string(device); });
   module.def("find_device", [](std::string_view name) { return unlocked([&] { return find_device(name); }); });
 
-  nb::class_<Tensor>(module, "Tensor")
+  const std::array<PyType_Slot, 2> slots{{{Py_bf_getbuffer, reinterpret_cast<void*>(expose_bytes)}, {}}};
+  nb::class_<Tensor>(module, "Tensor", nb::type_slots(slots.data()))
       .def_prop_ro("dtype", [](const Tensor& tensor) { return static_cast<int>(tensor.dtype()); })
       .def_prop_ro("shape", &Tensor::shape)
       .def_prop_ro("device", &Tensor::device)
       .def_prop_ro("bytes", &Tensor::bytes)
       .def_prop_ro("address", [](const Tensor& tensor) { return reinterpret_cast<std::uintptr_t>(tensor.data()); })
       .def("expose_dlpack", expose_dlpack)
-      .def("expose_strided", expose_strided)
-      .def("expose_bytes", expose_bytes);
+      .def("expose_strided", expose_strided);
   module.def("allocate", [](int dtype, const Dims& shape, Device device, bool pinned) {
     const auto type = static_cast<DType>(dtype);
     return unlocked([&] { return pinned ? Tensor::pinned(type, shape, device) : Tensor(type, shape, device); });
   });
   module.def("wrap", wrap);
+  module.def("wrap_array", wrap_array);
   module.def("from_dlpack", from_dlpack);
   module.def("copy", [](const Tensor& to, const Tensor& from) { unlocked([&] { copy(to, from); }); });
 }

@@ -83,7 +83,7 @@ class Signature:
         self._output_names = [info.name for info in engine.outputs]
 
     def to_tensors(self, inputs: Inputs) -> dict[str, _native.Tensor]:
-        if not isinstance(inputs, Mapping):
+        if type(inputs) is not dict and not isinstance(inputs, Mapping):
             raise invalid(f"the inputs are given as a dict with the keys {list(self._dtypes)}")
         return {name: self._to_tensor(name, value) for name, value in inputs.items()}
 

@@ -9,7 +9,6 @@ from tiercel import _native
 from tiercel._arrays import DTYPES, Array, ShapeLike, dtype_number, to_address, to_dims
 from tiercel._errors import Error, invalid
 
-CPU = _native.find_device("cpu")
 _DLPACK_CPU, _DLPACK_CUDA = 1, 2
 
 
@@ -105,7 +104,7 @@ def copy(to: TensorLike, source: TensorLike) -> None:
 
 def as_array(tensor: _native.Tensor) -> Array:
     """The same host memory."""
-    return tensor.expose_bytes().view(DTYPES[tensor.dtype]).reshape(tensor.shape)
+    return np.ndarray(tensor.shape, DTYPES[tensor.dtype], tensor)
 
 
 def borrow(tensor: object, role: str) -> _native.Tensor:
@@ -124,9 +123,7 @@ def borrow_array(array: Array) -> _native.Tensor:
     # Not by DLPack, through which NumPy passes neither the types of ml_dtypes nor, before 2.1, read-only arrays.
     if not array.flags.c_contiguous:
         raise invalid("it is not contiguous in row-major order; make a contiguous copy")
-    return _native.wrap(
-        array.ctypes.data, dtype_number(array.dtype), array.shape, CPU, not array.flags.writeable, array
-    )
+    return _native.wrap_array(array, dtype_number(array.dtype))
 
 
 def _capsule_of(tensor: Any) -> object:
