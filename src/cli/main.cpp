@@ -112,7 +112,8 @@ void define_diagnostics(CLI::App& app, Flags& flags, const char* file_help) {
   CLI::App& profile = add_command(app, flags, "profile", "Time each kernel", file_help);
   CLI::App& verify = add_command(app, flags, "verify", "Compare each kernel with the fp32 reference", file_help);
   for (CLI::App* command : {&profile, &verify}) {
-    add_repeated(*command, "--input", diagnostic.inputs, "NAME=FILE", "An input's .npy file; the others are made up");
+    add_repeated(*command, "--input", diagnostic.inputs, "NAME=FILE",
+                 "An input's .npy, JPEG or PNG file; the others are made up");
     command->add_option("--inputs", diagnostic.archive, "An .npz file of inputs, by name")->type_name("FILE");
     command->add_flag("--json", flags.json, "Print JSON");
   }
