@@ -87,12 +87,21 @@ TEST_P(Backends, StemsReadPlanarInputs) {
 TEST_P(Backends, DepthwiseConvolutions) {
   for (const Layer& layer : {Layer{{2, 14, 23, 32}, 32, {3, 1, 1}, 32},
                              {{1, 15, 15, 21}, 21, {5, 2, 2}, 21},
+                             {{1, 5, 17, 149}, 149, {3, 1, 1}, 149},
+                             {{1, 6, 11, 64}, 64, {5, 1, 2}, 64},
                              {{1, 7, 7, 96}, 96, {7, 1, 3}, 96},
                              {{1, 9, 40, 3}, 3, {3, 1, 2, 2}, 3},
                              {{1, 8, 8, 6}, 12, {3, 1, 1}, 6}}) {
     Sample g;
     check(g, both_forms(g, layer));
   }
+}
+
+TEST_P(Backends, NarrowHeadsOnOneTensor) {
+  Sample g;
+  Value* x = g.relu(g.input({2, 61, 45, 32}));
+  const auto head = [&](int width) { return g.with_bias(g.conv(g.linear(x, width), width, {3, 1, 1}, width)); };
+  check(g, {g.apply(ScalarOp::sigmoid, head(1)), head(4), head(10), g.linear(x, 2)});
 }
 
 TEST_P(Backends, ImageFiltersWithFewChannels) {

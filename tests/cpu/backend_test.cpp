@@ -2,6 +2,8 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
+#include <bit>
 #include <thread>
 
 #include "ir/reference.h"
@@ -59,6 +61,20 @@ TEST(CpuBackend, AReluStaysWithItsConvolutionBeforeAPool) {
   Sample g;
   Value* x = g.relu(g.with_bias(g.conv(g.input({1, 16, 16, 16}), 16, {3, 2, 1})));
   EXPECT_EQ(tactics_of(*compile(g, g.pool(ir::ScalarOp::max, x, {1, 2}, {2, 2}))), (Names{"implicit gemm", "sliding"}));
+}
+
+TEST(CpuBackend, SubnormalNumbersSurviveOutsideProducts) {
+  Sample g;
+  Value* x = g.input({1, 4, 4, 16});
+  Value* product = g.conv(g.linear(x, 16), 16, {3, 1, 1}, 16);
+  Value* one = g.cast(g.apply(ir::ScalarOp::equal, product, product), DType::float32);
+  const auto executable = compile(g, g.times(one, x), {.threads = 1});
+  const Array input(DType::float32, {1, 4, 4, 16});
+  std::fill_n(input.data<float>(), input.size(), 0x1p-140F);
+  // By bits, since a comparison would take both sides as zero if the run had left that setting on.
+  EXPECT_EQ(run(*executable->instantiate(), g, input).data<std::uint32_t>()[0], 1U << 9U);
+  const volatile float tiny = 0x1p-140F;
+  EXPECT_EQ(std::bit_cast<std::uint32_t>(tiny * 2), 1U << 10U);
 }
 
 TEST(CpuBackend, ResidualSumsAreDoneInPlace) {

@@ -3,6 +3,7 @@
 #include <hwy/foreach_target.h>
 
 #include "cpu/simd/register_tile-inl.h"
+#include "cpu/simd/subnormals.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tiercel::cpu::HWY_NAMESPACE {
@@ -167,6 +168,7 @@ void multiply_ragged_region(const ProductBlock& block, const Region& region, Ind
 
 /// A strip of `a` stays in the first-level cache while the panels of `b` stream past it from the second.
 void multiply(const ProductBlock& given) {
+  [[maybe_unused]] const SubnormalsAsZero flush;
   ProductBlock block = given;
   // The residual goes in first, since it may lie where the sums go.
   if (!block.starts) block.c.bias = nullptr;

@@ -14,6 +14,18 @@ using Index = std::int64_t;
 constexpr Index divide_up(Index a, Index b) { return (a + b - 1) / b; }
 constexpr Index round_up(Index a, Index b) { return divide_up(a, b) * b; }
 
+struct Division {
+  Index quotient;
+  Index remainder;
+};
+/// For numbers that are not negative. Some processors take four times as long over 64 bits as over 32.
+constexpr Division divide(Index a, Index b) {
+  if (a < b) return {0, a};
+  const bool is_short = a <= std::numeric_limits<std::uint32_t>::max();
+  const Index quotient = is_short ? static_cast<std::uint32_t>(a) / static_cast<std::uint32_t>(b) : a / b;
+  return {quotient, a - quotient * b};
+}
+
 /// No target has more floats in a vector.
 constexpr Index kMaxLanes = 16;
 /// The rows of a register tile. Six row pointers leave enough general registers for the rest of the loop.

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "cpu/simd/subnormals.h"
 #include "cpu/steps/conv.h"
 #include "cpu/steps/product_epilogue.h"
 #include "cpu/steps/sliding.h"
@@ -24,8 +25,8 @@ class DepthwiseStep final : public Step {
 
   void run(Team& team) const override {
     const Index channels = epilogue_.columns();
-    const Index block =
-        round_up(divide_up(kBlockElements, channels), std::min(sliding_.axes().back().output, kLongestLine));
+    const Index block = round_up(divide_up(epilogue_.is_direct() ? 8 * kBlockElements : kBlockElements, channels),
+                                 std::min(sliding_.axes().back().output, kLongestLine));
     team.for_each(tasks_.parts(), [&](Worker& worker, Index task) {
       const Matrix weights = packed_ ? Matrix(const_cast<float*>(packed_), channels)
                                      : weights_.view(worker, {0, sliding_.taps(), 0, channels});
@@ -43,9 +44,15 @@ class DepthwiseStep final : public Step {
 
   void filter(Worker& worker, Tile tile, Matrix weights) const {
     const Scratch::Scope scope(worker.scratch);
+    const Landing landing = epilogue_.begin(worker, tile, worker.scratch.take<float>(tile.columns));
+    convolve(worker, tile, weights, landing);
+    epilogue_.end(worker, tile, landing);
+  }
+
+  void convolve(Worker& worker, Tile tile, Matrix weights, const Landing& landing) const {
+    [[maybe_unused]] const SubnormalsAsZero flush;
     const auto* input = reinterpret_cast<const float*>(worker.buffers[buffer_]);
     const SlidingAxis& last = sliding_.axes().back();
-    const Landing landing = epilogue_.begin(worker, tile, worker.scratch.take<float>(tile.columns));
     sliding_.for_each_run(worker.scratch, tile.row, tile.rows,
                           [&](Index done, Index pixels, std::span<const Tap> taps) {
                             Landing part = landing;
@@ -56,7 +63,6 @@ class DepthwiseStep final : public Step {
                             routines_.depthwise({input, taps, pixels, sliding_.pixel_step(), tile.columns, overlapping},
                                                 weights.row<float>(0), weights.stride, part);
                           });
-    epilogue_.end(worker, tile, landing);
   }
 
   const Routines& routines_;

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "cpu/steps/conv.h"
 #include "cpu/steps/sliding.h"
 #include "cpu/tile/tile_program.h"
@@ -27,25 +29,35 @@ class PlanarStep final : public Step {
 
   void run(Team& team) const override {
     const Index width = epilogue_.columns();
+    const Index together = divide_up(kBlockElements, outputs_ * width);
     team.for_each(tasks_.parts(), [&](Worker& worker, Index task) {
-      const auto* input = reinterpret_cast<const float*>(worker.buffers[buffer_]);
       const Matrix weights = weights_.view(worker, {0, std::ssize(offsets_), 0, outputs_});
-      const Matrix out(worker.scratch.take<float>(outputs_ * width), width);
-      // No window crosses a border, so each run is a whole line.
-      const Index first = tasks_.first(task);
-      sliding_.for_each_run(worker.scratch, first * width, tasks_.size(task) * width,
-                            [&](Index done, Index /*pixels*/, std::span<const Tap> taps) {
-                              for (Index channel = 0; channel < outputs_; ++channel) {
-                                routines_.filter_line(input + taps[0].offset + channel / group_outputs_ * group_stride_,
-                                                      offsets_, weights.row<float>(0) + channel, weights.stride, width,
-                                                      out.row<float>(channel));
-                              }
-                              epilogue_.run(worker, {(first + done / width) * outputs_, outputs_, 0, width}, out);
-                            });
+      const Matrix out(worker.scratch.take<float>(together * outputs_ * width), width);
+      for (Index first = tasks_.first(task); first < tasks_.first(task + 1); first += together) {
+        const Index lines = std::min(together, tasks_.first(task + 1) - first);
+        filter(worker, first, lines, weights, out);
+        epilogue_.run(worker, {first * outputs_, lines * outputs_, 0, width}, out);
+      }
     });
   }
 
  private:
+  static constexpr Index kBlockElements = 2048;
+
+  void filter(Worker& worker, Index first, Index lines, Matrix weights, Matrix out) const {
+    const auto* input = reinterpret_cast<const float*>(worker.buffers[buffer_]);
+    const Index width = epilogue_.columns();
+    // No window crosses a border, so each run is a whole line.
+    sliding_.for_each_run(worker.scratch, first * width, lines * width,
+                          [&](Index done, Index /*pixels*/, std::span<const Tap> taps) {
+                            for (Index channel = 0; channel < outputs_; ++channel) {
+                              routines_.filter_line(input + taps[0].offset + channel / group_outputs_ * group_stride_,
+                                                    offsets_, weights.row<float>(0) + channel, weights.stride, width,
+                                                    out.row<float>(done / width * outputs_ + channel));
+                            }
+                          });
+  }
+
   static Grid lines_of(const plan::Program& epilogue) {
     const int channels = rank_of(epilogue) - 1;
     return make_grid(epilogue, axes_between(0, channels - 1) + Axes{channels}, {channels - 1});

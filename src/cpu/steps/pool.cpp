@@ -49,15 +49,14 @@ class PoolStep final : public Step {
     const Index columns = epilogue_.columns();
     const Index block = divide_up(kBlockElements, columns);
     team.for_each(tasks_.parts(), [&](Worker& worker, Index task) {
-      const Matrix out(worker.scratch.take<std::byte>(block * columns * lane_size(dtype_)), layout_.channels);
+      const Matrix staged(worker.scratch.take<std::byte>(block * columns * lane_size(dtype_)), columns);
       const Index end = tasks_.first(task + 1);
-      for (Index first = tasks_.first(task); first < end; first += block) {
-        const Index count = std::min(block, end - first);
-        sliding_.for_each_run(worker.scratch, first * layout_.pixels_per_row, count * layout_.pixels_per_row,
-                              [&](Index done, Index pixels, std::span<const Tap> taps) {
-                                pool(worker.buffers[buffer_], pixels, taps, out.from(done, 0, lane_size(dtype_)));
-                              });
-        epilogue_.run(worker, {first, count, 0, columns}, Matrix(out.data, columns));
+      const Tile all = {tasks_.first(task), tasks_.size(task), 0, columns};
+      if (const std::optional<Matrix> out = epilogue_.destination(worker, all)) return pool_tile(worker, all, *out);
+      for (Index first = all.row; first < end; first += block) {
+        const Tile tile = {first, std::min(block, end - first), 0, columns};
+        pool_tile(worker, tile, staged);
+        epilogue_.run(worker, tile, staged);
       }
     });
   }
@@ -78,6 +77,14 @@ class PoolStep final : public Step {
     const auto work =
         static_cast<double>(epilogue_.rows() * epilogue_.columns() * (sliding_.taps() + epilogue_.passes()));
     tasks_ = Partition(epilogue_.rows(), task_count(environment, work));
+  }
+
+  void pool_tile(Worker& worker, Tile tile, Matrix dense) const {
+    const Matrix out(dense.data, layout_.channels);
+    sliding_.for_each_run(worker.scratch, tile.row * layout_.pixels_per_row, tile.rows * layout_.pixels_per_row,
+                          [&](Index done, Index pixels, std::span<const Tap> taps) {
+                            pool(worker.buffers[buffer_], pixels, taps, out.from(done, 0, lane_size(dtype_)));
+                          });
   }
 
   void pool(const std::byte* input, Index pixels, std::span<const Tap> taps, Matrix out) const {

@@ -12,8 +12,8 @@ constexpr Index kDeepestBlock = 768;
 /// The block of weights in use and the one being fetched share the second-level cache.
 constexpr Index kWeightBlockFloats = 48 << 10;
 constexpr Index kTallestBlock = 256;
-/// Operands larger than this do not stay in a core's own cache, and are worth fetching ahead.
-constexpr Index kCachedFloats = 256 << 10;
+/// Operands larger than this do not stay in the caches, and are worth fetching ahead.
+constexpr Index kCachedFloats = 1536 << 10;
 /// Sums that wait for the rest of the epilogue must stay in the cache too.
 constexpr Index kStagedFloats = 32 << 10;
 /// Multiply-adds that take about as long as one pass over one element.

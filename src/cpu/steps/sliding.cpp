@@ -71,10 +71,11 @@ std::span<const Tap> Sliding::find_line_taps(Index line, Tap* out, Tap* spare) c
   std::span<const Tap> taps(out, 1);
   Index inner_lines = lines_;
   for (std::size_t i = 0; i < outer_axes; ++i) {
-    inner_lines /= axes_[i].output;
+    inner_lines = divide(inner_lines, axes_[i].output).quotient;
+    const auto [at, rest] = divide(line, inner_lines);
     std::swap(out, spare);
-    taps = extend(taps, axes_[i], line / inner_lines, out);
-    line %= inner_lines;
+    taps = extend(taps, axes_[i], at, out);
+    line = rest;
   }
   return taps;
 }

@@ -58,7 +58,8 @@ class Sliding {
     Tap* line_taps = scratch.take<Tap>(taps_);
     Tap* run_taps = scratch.take<Tap>(taps_);
     const Index width = axes_.back().output;
-    for (Index done = 0, line = first / width, x = first % width; done < count; ++line, x = 0) {
+    Index done = 0;
+    for (auto [line, x] = divide(first, width); done < count; ++line, x = 0) {
       const std::span<const Tap> outer = find_line_taps(line, line_taps, run_taps);
       while (x < width && done < count) {
         const Index pixels = x >= inner_first_ && x < inner_end_ ? std::min(inner_end_ - x, count - done) : 1;

@@ -102,7 +102,8 @@ class WinogradStep final : public Step {
     const Index blocks = divide_up(epilogue_.columns(), kChannelBlock);
     const auto products = static_cast<double>(tiles * form_.positions * form_.channels * epilogue_.columns());
     const Index threads = std::min(environment.threads, task_count(environment, products / 3));
-    Index tile_parts = divide_up(tiles, most);
+    // A few tiles over are cheaper than each thread reading all the weights.
+    Index tile_parts = 3 * tiles <= 4 * most ? 1 : divide_up(tiles, most);
     if (tile_parts > 1 || blocks < threads) tile_parts = round_up(tile_parts, threads);
     tiles_ = Partition(tiles, tile_parts, tiles < 4 * most ? 2 : kStripRows);
     blocks_ = Partition(blocks, divide_up(threads, tiles_.parts()));

@@ -167,11 +167,12 @@ void IndexFunction::evaluate_atom(const Atom& atom, Index first, Index count, In
 
 std::optional<Index> IndexFunction::step(Index first, Index count) const {
   if (is_zero_) return 0;
-  if (run_ == 0 || first % run_ + count > run_) return std::nullopt;
+  if (run_ == 0 || divide(first, run_).remainder + count > run_) return std::nullopt;
   return step_;
 }
 
 Index IndexFunction::at(Index position) const {
+  if (position < run_ && digits_.size() == 1) return position * step_;
   Index value = 0;
   add_to(position, 1, &value);
   return value;
@@ -181,13 +182,12 @@ void IndexFunction::add_to(Index first, Index count, Index* sums) const {
   if (is_zero_) return;
   if (!untabulated_.empty()) add_summands(untabulated_, first, count, 1, sums);
   const Digit& inner = digits_.back();
-  Index line = first / inner.extent;
-  for (Index start = first % inner.extent; count > 0; start = 0, ++line) {
+  for (auto [line, start] = divide(first, inner.extent); count > 0; start = 0, ++line) {
     Index base = 0;
     Index rest = line;
     for (auto digit = digits_.rbegin() + 1; digit != digits_.rend(); ++digit) {
-      const Index place = rest % digit->extent;
-      rest /= digit->extent;
+      const auto [above, place] = divide(rest, digit->extent);
+      rest = above;
       base += digit->at(place);
     }
     const Index size = std::min(count, inner.extent - start);

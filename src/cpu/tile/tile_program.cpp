@@ -206,6 +206,13 @@ void TileProgram::run(Worker& worker, Tile tile, std::span<const Matrix> results
   execute(worker, tile, results, nullptr);
 }
 
+std::optional<Matrix> TileProgram::destination(const Worker& worker, Tile tile) const {
+  if (operations_.size() != 2 || operations_[0].kind != Kind::result) return std::nullopt;
+  const Operation& store = operations_[1];
+  const std::optional<Matrix> found = store.access && !store.op ? store.access->in_place(worker, tile) : std::nullopt;
+  return found && found->stride == tile.columns ? found : std::nullopt;
+}
+
 Matrix TileProgram::view(Worker& worker, Tile tile) const {
   if (tile.rows == 0 || tile.columns == 0) return {worker.scratch.take<std::byte>(0), 0};
   const Operation& first = operations_.front();

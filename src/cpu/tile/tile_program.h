@@ -29,6 +29,8 @@ class TileProgram {
   /// For an epilogue. `results` are the anchor's, over the tile.
   void run(Worker& worker, Tile tile, std::span<const Matrix> results = {}) const;
   void run(Worker& worker, Tile tile, Matrix result) const { run(worker, tile, std::span(&result, 1)); }
+  /// For an epilogue that only stores its result: where the tile goes, if that is a dense matrix of lanes.
+  [[nodiscard]] std::optional<Matrix> destination(const Worker& worker, Tile tile) const;
   /// For an operand: its values in place, or else in scratch memory.
   [[nodiscard]] Matrix view(Worker& worker, Tile tile) const;
 
