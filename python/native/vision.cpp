@@ -1,6 +1,5 @@
 // The native side of tiercel.camera, tiercel.vision, and the build options for input formats.
 
-#include <nanobind/ndarray.h>
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
@@ -9,7 +8,7 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
-#include <algorithm>
+#include <cstring>
 
 #include "interpreter.h"
 #include "tiercel/camera.h"
@@ -75,15 +74,50 @@ void define_formats(nb::module_& module) {
 }
 
 /// From a dense float32 array. The buffer protocol takes a fraction of DLPack's time.
-camera::Matrix to_matrix(nb::handle array) {
+std::optional<camera::Matrix> read_matrix(nb::handle array) {
   Py_buffer buffer;
-  if (PyObject_GetBuffer(array.ptr(), &buffer, PyBUF_ND) != 0) throw nb::python_error();
-  camera::Matrix matrix{};
-  const bool fits = buffer.ndim == 2 && buffer.shape[0] == 3 && buffer.len == sizeof(matrix);
-  if (fits) std::copy_n(static_cast<const float*>(buffer.buf), matrix.size(), matrix.begin());
+  if (PyObject_GetBuffer(array.ptr(), &buffer, PyBUF_ND | PyBUF_FORMAT) != 0) {
+    PyErr_Clear();
+    return std::nullopt;
+  }
+  std::optional<camera::Matrix> matrix;
+  if (buffer.ndim == 2 && buffer.shape[0] == 3 && buffer.shape[1] == 3 && buffer.format == std::string_view("f")) {
+    std::memcpy(matrix.emplace().data(), buffer.buf, sizeof(camera::Matrix));
+  }
   PyBuffer_Release(&buffer);
-  if (!fits) throw nb::value_error("a matrix is 3x3");
   return matrix;
+}
+
+camera::Matrix to_matrix(nb::handle value) {
+  if (const auto matrix = read_matrix(value)) return *matrix;
+  const nb::object copy = nb::module_::import_("numpy").attr("array")(value, "float32", nb::arg("order") = "C");
+  if (const auto matrix = read_matrix(copy)) return *matrix;
+  throw nb::value_error("a matrix is 3x3");
+}
+
+/// Takes and gives the package's own objects, since converting them in Python takes as long as the kernel does.
+/// A camera's result never moves, so `adopt` wraps it once and `wrapped` keeps that.
+nb::dict process(camera::Warp& warp, const nb::dict& given_frames, const nb::dict& given_matrices,
+                 std::optional<StreamHandle> stream, const nb::dict& wrapped, nb::handle adopt) {
+  static const nb::handle native = PyUnicode_InternFromString("_native");
+  camera::Warp::Frames frames;
+  camera::Warp::Matrices matrices;
+  try {
+    for (const auto [name, frame] : given_frames) {
+      frames.emplace(nb::cast<std::string>(name), nb::cast<const camera::Frame&>(frame.attr(native)));
+    }
+    for (const auto [name, matrix] : given_matrices) matrices.emplace(nb::cast<std::string>(name), to_matrix(matrix));
+  } catch (const nb::cast_error&) {
+    throw nb::type_error("a name or a frame is of another type");
+  }
+  const Outputs outputs =
+      unlocked([&] { return stream ? warp.process(frames, matrices, *stream) : warp.process(frames, matrices); });
+  nb::dict results;
+  for (const auto [name, frame] : given_frames) {
+    if (!wrapped.contains(name)) wrapped[name] = adopt(outputs.at(nb::cast<std::string>(name)));
+    results[name] = wrapped[name];
+  }
+  return results;
 }
 
 void define_camera(nb::module_& module) {
@@ -111,13 +145,7 @@ void define_camera(nb::module_& module) {
       .def_prop_ro("device", &Warp::device)
       .def_prop_ro("size", [](const Warp& self) { return Pair{self.options().size.width, self.options().size.height}; })
       .def_prop_ro("history", [](const Warp& self) { return self.options().history; })
-      .def("process", [](Warp& self, const Warp::Frames& frames, const std::map<std::string, nb::handle>& arrays,
-                         std::optional<StreamHandle> stream) {
-        Warp::Matrices matrices;
-        for (const auto& [name, array] : arrays) matrices.emplace(name, to_matrix(array));
-        return unlocked(
-            [&] { return stream ? self.process(frames, matrices, *stream) : self.process(frames, matrices); });
-      });
+      .def("process", process);
 }
 
 void define_segmenter(nb::module_& module) {

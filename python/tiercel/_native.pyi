@@ -1,10 +1,12 @@
 import os
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias, overload
+from typing import Any, TypeAlias, TypeVar, overload
 
 from numpy.typing import NDArray
 
 from tiercel._errors import Error
+
+_Wrapper = TypeVar("_Wrapper")
 
 class Device:
     is_cuda: bool
@@ -125,8 +127,14 @@ class Warp:
     def save(self, path: str, /) -> None: ...
     def reset(self) -> None: ...
     def process(
-        self, frames: dict[str, Frame], matrices: dict[str, NDArray[Any]], stream: int | None, /
-    ) -> dict[str, Tensor]: ...
+        self,
+        frames: dict[str, Any],
+        matrices: dict[str, Any],
+        stream: int | None,
+        wrapped: dict[str, _Wrapper],
+        adopt: Callable[[Tensor], _Wrapper],
+        /,
+    ) -> dict[str, _Wrapper]: ...
 
 class Picture:
     def __init__(self, pixels: Tensor, format: int, encoding: int, /) -> None: ...

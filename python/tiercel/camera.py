@@ -81,7 +81,7 @@ class Frame:
 class Warp:
     """Warps and packs NV12 frames of any size, and keeps each camera's history. It has one user at a time."""
 
-    __slots__ = ("_native",)
+    __slots__ = ("_native", "_results")
 
     def __init__(
         self,
@@ -112,6 +112,7 @@ class Warp:
         options.architecture = architecture or ""
         count = _formats.integers([cameras], 1, "the number of cameras")[0]
         self._native = _native.Warp(_formats.integers(size, 2, "a warp's size"), how, count, options)
+        self._results: dict[str, Tensor] = {}
 
     @classmethod
     def load(
@@ -120,6 +121,7 @@ class Warp:
         warp = cls.__new__(cls)
         options = _native.LoadOptions(device, threads, cache_directory, None)
         warp._native = _native.Warp.load(_engine._to_path(path), options)
+        warp._results = {}
         return warp
 
     def save(self, path: _engine.Path) -> None:
@@ -149,14 +151,9 @@ class Warp:
         """
         handle = None if stream is None else self._handle_of(stream)
         try:
-            results = self._native.process(
-                {name: frame._native for name, frame in frames.items()},
-                {name: np.ascontiguousarray(matrix, np.float32) for name, matrix in matrices.items()},
-                handle,
-            )
+            return self._native.process({**frames}, {**matrices}, handle, self._results, Tensor._adopt)
         except (AttributeError, TypeError, ValueError):
             raise invalid("process takes a dict of Frames and a dict of 3x3 matrices, by the cameras' names") from None
-        return {name: Tensor._adopt(results[name]) for name in frames}
 
     def reset(self) -> None:
         """Sets every history to zeros."""

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import zlib
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -126,6 +127,18 @@ def test_buffers_that_are_refilled_and_buffers_that_take_turns(device: str, hist
     stream.synchronize()
     for result, expected in kept:
         assert_array_equal(result.numpy(), expected)
+
+
+def test_matrices_and_mappings_come_in_many_forms(device: str) -> None:
+    warp, data = Warp(SIZE, 1, device), noise(PADDED.nbytes)
+    frames, matrix = MappingProxyType(dict.fromkeys("ba", Frame(data, *PADDED))), np.float32(TILTED)
+    for form in (matrix.tolist(), np.float64(matrix), np.asfortranarray(matrix), matrix.astype(">f4")):
+        results = warp.process(frames, MappingProxyType({"a": form, "b": matrix.T}))
+        assert list(results) == ["b", "a"]
+        assert_array_equal(results["a"].numpy()[0, 6:], expected_warp(data, PADDED, matrix))
+    for wrong in ({1: frames["a"]}, {"a": data}, {"a": results["a"]}, [frames["a"]]):
+        with pytest.raises(tiercel.Error, match="a dict of Frames"):
+            warp.process(wrong, {"a": matrix})
 
 
 def test_a_refused_call_leaves_the_history(device: str) -> None:
