@@ -1,13 +1,16 @@
 #include "cpu/bands/chain.h"
 
 #include <algorithm>
+#include <deque>
+#include <limits>
+#include <ranges>
 
 #include "cpu/steps/step.h"
 
 namespace tiercel::cpu {
 namespace {
 
-constexpr int kLongestChain = 16;
+constexpr int kLongestChain = 32;
 constexpr int kDeepestAxis = 2;
 constexpr Index kMostBands = 512;
 /// A tensor smaller than this stays in the last-level cache anyway.
@@ -15,6 +18,22 @@ constexpr double kLargeBytes = 3 << 20;
 constexpr double kCyclesPerMemoryByte = 0.25;
 constexpr double kCyclesPerCachedByte = 0.04;
 constexpr double kCyclesPerCall = 3000;
+
+/// Widens each band's lines of a buffer to all that have been written by then and are still to be used.
+void hold_until_used(Stretch& stretch, int buffer) {
+  Index first = std::numeric_limits<Index>::max();
+  for (Band& band : std::views::reverse(stretch)) {
+    Range& held = band.inner_lines.at(buffer);
+    if (held.size() > 0) first = std::min(first, held.first);
+    held = {first, held.size() > 0 ? held.end : 0};
+  }
+  Index end = 0;
+  for (Band& band : stretch) {
+    Range& held = band.inner_lines.at(buffer);
+    end = std::max(end, held.end);
+    held = {std::min(held.first, end), end};
+  }
+}
 
 /// Checks and prices one run of kernels.
 class Candidate {
@@ -26,23 +45,27 @@ class Candidate {
 
   Candidate(Chain chain, const Environment& environment) : chain_(std::move(chain)), environment_(environment) {}
 
-  /// Whether every buffer that the chain writes is used line by line, and some are used nowhere else.
+  /// Whether every buffer that the chain writes and uses again is used line by line, and some are used nowhere else.
   bool sort_buffers(std::span<const Lifetime> lifetimes) {
+    std::map<int, int> use_counts;
     for (const Profile& profile : chain_.profiles) {
       for (const Profile::Use& use : profile.uses) {
+        ++use_counts[use.buffer];
         if (use.writes) written_lines_[use.buffer] = use.lines;
       }
     }
     for (const Profile& profile : chain_.profiles) {
       for (const Profile::Use& use : profile.uses) {
         const auto written = written_lines_.find(use.buffer);
-        if (written != written_lines_.end() && (use.lines == 0 || use.lines != written->second)) return false;
+        if (written == written_lines_.end() || use_counts[use.buffer] == 1) continue;
+        if (use.lines == 0 || use.lines != written->second) return false;
       }
     }
     for (const auto& [number, lines] : written_lines_) {
       const plan::Buffer& buffer = environment_.buffers[number];
       const auto [first, last] = lifetimes[number];
-      if (buffer.kind != plan::Buffer::Kind::temporary || first < chain_.first_kernel || last >= chain_.end_kernel())
+      if (lines == 0 || buffer.kind != plan::Buffer::Kind::temporary || first < chain_.first_kernel ||
+          last >= chain_.end_kernel())
         continue;
       chain_.inner_buffers[number] = buffer.elements.constant() / outer_count() / lines;
     }
@@ -61,14 +84,16 @@ class Candidate {
     for (auto k = std::ssize(chain_.profiles) - 1; k >= 0; --k) {
       const Profile& profile = chain_.profiles[k];
       Range& own = band.lines[k];
+      // A result that is not stored by lines is shared out as the kernel's own lines are.
+      const auto share = [&](const Profile::Use& use) { return share_of(use.lines > 0 ? use.lines : profile.lines); };
       for (const Profile::Use& use : profile.uses) {
-        if (use.writes) own = own.joined(is_inner(use) ? band.inner_lines[use.buffer] : share_of(use.lines));
+        if (use.writes) own = own.joined(is_inner(use) ? band.inner_lines[use.buffer] : share(use));
       }
       for (const Profile::Use& use : profile.uses) {
         const Range touched = use.is_windowed ? profile.operand_range(own) : own;
         if (is_inner(use)) {
           band.inner_lines[use.buffer] = band.inner_lines[use.buffer].joined(touched);
-        } else if (written_lines_.contains(use.buffer) && !share_of(use.lines).contains(touched)) {
+        } else if (written_lines_.contains(use.buffer) && !share(use).contains(touched)) {
           return std::nullopt;
         }
       }
@@ -76,46 +101,101 @@ class Candidate {
     return band;
   }
 
-  /// Cycles saved, judging all bands by one.
-  [[nodiscard]] double gain(const Band& band, Index height) const {
+  /// Takes from a traced band the lines that the one before it has computed. Fails where a line that a kernel still
+  /// needs has been updated in place by then.
+  [[nodiscard]] std::optional<Band> continue_from(const Band& before, const Band& traced) const {
+    Band band = {traced.lines};
+    std::map<int, Index> updated_ends;
+    for (auto k = std::ssize(chain_.profiles) - 1; k >= 0; --k) {
+      const Profile& profile = chain_.profiles[k];
+      Range& own = band.lines[k];
+      own = {std::max(own.first, before.lines[k].end), std::max(own.end, before.lines[k].end)};
+      for (const Profile::Use& use : profile.uses) {
+        if (use.writes) updated_ends[use.buffer] = std::max(updated_ends[use.buffer], before.lines[k].end);
+      }
+      for (const Profile::Use& use : profile.uses) {
+        if (!is_inner(use)) continue;
+        const Range touched = use.is_windowed ? profile.operand_range(own) : own;
+        if (touched.size() > 0 && touched.first < updated_ends[use.buffer]) return std::nullopt;
+        band.inner_lines[use.buffer] = band.inner_lines[use.buffer].joined(touched);
+      }
+    }
+    return band;
+  }
+
+  [[nodiscard]] std::optional<Band> trace(Index band, Index height) const {
+    return trace({band * height, std::min(lines(), (band + 1) * height)});
+  }
+
+  [[nodiscard]] std::optional<Chain> cut(Index height, Index stretches) const {
+    Chain chain = chain_;
+    const Partition parts(divide_up(lines(), height), stretches);
+    for (Index part = 0; part < parts.parts(); ++part) {
+      Stretch& stretch = chain.stretches.emplace_back();
+      for (Index number = parts.first(part); number < parts.first(part + 1); ++number) {
+        std::optional<Band> band = trace(number, height);
+        if (band && !stretch.empty()) band = continue_from(stretch.back(), *band);
+        if (!band) return std::nullopt;
+        stretch.push_back(std::move(*band));
+      }
+      for (const auto& [buffer, line] : chain.inner_buffers) hold_until_used(stretch, buffer);
+    }
+    return chain;
+  }
+
+  /// Cycles saved, judging the first band of every stretch by `first`, and the others by `later`.
+  [[nodiscard]] double gain(const Band& first, const Band& later, Index height, Index stretches) const {
     const Index bands = divide_up(lines(), height);
     const double share = static_cast<double>(height) / static_cast<double>(lines());
     const auto count = static_cast<double>(bands * outer_count());
-    const auto threads = static_cast<double>(environment_.threads);
+    const Index tasks = stretches * outer_count();
     double weight_bytes = 0;
     double cycles = 0;
     double gain = 0;
     for (std::size_t k = 0; k < chain_.profiles.size(); ++k) {
       const Profile& profile = chain_.profiles[k];
-      const auto lines = static_cast<double>(band.lines[k].size());
       // Lines computed twice, and a strip of rows that is not full.
-      gain -= profile.cycles * std::max(0.0, lines / static_cast<double>(profile.lines) / share - 1);
-      if (profile.rows_per_line > 0)
-        gain -= profile.cycles * 2 / std::max(1.0, lines * static_cast<double>(profile.rows_per_line));
+      const double twice = static_cast<double>(first.lines[k].size()) / static_cast<double>(profile.lines) - share;
+      gain -= profile.cycles * std::max(0.0, twice) * static_cast<double>(stretches - 1);
+      if (const Index rows = later.lines[k].size() * profile.rows_per_line; rows > 0)
+        gain -= profile.cycles * 2 / static_cast<double>(rows);
       gain -= count * kCyclesPerCall;
       weight_bytes += profile.weight_bytes;
       cycles += profile.cycles;
-      for (const Profile::Use& use : profile.uses) gain += is_inner(use) ? saving(use, band) : 0;
+      for (const Profile::Use& use : profile.uses) gain += is_inner(use) ? saving(use.buffer, later) : 0;
+    }
+    for (const auto& [buffer, line] : chain_.inner_buffers) {
+      const double kept = static_cast<double>(bytes_in(later, buffer)) * count - static_cast<double>(bytes_of(buffer));
+      if (stretches < bands) gain -= std::max(0.0, kept) * 2 * kCyclesPerCachedByte;
     }
     gain -= count * weight_bytes * (weight_bytes > 2 * kLargeBytes ? kCyclesPerMemoryByte : kCyclesPerCachedByte);
-    // At the end the other threads wait for the last band.
-    return gain - cycles / count * (threads - 1) * (bands * outer_count() % environment_.threads == 0 ? 0.3 : 1.0);
+    // At the end the other threads wait for the last stretch.
+    const Index threads = environment_.threads;
+    const double waiting = tasks % threads == 0 ? 0.15 : 1.0;
+    return gain - cycles / static_cast<double>(tasks) * static_cast<double>(threads - 1) * waiting;
   }
+
+  [[nodiscard]] Index threads() const { return environment_.threads; }
 
  private:
   [[nodiscard]] bool is_inner(const Profile::Use& use) const { return chain_.inner_buffers.contains(use.buffer); }
 
-  [[nodiscard]] double saving(const Profile::Use& use, const Band& band) const {
-    const plan::Buffer& buffer = environment_.buffers[use.buffer];
-    const auto size = static_cast<double>(item_size(buffer.dtype));
-    const double bytes = static_cast<double>(buffer.elements.constant()) * size;
-    const double band_bytes =
-        static_cast<double>(band.inner_lines.at(use.buffer).size() * chain_.inner_buffers.at(use.buffer)) * size;
+  [[nodiscard]] Index item_bytes(int buffer) const {
+    return static_cast<Index>(item_size(environment_.buffers[buffer].dtype));
+  }
+  [[nodiscard]] Index bytes_of(int buffer) const {
+    return environment_.buffers[buffer].elements.constant() * item_bytes(buffer);
+  }
+  [[nodiscard]] Index bytes_in(const Band& band, int buffer) const {
+    return band.inner_lines.at(buffer).size() * chain_.inner_buffers.at(buffer) * item_bytes(buffer);
+  }
+
+  [[nodiscard]] double saving(int buffer, const Band& band) const {
+    const auto bytes = static_cast<double>(bytes_of(buffer));
     // The larger a tensor is, the less of it the cache keeps.
-    const auto missed = [](double held) { return held / (held + 4 * kLargeBytes); };
-    return bytes < kLargeBytes ? 0
-                               : bytes * kCyclesPerMemoryByte *
-                                     (missed(bytes) - missed(band_bytes * static_cast<double>(environment_.threads)));
+    const auto missed = [](double held) { return held / (held + 2 * kLargeBytes); };
+    const auto held = static_cast<double>(bytes_in(band, buffer) * threads());
+    return bytes < kLargeBytes ? 0 : bytes * kCyclesPerMemoryByte * (missed(bytes) - missed(held));
   }
 
   Chain chain_;
@@ -128,29 +208,47 @@ struct Choice {
   std::optional<Chain> chain;
 };
 
-/// Tries bands of several heights, and replaces `best` with whatever gains more.
-void consider(const Candidate& candidate, bool always, Choice& best) {
-  const Index lines = candidate.lines();
+/// One way to cut a candidate.
+struct Offer {
+  double gain;
+  const Candidate* candidate;
+  Index height;
+  Index stretches;
+};
+
+/// Prices bands of several heights in stretches of several lengths. `afterwards` is what the later kernels can gain.
+void make_offers(const Candidate& candidate, bool always, double afterwards, std::vector<Offer>& offers) {
+  const Index outer_count = candidate.outer_count();
   const bool has_windows =
       std::ranges::any_of(candidate.chain().profiles, [](const Profile& p) { return p.window.size > 1; });
   // Winograd's tiles are four lines high.
-  for (Index height = has_windows && !always ? 4 : 1; height < lines; height *= 2) {
-    const Index bands = divide_up(lines, height);
-    if (bands * candidate.outer_count() > (always ? 5 * candidate.outer_count() : kMostBands)) continue;
-    const auto trace = [&](Index band) {
-      return candidate.trace({band * height, std::min(lines, (band + 1) * height)});
-    };
-    const std::optional<Band> middle = trace((bands - 1) / 2);
+  for (Index height = has_windows && !always ? 4 : 1; height < candidate.lines(); height *= 2) {
+    const Index bands = divide_up(candidate.lines(), height);
+    if (bands * outer_count > (always ? 5 * outer_count : kMostBands)) continue;
+    const std::optional<Band> middle = candidate.trace((bands - 1) / 2, height);
     if (!middle) continue;
-    const double gain =
-        always ? static_cast<double>(candidate.chain().inner_buffers.size()) : candidate.gain(*middle, height);
-    if (gain <= best.gain) continue;
-
-    Chain chain = candidate.chain();
-    for (Index band = 0; band < bands; ++band) {
-      if (std::optional<Band> traced = trace(band)) chain.bands.push_back(std::move(*traced));
+    const auto offer = [&](const Band& later, Index stretches) {
+      const double gain = always ? static_cast<double>(candidate.chain().inner_buffers.size())
+                                 : candidate.gain(*middle, later, height, stretches);
+      offers.push_back({afterwards + gain, &candidate, height, stretches});
+    };
+    const std::optional<Band> before = bands > 2 ? candidate.trace((bands - 1) / 2 - 1, height) : std::nullopt;
+    if (const std::optional<Band> later = before ? candidate.continue_from(*before, *middle) : std::nullopt) {
+      const Index fewest = always ? 2 : divide_up(candidate.threads(), outer_count);
+      for (Index stretches = fewest; stretches < bands; stretches *= 2) offer(*later, stretches);
     }
-    if (std::ssize(chain.bands) == bands) best = {gain, std::move(chain)};
+    offer(*middle, bands);
+  }
+}
+
+/// Replaces `best` with the offer that gains most, of those whose every band can be traced.
+void accept_best(std::vector<Offer> offers, Choice& best) {
+  std::ranges::stable_sort(offers, std::greater(), &Offer::gain);
+  for (const Offer& offer : offers) {
+    if (offer.gain <= best.gain) return;
+    if (std::optional<Chain> chain = offer.candidate->cut(offer.height, offer.stretches)) {
+      best = {offer.gain, std::move(chain)};
+    }
   }
 }
 
@@ -181,19 +279,19 @@ std::vector<Chain> find_chains(std::span<const plan::Kernel* const> kernels, con
   std::vector<Choice> best(count + 1);
   for (int first = count - 1; first >= 0; --first) {
     best[first].gain = best[first + 1].gain;
+    std::deque<Candidate> candidates;
+    std::vector<Offer> offers;
     for (const std::vector<std::optional<Profile>>& along_axis : profiles) {
       Chain chain = {first};
       for (int k = first; k < std::min(count, first + kLongestChain) && along_axis[k] &&
                           along_axis[k]->outer == along_axis[first]->outer;
            ++k) {
         chain.profiles.push_back(*along_axis[k]);
-        Candidate candidate(chain, environment);
-        if (!candidate.sort_buffers(lifetimes)) continue;
-        Choice choice = {best[first].gain - best[k + 1].gain};
-        consider(candidate, always, choice);
-        if (choice.chain) best[first] = {choice.gain + best[k + 1].gain, std::move(choice.chain)};
+        Candidate& candidate = candidates.emplace_back(chain, environment);
+        if (candidate.sort_buffers(lifetimes)) make_offers(candidate, always, best[k + 1].gain, offers);
       }
     }
+    accept_best(std::move(offers), best[first]);
   }
 
   std::vector<Chain> chains;

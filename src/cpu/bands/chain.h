@@ -10,9 +10,13 @@ namespace tiercel::cpu {
 
 /// What one band of a chain computes, at any position on the outer axes.
 struct Band {
-  std::vector<Range> lines;          ///< By kernel. Neighbouring bands overlap where a window needs it.
-  std::map<int, Range> inner_lines;  ///< By inner buffer.
+  std::vector<Range> lines;          ///< By kernel.
+  std::map<int, Range> inner_lines;  ///< By inner buffer: the lines that it holds.
 };
+
+/// Bands that one thread takes in order. Each keeps what its windows need of the band before, so only the first
+/// computes lines that another stretch does too.
+using Stretch = std::vector<Band>;
 
 /// Consecutive kernels that run a band of lines at a time, each thread taking a band through all of them.
 /// The tensors that pass only between them then stay in the cache, and are never whole in memory.
@@ -20,7 +24,7 @@ struct Chain {
   int first_kernel = 0;
   std::vector<Profile> profiles;
   std::map<int, Index> inner_buffers;  ///< With the elements in a line of each.
-  std::vector<Band> bands;
+  std::vector<Stretch> stretches;
 
   [[nodiscard]] int end_kernel() const { return first_kernel + static_cast<int>(profiles.size()); }
 };

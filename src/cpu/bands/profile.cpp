@@ -23,7 +23,9 @@ const ir::Window* window_along(const plan::Kernel& kernel, int axis) {
 bool can_cut(const plan::Kernel& kernel, int axis) {
   const int rank = rank_of(kernel.epilogue);
   if (axis + 1 >= rank || product(kernel.epilogue.space) == 0 || kernel.anchored_by<ir::Warp>()) return false;
-  if (!kernel.anchor) return kernel.epilogue.stores.front().address.lookups.empty();
+  const auto scatters = [](const plan::Store& store) { return !store.address.lookups.empty(); };
+  if (std::ranges::any_of(kernel.epilogue.stores, scatters)) return false;
+  if (!kernel.anchor) return true;
   for (int outer = 0; outer < axis; ++outer) {
     const ir::Window* window = window_along(kernel, outer);
     if (window && *window != ir::Window{.output = kernel.operands[0].space[outer]}) return false;
@@ -51,7 +53,14 @@ Index lines_of(const plan::Address& address, const Shape& space, int axis, const
     return 0;
   const Index line = buffer.elements.constant() / count;
   const Expr within = address.offset - flatten(indices_of(leading), leading) * line;
-  return within.lower() >= 0 && within.upper() < line ? space[axis].constant() : 0;
+  // No guard is negative where memory is touched, which bounds the columns of a split or a concatenation.
+  Index lower = within.lower();
+  Index upper = within.upper();
+  for (const Expr& guard : address.guards) {
+    lower = std::max(lower, (within - guard).lower());
+    upper = std::min(upper, (within + guard).upper());
+  }
+  return lower >= 0 && upper < line ? space[axis].constant() : 0;
 }
 
 void estimate(const plan::Kernel& kernel, int axis, Profile& profile) {

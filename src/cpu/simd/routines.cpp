@@ -24,6 +24,7 @@ Routines make_routines() {
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
+#include <algorithm>
 #include <vector>
 
 namespace tiercel::cpu {
@@ -42,6 +43,15 @@ std::span<const Routines> supported_routines() {
     return found;
   }();
   return all;
+}
+
+const Routines& routines_for_rows(const Routines& best, Index columns) {
+  constexpr Index kHalf = 8;
+  const Index rest = columns % best.lanes;
+  if (best.lanes != 2 * kHalf || rest == 0 || rest > kHalf || columns > 3 * kHalf) return best;
+  const std::span<const Routines> all = supported_routines();
+  const auto found = std::ranges::find(all, kHalf, &Routines::lanes);
+  return found != all.end() ? *found : best;
 }
 
 }  // namespace tiercel::cpu

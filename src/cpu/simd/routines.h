@@ -203,4 +203,8 @@ struct Routines {
 /// One entry for each instruction set that this processor has, the best first.
 std::span<const Routines> supported_routines();
 
+/// For short rows that leave half of the last vector empty, the routines with vectors of half the length if there are
+/// any: they need no masks, and their loads straddle no cache lines.
+const Routines& routines_for_rows(const Routines& best, Index columns);
+
 }  // namespace tiercel::cpu

@@ -11,7 +11,7 @@ namespace {
 class DepthwiseStep final : public Step {
  public:
   DepthwiseStep(const plan::Kernel& kernel, const Environment& environment, const float* packed)
-      : routines_(environment.routines),
+      : routines_(routines_for_rows(environment.routines, kernel.epilogue.space.back().constant())),
         sliding_(Sliding::of_conv(kernel)),
         weights_(conv_weight_grid(kernel), environment),
         packed_(packed),
