@@ -114,6 +114,17 @@ def test_a_sound_engine_agrees_in_every_kernel(device: str, source: bytes, input
     )
 
 
+def test_an_engine_that_an_earlier_release_planned_otherwise_is_verified(
+    device: str, caplog: pytest.LogCaptureFixture
+) -> None:
+    # For sm_90, with two narrow products of one tensor, which are now merged.
+    engine = tiercel.load(Path(__file__).parent / "data" / "cuda_plan1.engine", device=device)
+    report = tiercel.verify(engine, {"x": noise(4, 16)})
+    assert (report["agrees"], report["first_divergence"]) == (True, None)
+    assert all(kernel["elements"] > 0 for kernel in report["kernels"])
+    assert "again" in caplog.text
+
+
 def test_the_tolerance_decides(device: str) -> None:
     report = tiercel.verify(tiercel.build(OVERFLOWING, device=device), X, tolerance=0)
     assert (report["agrees"], report["kernels"][report["first_divergence"]]["error"] > 0) == (False, True)

@@ -66,8 +66,7 @@ void SegmentChecker::after(std::size_t step, std::span<std::byte* const> results
 const ir::Value* SegmentChecker::tensor_of(const plan::StepResult& result) const {
   const ir::Value* value = result.tensor >= 0 && result.tensor < std::ssize(values_) ? values_[result.tensor] : nullptr;
   if (value == nullptr || element_count(evaluate(value->shape, sizes_)) != result.elements.evaluate(sizes_)) {
-    fail(ErrorCode::invalid_engine,
-         "the engine's plan is not one that this Tiercel makes; build it again to verify it");
+    throw OtherPlan();
   }
   return value;
 }

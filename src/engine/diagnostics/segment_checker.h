@@ -2,6 +2,7 @@
 
 #include <map>
 #include <set>
+#include <stdexcept>
 
 #include "engine/diagnostics/distance.h"
 #include "engine/diagnostics/rig.h"
@@ -13,6 +14,11 @@ namespace tiercel::detail {
 /// The reference starts from the segment's real inputs, so a size that depends on data is the same for both.
 class SegmentChecker final : plan::Watcher {
  public:
+  /// The steps do not name the tensors of the graph as this release optimises it.
+  struct OtherPlan : std::logic_error {
+    OtherPlan() : std::logic_error("the plan's steps do not match its graph") {}
+  };
+
   using Report = std::function<void(std::size_t step, const Distance&)>;
 
   SegmentChecker(const Rig& rig, std::vector<plan::StepInfo> steps, const Twin::Segment& segment,

@@ -1,5 +1,6 @@
 #include <deque>
 
+#include "core/log.h"
 #include "cpu/backend.h"
 #include "engine/access.h"
 #include "engine/diagnostics/plain_backend.h"
@@ -43,7 +44,14 @@ class Verifier {
     report["tolerance"] = tolerance_;
     if (options_.progress) options_.progress("reference", 0, 1);
     check_outputs(report);
-    check_kernels(report);
+    try {
+      check_kernels(model_, report);
+    } catch (const SegmentChecker::OtherPlan&) {
+      log_warning(
+          "the engine was planned by another release, so its outputs are compared as they are, and its kernels "
+          "after compiling it again");
+      check_kernels(compiled_again(), report);
+    }
     return report;
   }
 
@@ -66,8 +74,15 @@ class Verifier {
     report["outputs"] = std::move(outputs);
   }
 
-  void check_kernels(Json& report) {
-    Rig rig(model_, inputs_);
+  [[nodiscard]] std::shared_ptr<Model> compiled_again() const {
+    EngineFile file = model_->to_file();
+    file.plan.blobs.clear();
+    return std::make_shared<Model>(std::move(file), model_->portable().name, model_->target(), options_.progress);
+  }
+
+  void check_kernels(const std::shared_ptr<Model>& model, Json& report) {
+    first_divergence_.reset();
+    Rig rig(model, inputs_);
     const Choice twin_choice = choose_variant(*twin_.model(), inputs_);
     const std::vector<const RunSegment*> twin_segments = segments_of(twin_choice.variant->program);
     expect(twin_segments.size() == rig.executables().size(), "a reference with the engine's segments");
@@ -81,7 +96,7 @@ class Verifier {
           [this, first = kernels.size()](std::size_t step, const Distance& distance) { note(first + step, distance); });
       for (const plan::StepInfo& step : steps) kernels.push_back(report_on(step, segment));
     }
-    distances_.resize(kernels.size());
+    distances_.assign(kernels.size(), {});
     rig.run([&](std::size_t segment, plan::Instance& instance, const plan::RunArguments& arguments) {
       checkers[segment].run(instance, arguments);
     });
