@@ -27,7 +27,7 @@ from numpy.typing import NDArray
 
 Inputs = dict[str, NDArray[np.float32]]
 Run = Callable[[], object]
-TURNS = 5
+TURN_SECONDS = 0.25
 PAUSE_SECONDS = 0.2  # Lets the threads of the runtime before stop spinning.
 
 
@@ -95,10 +95,10 @@ def measure(model: Path, runtimes: list[str], threads: int, shapes: dict[str, li
         pipes.append(ours)
     times: list[list[float]] = [[] for _ in pipes]
     peaks = [0.0] * len(pipes)
-    for turn in range(TURNS * len(pipes)):
+    for turn in range(max(5, round(seconds / TURN_SECONDS)) * len(pipes)):
         which = turn % len(pipes)
         time.sleep(PAUSE_SECONDS)
-        pipes[which].send(seconds / TURNS)
+        pipes[which].send(TURN_SECONDS)
         more, peaks[which] = pipes[which].recv()
         times[which] += more
     for pipe in pipes:
