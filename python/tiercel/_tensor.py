@@ -104,7 +104,8 @@ def copy(to: TensorLike, source: TensorLike) -> None:
 
 def as_array(tensor: _native.Tensor) -> Array:
     """The same host memory."""
-    return np.ndarray(tensor.shape, DTYPES[tensor.dtype], tensor)
+    buffer: Any = tensor  # Before Python 3.12 the buffer protocol has no type.
+    return np.ndarray(tensor.shape, DTYPES[tensor.dtype], buffer)
 
 
 def borrow(tensor: object, role: str) -> _native.Tensor:
