@@ -133,9 +133,10 @@ Tensor positions_of(const Tensor& mask) {
   const Expr& length = mask.dim(0);
   const Tensor ones = cast(mask, length.upper() <= highest(DType::int32).integer() ? DType::int32 : DType::int64);
   const Expr count = to_count(sum(ones, {0}), length);
-  // Positions that are not wanted all go to one spare slot.
+  // Elements that are not wanted all write zero to one spare slot, so that it does not matter which is last.
   const Tensor slots = select(mask, running_sum(ones, 0) - 1, count);
-  return slice(scatter(full(context, DType::int64, {count + 1}, 0), iota(context, length), {slots}), 0, 0, count);
+  const Tensor positions = select(mask, iota(context, length), 0);
+  return slice(scatter(full(context, DType::int64, {count + 1}, 0), positions, {slots}), 0, 0, count);
 }
 
 }  // namespace tiercel::onnx

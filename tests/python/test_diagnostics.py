@@ -99,7 +99,7 @@ def test_profile_adds_up_a_loops_steps(device: str) -> None:
         (PARTS, PARTS_INPUTS),
         (OVERFLOWING, X),
         (LOOP, {"x": rows(2), "steps": 3}),
-        (POSITIVES, {"x": noise(50)}),
+        (POSITIVES, {"x": noise(5000)}),
         (SUM_OVER_AXES, {"x": noise(2, 3, 4), "axes": [1]}),
     ],
     ids=["parts", "blocks", "loop", "sizes", "structure"],
