@@ -12,7 +12,8 @@ file(GLOB archives ${TIERCEL_BUILD}/src/*/libtiercel_*.a)
 
 function(tiercel_fuzzer name)
   add_executable(${name}_fuzzer ${name}_fuzzer.cpp ${ARGN})
-  target_link_options(${name}_fuzzer PRIVATE -fsanitize=fuzzer,address,undefined)
+  # An archive's member may be a whole folder, which defines the readers again. The first definition wins.
+  target_link_options(${name}_fuzzer PRIVATE -fsanitize=fuzzer,address,undefined LINKER:--allow-multiple-definition)
   target_link_libraries(${name}_fuzzer PRIVATE core -Wl,--start-group ${archives} -Wl,--end-group fmt hwy tbb z)
 endfunction()
 
