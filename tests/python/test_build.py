@@ -118,7 +118,7 @@ def test_the_cpu_says_that_it_keeps_fp32(caplog: pytest.LogCaptureFixture) -> No
 
 def test_progress_is_reported_and_can_end_the_build(device: str) -> None:
     calls: list[tuple[str, int, int]] = []
-    tiercel.build(dense(), device=device, progress=lambda *call: calls.append(call))
+    tiercel.build(dense(), device=device, cache_directory="", progress=lambda *call: calls.append(call))
     assert calls
     assert all(done <= total for _, done, total in calls)
 
@@ -127,7 +127,7 @@ def test_progress_is_reported_and_can_end_the_build(device: str) -> None:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        tiercel.build(dense(), device=device, progress=give_up)
+        tiercel.build(dense(), device=device, cache_directory="", progress=give_up)
 
 
 def test_an_engine_survives_its_model_being_overwritten(tmp_path: Path) -> None:
