@@ -172,7 +172,7 @@ std::optional<Index> IndexFunction::step(Index first, Index count) const {
 }
 
 Index IndexFunction::at(Index position) const {
-  if (position < run_ && digits_.size() == 1) return position * step_;
+  if (position < run_ && digits_.size() == 1 && digits_[0].table.empty()) return position * step_;
   Index value = 0;
   add_to(position, 1, &value);
   return value;
