@@ -61,7 +61,7 @@ test-ray: all
 	$(BIN)/python -m pytest -q -m ray tests/python/test_ray_cluster.py
 
 fuzz: all
-	@scripts/install-packages clang-19 libclang-rt-19-dev
+	@scripts/install-packages clang-19 libclang-rt-19-dev llvm-19
 	cmake -S tests/fuzz -B $(BUILD)/fuzz -G Ninja -DCMAKE_CXX_COMPILER=clang++-19 -DTIERCEL_BUILD=$(abspath $(BUILD))
 	cmake --build $(BUILD)/fuzz -j $(JOBS)
 	$(BIN)/python tests/fuzz/seeds.py $(BUILD)/fuzz

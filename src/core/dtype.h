@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 
 #include "tiercel/types.h"
 
@@ -33,8 +34,12 @@ class Scalar {
   constexpr Scalar(int value) : integer_(value) {}
 
   [[nodiscard]] constexpr double real() const { return is_real_ ? real_ : static_cast<double>(integer_); }
+  /// A float is truncated and saturates, NaN giving 0.
   [[nodiscard]] constexpr std::int64_t integer() const {
-    return is_real_ ? static_cast<std::int64_t>(real_) : integer_;
+    if (!is_real_) return integer_;
+    if (real_ >= 0x1p63) return std::numeric_limits<std::int64_t>::max();
+    if (real_ <= -0x1p63) return std::numeric_limits<std::int64_t>::min();
+    return real_ > -0x1p63 ? static_cast<std::int64_t>(real_) : 0;
   }
   /// True for 0 and +0.0, whose bits are all clear.
   [[nodiscard]] bool is_zero() const;
