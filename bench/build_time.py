@@ -1,10 +1,11 @@
-"""How the time to build for the CPU grows with the number of nodes.
+"""How the time to build for the CPU grows with the number of nodes. The sizes take turns, and each gives its median.
 
 python bench/build_time.py [NODES ...]
 """
 
 from __future__ import annotations
 
+import statistics
 import sys
 import time
 
@@ -12,10 +13,17 @@ from models import chain
 
 import tiercel
 
+TURNS = 5
+
+
+def seconds_to_build(model: bytes) -> float:
+    start = time.perf_counter()
+    tiercel.build(model, device="cpu")
+    return time.perf_counter() - start
+
+
 if __name__ == "__main__":
-    for nodes in map(int, sys.argv[1:] or ["1000", "10000", "100000"]):
-        model = chain(nodes)
-        start, used = time.perf_counter(), time.process_time()
-        tiercel.build(model, device="cpu")
-        wall, used = time.perf_counter() - start, time.process_time() - used
-        print(f"{nodes:>8} nodes {wall:8.2f} s, {used:8.2f} s of processor time", flush=True)
+    models = {nodes: chain(nodes) for nodes in map(int, sys.argv[1:] or ["1000", "10000", "100000"])}
+    turns = [[seconds_to_build(model) for model in models.values()] for _ in range(TURNS)]
+    for nodes, times in zip(models, zip(*turns, strict=True), strict=True):
+        print(f"{nodes:>8} nodes {statistics.median(times):8.2f} s, from {min(times):.2f} to {max(times):.2f}")
