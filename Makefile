@@ -55,10 +55,12 @@ test-kernels: configure
 test-install: wheel
 	$(BIN)/python -m pytest -q -m install
 
-# Ray is large and slow to start, so this is not part of `make test` either.
+# Ray is large and slow to start, so this is not part of `make test` either. It has its own environment because
+# tritonclient needs an older ml_dtypes than ONNX's node tests do.
 test-ray: all
-	$(BIN)/pip install -q "ray[data,serve]" "tritonclient[http]" psutil
-	$(BIN)/python -m pytest -q -m ray tests/python/test_ray_cluster.py
+	$(PYTHON) -m venv $(BUILD)/ray-venv
+	$(BUILD)/ray-venv/bin/pip install -q onnx pytest psutil "ray[data,serve]" "tritonclient[http]"
+	$(BUILD)/ray-venv/bin/python -m pytest -q -m ray tests/python/test_ray_cluster.py
 
 fuzz: all
 	@scripts/install-packages clang-19 libclang-rt-19-dev llvm-19
