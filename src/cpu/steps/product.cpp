@@ -23,7 +23,8 @@ constexpr double kProductsPerPass = 3;
 
 Weights::Weights(const Grid& grid, Index batches, Index groups, const Environment& environment, const float* packed)
     : access_(grid, environment),
-      panel_width_(environment.routines.panel_width),
+      routines_(&routines_for_rows(environment.routines, grid.columns / groups)),
+      panel_width_(routines_->panel_width),
       batches_(batches),
       groups_(groups),
       depth_(batches == 0 ? 0 : grid.rows / batches),
@@ -69,7 +70,7 @@ bool has_fixed_weights(const Request& request, const Axes& axes) {
 }
 
 ProductStep::ProductStep(const plan::Kernel& kernel, Weights weights, Index taps, const Environment& environment)
-    : routines_(environment.routines),
+    : routines_(weights.routines()),
       weights_(std::move(weights)),
       epilogue_(make_grid(kernel.epilogue), environment),
       taps_(taps),

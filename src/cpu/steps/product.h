@@ -11,6 +11,8 @@ class Weights {
   /// The grid is one load. Its rows are the batches' depths, and its columns the groups' columns.
   Weights(const Grid& grid, Index batches, Index groups, const Environment& environment, const float* packed = nullptr);
 
+  /// Those whose panels these are.
+  [[nodiscard]] const Routines& routines() const { return *routines_; }
   [[nodiscard]] Index batches() const { return batches_; }
   [[nodiscard]] Index groups() const { return groups_; }
   [[nodiscard]] Index depth() const { return depth_; }
@@ -31,6 +33,7 @@ class Weights {
   void fill(Worker& worker, Index batch, Index group, Tile part, float* out) const;
 
   Access access_;
+  const Routines* routines_;
   Index panel_width_;
   Index batches_;
   Index groups_;
