@@ -38,11 +38,10 @@ std::optional<Scalar> uniform_value(const Value* x) {
 
 Node* Builder::find_or_append(Op op, std::vector<Value*> operands) {
   const std::size_t hash = hash_of(op, operands);
-  for (auto [known, end] = known_nodes_.equal_range(hash); known != end; ++known) {
-    if (known->second->operands == operands && known->second->op == op) return known->second;
-  }
+  const auto is_same = [&](const Node& known) { return known.operands == operands && known.op == op; };
+  if (Node* known = known_nodes_.find(hash, is_same)) return known;
   Node* node = graph_->append(std::move(op), std::move(operands), origins_);
-  known_nodes_.emplace(hash, node);
+  known_nodes_.insert(hash, node);
   return node;
 }
 

@@ -3,10 +3,10 @@
 #include <optional>
 #include <span>
 #include <string>
-#include <unordered_map>
 #include <vector>
 
 #include "ir/graph.h"
+#include "ir/node_table.h"
 
 namespace tiercel::ir {
 
@@ -72,7 +72,7 @@ class Builder {
 
   Graph* graph_;
   Origins origins_;
-  std::unordered_multimap<std::size_t, Node*> known_nodes_;
+  NodeTable known_nodes_;
 };
 
 /// The value of every element, where `x` is a one-element constant or a view of one.
