@@ -37,7 +37,7 @@ std::optional<LoadedTactic> Loader::load(const Tactic& tactic,
       if (own->is_plugin()) {
         const std::string& code = code_of(*own);
         if (!modules_.contains(&code)) modules_.emplace(&code, load_plugin_module(*own, code));
-        kernel = load_plugin_function(*own, modules_.at(&code), device_->description());
+        kernel = load_plugin_function(*own, code, modules_.at(&code), device_->description());
         continue;
       }
       kernel = function(code_of(*own), own->entry);

@@ -6,6 +6,7 @@
 
 #include "core/fail.h"
 #include "cuda/driver.h"
+#include "cuda/kernel_code.h"
 
 namespace tiercel::cuda {
 namespace {
@@ -23,11 +24,14 @@ std::string text_of_result(CUresult result) {
   return driver().cuGetErrorString(result, &text) == CUDA_SUCCESS ? text : "an unknown error";
 }
 
-void check_parameters(const KernelLaunch& launch, CUfunction function) {
+void check_parameters(const KernelLaunch& launch, const std::string& code, CUfunction function) {
+  // The driver tells the count only by refusing an index, which compute-sanitizer reports as an error.
+  const std::optional<std::size_t> count = count_parameters(code, launch.entry);
   std::vector<std::size_t> found;
   std::size_t offset = 0;
   std::size_t bytes = 0;
-  while (driver().cuFuncGetParamInfo(function, found.size(), &offset, &bytes) == CUDA_SUCCESS) found.push_back(bytes);
+  while (found.size() != count && driver().cuFuncGetParamInfo(function, found.size(), &offset, &bytes) == CUDA_SUCCESS)
+    found.push_back(bytes);
 
   const PluginLaunch& plugin = launch.plugin;
   std::vector<std::size_t> passed(launch.slots.size(), sizeof(void*));
@@ -46,18 +50,6 @@ void check_parameters(const KernelLaunch& launch, CUfunction function) {
 
 }  // namespace
 
-bool is_cuda_source(const std::string& code) {
-  if (code.starts_with("\177ELF") || code.starts_with("\x50\xED\x55\xBA")) return false;
-  // PTX begins with its version, after any comments.
-  for (std::size_t at = 0; (at = code.find_first_not_of(" \t\r\n", at)) != std::string::npos;) {
-    const std::string_view rest = std::string_view(code).substr(at);
-    if (!rest.starts_with("//") && !rest.starts_with("/*")) return !rest.starts_with(".version");
-    const std::string_view closer = rest.starts_with("//") ? "\n" : "*/";
-    at = std::min(code.find(closer, at + 2), code.size()) + closer.size();
-  }
-  return true;
-}
-
 CUmodule load_plugin_module(const KernelLaunch& launch, const std::string& code) {
   constexpr std::uintptr_t kLogBytes = 4096;
   std::string log(kLogBytes + 1, '\0');
@@ -74,12 +66,13 @@ CUmodule load_plugin_module(const KernelLaunch& launch, const std::string& code)
   return module;
 }
 
-CUfunction load_plugin_function(const KernelLaunch& launch, CUmodule module, const DeviceDescription& device) {
+CUfunction load_plugin_function(const KernelLaunch& launch, const std::string& code, CUmodule module,
+                                const DeviceDescription& device) {
   CUfunction function = nullptr;
   const CUresult result = driver().cuModuleGetFunction(&function, module, launch.entry.c_str());
   if (result == CUDA_ERROR_NOT_FOUND) refuse_kernel(launch, "is not in its code; check the name");
   if (result != CUDA_SUCCESS) refuse_kernel(launch, "does not load on this GPU: " + text_of_result(result));
-  check_parameters(launch, function);
+  check_parameters(launch, code, function);
   if (launch.plugin.geometry.back() != 0) {
     int fixed = 0;
     TIERCEL_CU(cuFuncGetAttribute, &fixed, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function);
