@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import argparse
 import asyncio
+import ctypes
 import resource
 import statistics
 import time
@@ -41,8 +42,29 @@ def time_calls(engine: tiercel.Engine) -> None:
     time_call("infer", lambda: context.infer({"x": x}))
 
 
-def resident_mebibytes() -> float:
-    return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize() / 2**20
+def gpu_bytes_in_use(ordinal: int) -> int:
+    """By every process, as the driver counts them."""
+    driver = ctypes.CDLL("libcuda.so.1")
+    device, context, free, total = ctypes.c_int(), ctypes.c_void_p(), ctypes.c_size_t(), ctypes.c_size_t()
+    results = [
+        driver.cuDeviceGet(ctypes.byref(device), ordinal),
+        driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), device),
+        driver.cuCtxPushCurrent_v2(context),
+        driver.cuMemGetInfo_v2(ctypes.byref(free), ctypes.byref(total)),
+        driver.cuCtxPopCurrent_v2(ctypes.byref(context)),
+        driver.cuDevicePrimaryCtxRelease_v2(device),
+    ]
+    if any(results):
+        raise RuntimeError(f"the driver did not say how much memory is free: its calls returned {results}")
+    return total.value - free.value
+
+
+def memory_in_use(device: str) -> str:
+    resident = int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
+    text = f"{resident / 2**20:.1f} MiB on the host"
+    if device != "cpu":
+        text += f" and {gpu_bytes_in_use(int(device.removeprefix('cuda:'))) / 2**20:.1f} on the GPU"
+    return text
 
 
 def load(engine: tiercel.Engine, runs: int) -> None:
@@ -69,7 +91,8 @@ def load(engine: tiercel.Engine, runs: int) -> None:
     for title, work in [(f"{THREADS} threads", threads), (f"{TASKS} tasks, a pool", lambda: asyncio.run(tasks()))] * 2:
         start = time.perf_counter()
         work()
-        print(f"{title:<22}{runs / (time.perf_counter() - start):8.0f} runs/s, then {resident_mebibytes():.1f} MiB")
+        rate = runs / (time.perf_counter() - start)
+        print(f"{title:<22}{rate:8.0f} runs/s, then {memory_in_use(engine.device)}")
 
 
 if __name__ == "__main__":
