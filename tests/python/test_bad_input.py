@@ -102,6 +102,7 @@ def test_indices_cannot_reach_outside_a_tensor(device: str, index: int) -> None:
 
 
 @pytest.mark.parametrize("body", ["y = Expand(x, n)", "e = Expand(x, n)  c = CumSum(e, zero)  y = ReduceMax(c)"])
+@pytest.mark.driver_error
 def test_running_out_of_memory_is_an_error_and_the_context_goes_on(device: str, body: str) -> None:
     source = model(f"(float[1] x, int64[1] n) => (float[] y) {{ {body} }}", zero=np.int64(0))
     context = tiercel.build(source, device=device).create_context()

@@ -148,6 +148,7 @@ def test_a_size_may_depend_on_data(device: str) -> None:
         assert_array_equal(context.infer({"x": values})["y"], 2 * values[values > 0], strict=True)
 
 
+@pytest.mark.driver_error
 def test_an_inputs_values_may_set_a_size(device: str) -> None:
     context = context_of(model("(float[1] x, int64[2] s) => (float[A, B] y) { y = Expand(x, s) }"), device)
     assert context.infer({"x": [4.0], "s": [2, 3]})["y"].tolist() == [[4] * 3] * 2

@@ -154,6 +154,7 @@ def test_a_bad_kernel_is_refused(changes: dict[str, Any], pattern: str) -> None:
         ({"launch": trtp.KernelLaunchParams(block_x=2048)}, r"cannot be launched with .* the block \[2048"),
     ],
 )
+@pytest.mark.driver_error
 def test_a_kernel_that_does_not_fit_is_refused_on_the_gpu(changes: dict[str, Any], pattern: str) -> None:
     define_kernel(**changes)
     with fails("invalid_argument", pattern):

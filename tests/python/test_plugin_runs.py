@@ -269,6 +269,41 @@ def test_an_exception_reaches_the_caller_and_the_context_goes_on(device: str) ->
         assert context.infer({"x": [4]})["y"] == 0.25
 
 
+@pytest.mark.gpu
+def test_a_fault_on_the_gpu_reaches_every_way_of_waiting() -> None:
+    # A fault ends the CUDA context, so this has a process of its own.
+    result = run_script("""
+        import asyncio, queue
+        from plugin_samples import Desc, add_kernel, network_of, ramp, trtp
+
+        @trtp.register("test::p")
+        def describe(x: Desc) -> Desc:
+            return x.like()
+
+        @trtp.aot_impl("test::p")
+        def kernel(x, outputs):
+            name, code, launch, arguments = add_kernel(x, 1)
+            return name, code.replace("if (", "if (x[0] == -7777) __trap(); if ("), launch, arguments
+
+        engine = tiercel.build(network_of("p"), device="cuda")
+        context, pool, stream = engine.create_context(), tiercel.ContextPool(engine), tiercel.Stream("cuda")
+        assert context.infer({"x": [1]})["y"] == pool.submit({"x": [1]}).get()["y"] == 2
+        context.bind("x", tiercel.Tensor.from_numpy(ramp(3) - 7777, "cuda"))
+        done, failures = context.enqueue(stream), queue.Queue()
+
+        async def await_it():
+            await done
+
+        done.then(failures.put)
+        assert failures.get().code == tiercel.ErrorCode.device
+        later = [lambda: context.infer({"x": [1]}), lambda: pool.submit({"x": [1]}).get()]
+        for wait in [done.wait, done.ready, stream.synchronize, lambda: asyncio.run(await_it()), *later]:
+            with samples.fails("device", "launch failure|illegal instruction"):
+                wait()
+    """)
+    assert (result.returncode, result.stderr) == (0, "")
+
+
 def test_neither_threads_nor_exit_deadlock(device: str) -> None:
     result = run_script(
         """

@@ -183,6 +183,7 @@ def test_layouts(device: str, layout: str) -> None:
 
 
 @pytest.mark.gpu
+@pytest.mark.driver_error
 def test_aot_kernels_are_timed_and_those_that_fail_are_dropped(caplog: pytest.LogCaptureFixture) -> None:
     @trtp.register("test::add")
     def describe(x: Desc, fast: int) -> Desc:

@@ -31,6 +31,7 @@ def test_numpy_shares_a_host_tensor_and_keeps_it_alive() -> None:
     assert_array_equal(copied, rows(3))
 
 
+@pytest.mark.driver_error
 def test_impossible_tensors_are_refused(device: str) -> None:
     with fails("invalid_argument", "negative"):
         Tensor((2, -3), device=device)
