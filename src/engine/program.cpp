@@ -29,7 +29,6 @@ class Cutter {
     }
     program_.input_count = static_cast<int>(graph.inputs().size());
     for (const auto& node : graph.nodes()) {
-      positions_.emplace(node.get(), positions_.size());
       if (is_barrier(*node)) barriers_.push_back(node.get());
     }
   }
@@ -126,7 +125,7 @@ class Cutter {
       wanted.insert(wanted.end(), value->node->operands.begin(), value->node->operands.end());
     }
 
-    std::ranges::sort(nodes, {}, [&](const ir::Node* node) { return positions_.at(node); });
+    std::ranges::sort(nodes, {}, &ir::Node::order);
     for (const ir::Node* node : nodes) {
       std::vector<ir::Value*> operands;
       operands.reserve(node->operands.size());
@@ -225,7 +224,6 @@ class Cutter {
   const CompileSegment& compile_;
   Program program_;
   std::vector<const ir::Node*> barriers_;
-  std::unordered_map<const ir::Node*, std::size_t> positions_;
   std::vector<std::vector<const ir::Node*>> members_;  ///< By segment, less the free nodes.
   std::vector<std::size_t> first_need_;                ///< By value.
   std::vector<std::size_t> last_need_;

@@ -44,7 +44,8 @@ Value* Graph::add_input(DType dtype, Shape shape) {
 }
 
 Node* Graph::append_typed(Op op, std::vector<Value*> operands, std::vector<Type> types, Origins origins) {
-  nodes_.push_back(std::make_unique<Node>(Node{std::move(op), std::move(operands), {}, std::move(origins)}));
+  const int order = nodes_.empty() ? 0 : nodes_.back()->order + 1;
+  nodes_.push_back(std::make_unique<Node>(Node{std::move(op), std::move(operands), {}, std::move(origins), order}));
   Node* node = nodes_.back().get();
   for (Type& type : types) {
     const int result = static_cast<int>(node->results.size());

@@ -36,6 +36,7 @@ struct Node {
   std::vector<Value*> operands;
   std::vector<Value> results;
   Origins origins;
+  int order = 0;  ///< Greater than that of every earlier node of its graph.
 };
 
 template <typename T>

@@ -8,8 +8,7 @@
 
 namespace tiercel::ir {
 
-/// Nodes by hash, in one block. A standard map frees a piece for each entry in the hashes' order, which scatters the
-/// next graph over the heap and makes every pass over a large one miss the cache.
+/// Nodes by hash, in one block, so that neither a search nor freeing it jumps about the heap.
 class NodeTable {
  public:
   /// Null where no node with this hash `matches`.

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/block_map.h"
+
 namespace tiercel::onnx {
 
 Context::Context(bool assumes_equal_sizes) : assumes_equal_sizes_(assumes_equal_sizes) {}
@@ -122,7 +124,7 @@ std::vector<const ir::Node*> Context::nodes_of(const Region& region) {
   for (const ir::Value* output : region.outputs) {
     if (is_inside(output)) roots.push_back(output->node);
   }
-  return facts_.needed_by(std::move(roots), is_inside);
+  return needed_by(std::move(roots), is_inside);
 }
 
 void Context::collect_captures(const Region& region, std::vector<ir::Value*>& captures) {
@@ -137,18 +139,18 @@ void Context::collect_captures(const Region& region, std::vector<ir::Value*>& ca
 
 ir::Graph Context::outline(const Region& region, const std::vector<ir::Value*>& captures) {
   ir::Graph graph;
-  std::unordered_map<const ir::Value*, ir::Value*> copies;
+  BlockMap<int, ir::Value*> copies;
   const auto copies_of = [&](std::vector<ir::Value*> values) {
-    for (ir::Value*& value : values) value = copies.at(value);
+    for (ir::Value*& value : values) value = copies.at(value->id);
     return values;
   };
   for (const auto* inputs : {&region.inputs, &captures}) {
-    for (const ir::Value* input : *inputs) copies[input] = graph.add_input(input->dtype, input->shape);
+    for (const ir::Value* input : *inputs) copies[input->id] = graph.add_input(input->dtype, input->shape);
   }
   for (const ir::Node* node : nodes_of(region)) {
     if (std::holds_alternative<ir::Input>(node->op)) continue;
     ir::Node* copy = graph.append(node->op, copies_of(node->operands), node->origins);
-    for (std::size_t i = 0; i < node->results.size(); ++i) copies[&node->results[i]] = &copy->results[i];
+    for (std::size_t i = 0; i < node->results.size(); ++i) copies[node->results[i].id] = &copy->results[i];
   }
   graph.outputs = copies_of(region.outputs);
   graph.requirements = region.requirements;

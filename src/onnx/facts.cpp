@@ -1,7 +1,7 @@
 #include "onnx/facts.h"
 
 #include <algorithm>
-#include <unordered_set>
+#include <queue>
 
 #include "ir/reference.h"
 #include "onnx/import_limits.h"
@@ -32,9 +32,8 @@ void for_each_size(const ir::Node& node, const std::function<void(int)>& visit) 
 
 void Facts::catch_up() {
   constant_.resize(graph_->value_count());
-  while (positions_.size() < graph_->nodes().size()) {
-    const ir::Node& node = *graph_->nodes()[positions_.size()];
-    positions_.emplace(&node, positions_.size());
+  while (nodes_seen_ < std::ssize(graph_->nodes())) {
+    const ir::Node& node = *graph_->nodes()[nodes_seen_++];
     bool constant = !std::holds_alternative<ir::Input>(node.op) && !ir::is_control(node.op) &&
                     std::ranges::all_of(node.operands, [&](const ir::Value* value) { return constant_[value->id]; });
     for_each_size(node, [&](int) { constant = false; });
@@ -63,7 +62,7 @@ void Facts::follow_elements(const ir::Node& node) {
 }
 
 bool Facts::is_constant(const ir::Value* value) {
-  if (!positions_.contains(value->node)) catch_up();
+  if (value->node->order >= nodes_seen_) catch_up();
   return constant_[value->id];
 }
 
@@ -100,21 +99,22 @@ std::optional<Array> Facts::evaluate(const ir::Value* value) {
   return arrays_.at(value->id);
 }
 
-std::vector<const ir::Node*> Facts::needed_by(std::vector<const ir::Node*> roots,
-                                              const std::function<bool(const ir::Value*)>& enters) {
-  if (!std::ranges::all_of(roots, [&](const ir::Node* root) { return positions_.contains(root); })) catch_up();
-  std::unordered_set<const ir::Node*> seen;
+std::vector<const ir::Node*> needed_by(std::vector<const ir::Node*> roots,
+                                       const std::function<bool(const ir::Value*)>& enters) {
+  // With the latest node taken first, a node's repeats come one after another.
+  const auto is_earlier = [](const ir::Node* a, const ir::Node* b) { return a->order < b->order; };
+  std::priority_queue waiting(is_earlier, std::move(roots));
   std::vector<const ir::Node*> found;
-  while (!roots.empty()) {
-    const ir::Node* node = roots.back();
-    roots.pop_back();
-    if (!seen.insert(node).second) continue;
+  while (!waiting.empty()) {
+    const ir::Node* node = waiting.top();
+    waiting.pop();
+    if (!found.empty() && found.back() == node) continue;
     found.push_back(node);
     for (const ir::Value* operand : node->operands) {
-      if (enters(operand)) roots.push_back(operand->node);
+      if (enters(operand)) waiting.push(operand->node);
     }
   }
-  std::ranges::sort(found, {}, [&](const ir::Node* node) { return positions_.at(node); });
+  std::ranges::reverse(found);
   return found;
 }
 

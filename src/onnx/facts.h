@@ -26,23 +26,23 @@ class Facts {
   /// For a small value.
   Elements elements(const ir::Value* value);
 
-  /// The nodes that `roots` need and the roots themselves, in the graph's order.
-  /// The search passes only through operands for which `enters` holds.
-  std::vector<const ir::Node*> needed_by(std::vector<const ir::Node*> roots,
-                                         const std::function<bool(const ir::Value*)>& enters);
-
  private:
   void catch_up();
   void follow_elements(const ir::Node& node);
 
   const ir::Graph* graph_;
-  std::unordered_map<const ir::Node*, std::size_t> positions_;
+  int nodes_seen_ = 0;
   /// The rest is by value id.
   std::vector<bool> constant_;
   std::unordered_map<int, Array> arrays_;
   std::unordered_map<int, Elements> symbolic_;
   ir::FoldingBudget budget_;
 };
+
+/// The nodes that `roots` need and the roots themselves, in the graph's order.
+/// The search passes only through operands for which `enters` holds.
+std::vector<const ir::Node*> needed_by(std::vector<const ir::Node*> roots,
+                                       const std::function<bool(const ir::Value*)>& enters);
 
 /// Calls `visit` with the number of each run-time size that the node's op or results use.
 void for_each_size(const ir::Node& node, const std::function<void(int)>& visit);

@@ -4,6 +4,7 @@
 #include <set>
 #include <unordered_set>
 
+#include "core/block_map.h"
 #include "core/fail.h"
 #include "onnx/element_type.h"
 #include "onnx/import_limits.h"
@@ -22,7 +23,7 @@ void check_is_tensor(const proto::ValueInfo& info, std::string_view side) {
 
 /// Exporters list initializers as inputs too. Those are constants.
 std::vector<proto::ValueInfo> true_inputs(const proto::Graph& graph) {
-  std::unordered_set<std::string_view> constants;
+  BlockSet<std::string_view> constants;
   for (const proto::Tensor& initializer : graph.initializers) constants.insert(initializer.name);
   std::unordered_set<std::string_view> seen;
   std::vector<proto::ValueInfo> inputs;

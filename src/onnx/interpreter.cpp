@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "core/block_map.h"
 #include "core/fail.h"
 #include "onnx/import_limits.h"
 #include "onnx/ops/operators.h"
@@ -38,13 +39,14 @@ struct Interpreter::Scope {
   const proto::Opsets* opsets;
   /// What the function that this scope lies in was called with.
   std::span<const NamedAttribute> arguments;
-  std::unordered_map<std::string_view, Item> items;
+  BlockMap<std::string_view, Item> items;
   /// They become tensors where they are used, so one that is never used cannot be a reason to refuse the model.
-  std::unordered_map<std::string_view, const proto::Tensor*> initializers;
+  BlockMap<std::string_view, const proto::Tensor*> initializers;
 };
 
 Items Interpreter::run(const std::map<std::string_view, Item>& inputs) {
-  Scope scope{nullptr, 0, &model_->opsets, {}, {inputs.begin(), inputs.end()}};
+  Scope scope{nullptr, 0, &model_->opsets, {}};
+  scope.items.insert(inputs.begin(), inputs.end());
   try {
     return run_graph(model_->graph, scope);
   } catch (const Unavailable&) {

@@ -1,7 +1,6 @@
 #include <queue>
-#include <unordered_map>
-#include <unordered_set>
 
+#include "core/block_map.h"
 #include "core/fail.h"
 #include "onnx/model.h"
 
@@ -23,7 +22,7 @@ std::vector<std::string_view> names_read_by(const Node& node) {
 // The specification demands sorted nodes, but tools that edit graphs often break that.
 void sort_nodes(Graph& graph) {
   const std::size_t count = graph.nodes.size();
-  std::unordered_map<std::string_view, std::size_t> producers;
+  BlockMap<std::string_view, std::size_t> producers;
   for (std::size_t i = 0; i < count; ++i) {
     for (const std::string_view name : graph.nodes[i].outputs) {
       if (!name.empty() && !producers.emplace(name, i).second) {
@@ -31,7 +30,7 @@ void sort_nodes(Graph& graph) {
       }
     }
   }
-  std::unordered_set<std::string_view> seen;
+  BlockSet<std::string_view> seen;
   for (const ValueInfo& input : graph.inputs) seen.insert(input.name);
   for (const Tensor& initializer : graph.initializers) seen.insert(initializer.name);
   const auto note_use = [&](std::string_view name) {
