@@ -97,6 +97,18 @@ TEST_P(Backends, DepthwiseConvolutions) {
   }
 }
 
+TEST_P(Backends, DepthwiseConvolutionsAtEveryBorder) {
+  for (const Layer& layer : {Layer{{3, 7, 7, 16}, 16, {3, 1, 1}, 16},
+                             {{2, 5, 1, 8}, 8, {3, 1, 1}, 8},
+                             {{1, 2, 2, 24}, 24, {5, 1, 2}, 24},
+                             {{2, 9, 13, 10}, 10, {3, 1, 0}, 10},
+                             {{1, 6, 9, 40}, 40, {5, 1, 1}, 40},
+                             {{1, 4, 6, 16}, 16, {3, 1, 2}, 16}}) {
+    Sample g;
+    check(g, both_forms(g, layer));
+  }
+}
+
 TEST_P(Backends, NarrowHeadsOnOneTensor) {
   Sample g;
   Value* x = g.relu(g.input({2, 61, 45, 32}));

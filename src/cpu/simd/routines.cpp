@@ -12,6 +12,7 @@ Routines make_routines() {
   add_attention_routines(routines);
   add_map_routines(routines);
   add_copy_routines(routines);
+  add_depthwise_routines(routines);
   add_row_routines(routines);
   add_product_routines(routines);
   add_warp_routines(routines);

@@ -59,6 +59,10 @@ struct Landing {
   bool clamps = false;
   float lower = -std::numeric_limits<float>::infinity();
   float upper = std::numeric_limits<float>::infinity();
+
+  [[nodiscard]] constexpr Landing from_row(Index first) const {
+    return {rows + first, residuals ? residuals + first : nullptr, bias, clamps, lower, upper};
+  }
 };
 
 /// `c[r][n] = sum over t and k of a[t * tap_stride + r][a_offset + k] * b[t * depth + k][n]`, with `b` in panels.
@@ -144,6 +148,21 @@ struct WindowRun {
   Index overlapping_taps = 0;
 };
 
+/// Two neighbouring lines of output under a square window that moves one pixel at a time, and whose middle column
+/// never leaves the input. Channels are contiguous.
+struct LinePair {
+  static constexpr Index kLargestSize = 5;
+
+  Index size = 0;  ///< The window's: 3 or 5.
+  /// The first pixel of each of the `size + 1` lines of input. One that lies outside points at zeros.
+  const float* lines[kLargestSize + 1] = {};
+  Index width = 0;       ///< Of the input.
+  Index pad = 0;         ///< On the left.
+  Index pixels = 0;      ///< In each line of output.
+  Index pixel_step = 0;  ///< In the input.
+  Index channels = 0;
+};
+
 /// Moves between square tiles of pixels and Winograd's domain, where each position is a matrix of tiles by channels.
 struct WinogradRoutines {
   /// `pixels` points at the channels of each pixel of one input tile.
@@ -188,6 +207,7 @@ struct Routines {
 
   /// `weights` has a row for each tap number. `landing` has a row for each pixel.
   void (*depthwise)(const WindowRun& run, const float* weights, Index weight_stride, const Landing& landing);
+  void (*depthwise_pair)(const LinePair& pair, const float* weights, Index weight_stride, const Landing& landing);
   /// `out[x] = sum over k of weights[k * weight_stride] * in[offsets[k] + x]`.
   void (*filter_line)(const float* in, std::span<const Index> offsets, const float* weights, Index weight_stride,
                       Index width, float* out);

@@ -169,6 +169,7 @@ void transpose_matrix(const float* in, Index in_stride, Index height, Index widt
 void add_attention_routines(Routines& routines);
 void add_map_routines(Routines& routines);
 void add_copy_routines(Routines& routines);
+void add_depthwise_routines(Routines& routines);
 void add_row_routines(Routines& routines);
 void add_product_routines(Routines& routines);
 void add_warp_routines(Routines& routines);

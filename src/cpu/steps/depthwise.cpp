@@ -8,6 +8,19 @@
 namespace tiercel::cpu {
 namespace {
 
+/// Whether the windows suit `LinePair`, and two lines the cache.
+bool goes_in_pairs(const Sliding& sliding) {
+  constexpr Index kMostLineElements = 32 << 10;
+  if (sliding.axes().size() != 3) return false;
+  const SlidingAxis& down = sliding.axes()[1];
+  const SlidingAxis& across = sliding.axes()[2];
+  const auto is_dense = [](const SlidingAxis& axis) { return axis.stride == 1 && axis.dilation == 1; };
+  const Index middle = across.size / 2;
+  return is_dense(down) && is_dense(across) && down.size == across.size && (across.size == 3 || across.size == 5) &&
+         across.pad <= middle && across.output - across.pad + middle <= across.input && across.memory_stride > 0 &&
+         across.input * across.memory_stride <= kMostLineElements;
+}
+
 class DepthwiseStep final : public Step {
  public:
   DepthwiseStep(const plan::Kernel& kernel, const Environment& environment, const float* packed)
@@ -16,17 +29,20 @@ class DepthwiseStep final : public Step {
         weights_(conv_weight_grid(kernel), environment),
         packed_(packed),
         epilogue_(make_grid(kernel.epilogue), environment),
-        buffer_(kernel.operands[0].as_load()->buffer) {
+        buffer_(kernel.operands[0].as_load()->buffer),
+        goes_in_pairs_(goes_in_pairs(sliding_)) {
+    const SlidingAxis& last = sliding_.axes().back();
+    grain_ = goes_in_pairs_ ? 2 * last.output : std::min(last.output, kLongestLine);
+    if (goes_in_pairs_) zeros_.resize(last.input * last.memory_stride + epilogue_.columns());
     const Index passes = sliding_.taps() / 2 + 1;
     const auto work = static_cast<double>(epilogue_.rows() * epilogue_.columns() * passes);
-    tasks_ = Partition(epilogue_.rows(), task_count(environment, work),
-                       std::min(sliding_.axes().back().output, kLongestLine));
+    tasks_ = Partition(epilogue_.rows(), task_count(environment, work), grain_);
   }
 
   void run(Team& team) const override {
     const Index channels = epilogue_.columns();
-    const Index block = round_up(divide_up(epilogue_.is_direct() ? 8 * kBlockElements : kBlockElements, channels),
-                                 std::min(sliding_.axes().back().output, kLongestLine));
+    const Index block =
+        round_up(divide_up(epilogue_.is_direct() ? 8 * kBlockElements : kBlockElements, channels), grain_);
     team.for_each(tasks_.parts(), [&](Worker& worker, Index task) {
       const Matrix weights = packed_ ? Matrix(const_cast<float*>(packed_), channels)
                                      : weights_.view(worker, {0, sliding_.taps(), 0, channels});
@@ -38,7 +54,6 @@ class DepthwiseStep final : public Step {
   }
 
  private:
-  /// Blocks end where lines do, so as not to cut runs of pixels short.
   static constexpr Index kBlockElements = 4096;
   static constexpr Index kLongestLine = 256;
 
@@ -51,17 +66,48 @@ class DepthwiseStep final : public Step {
 
   void convolve(Worker& worker, Tile tile, Matrix weights, const Landing& landing) const {
     [[maybe_unused]] const SubnormalsAsZero flush;
+    if (!goes_in_pairs_) return convolve_runs(worker, tile, weights, landing);
+    const Index height = sliding_.axes()[1].output;
+    const Index width = sliding_.axes()[2].output;
+    for (Index done = 0; done < tile.rows;) {
+      const auto [picture, line] = divide(divide(tile.row + done, width).quotient, height);
+      const bool has_partner = line + 1 < height && done + width < tile.rows;
+      if (has_partner) {
+        routines_.depthwise_pair(locate_pair(worker, picture, line), weights.row<float>(0), weights.stride,
+                                 landing.from_row(done));
+      } else {
+        convolve_runs(worker, {tile.row + done, width, 0, tile.columns}, weights, landing.from_row(done));
+      }
+      done += has_partner ? 2 * width : width;
+    }
+  }
+
+  LinePair locate_pair(const Worker& worker, Index picture, Index line) const {
+    const SlidingAxis& down = sliding_.axes()[1];
+    const SlidingAxis& across = sliding_.axes()[2];
+    const float* input = reinterpret_cast<const float*>(worker.buffers[buffer_]) + sliding_.base() +
+                         picture * sliding_.axes()[0].memory_stride;
+    LinePair pair = {.size = across.size,
+                     .width = across.input,
+                     .pad = across.pad,
+                     .pixels = across.output,
+                     .pixel_step = across.memory_stride,
+                     .channels = epilogue_.columns()};
+    for (Index k = 0, at = line - down.pad; k <= down.size; ++k, ++at) {
+      pair.lines[k] = at >= 0 && at < down.input ? input + at * down.memory_stride : zeros_.data();
+    }
+    return pair;
+  }
+
+  void convolve_runs(Worker& worker, Tile tile, Matrix weights, const Landing& landing) const {
     const auto* input = reinterpret_cast<const float*>(worker.buffers[buffer_]);
     const SlidingAxis& last = sliding_.axes().back();
     sliding_.for_each_run(worker.scratch, tile.row, tile.rows,
                           [&](Index done, Index pixels, std::span<const Tap> taps) {
-                            Landing part = landing;
-                            part.rows += done;
-                            if (part.residuals) part.residuals += done;
                             // A run of several pixels has whole lines of taps.
                             const Index overlapping = pixels > 1 && last.stride == last.dilation ? last.size : 0;
                             routines_.depthwise({input, taps, pixels, sliding_.pixel_step(), tile.columns, overlapping},
-                                                weights.row<float>(0), weights.stride, part);
+                                                weights.row<float>(0), weights.stride, landing.from_row(done));
                           });
   }
 
@@ -71,6 +117,9 @@ class DepthwiseStep final : public Step {
   const float* packed_;
   ProductEpilogue epilogue_;
   int buffer_;
+  bool goes_in_pairs_;
+  Index grain_;  ///< Blocks end where lines do, so as not to cut runs of pixels short.
+  std::vector<float> zeros_;
   Partition tasks_;
 };
 
