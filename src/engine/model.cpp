@@ -109,7 +109,8 @@ void Model::adopt(Variant general) {
 }
 
 onnx::ImportOptions Model::general_options() const {
-  onnx::ImportOptions options{.stored_calls = portable_.plugins};
+  onnx::ImportOptions options{.separate_resizes = target_.device().kind == DeviceKind::cpu,
+                              .stored_calls = portable_.plugins};
   for (const auto& [input, profile] : portable_.shapes) options.shapes[input] = {profile.min, profile.opt, profile.max};
   return options;
 }

@@ -48,7 +48,8 @@ struct Region {
 /// The state of one import: the graph, its sizes, and what is known about its values.
 class Context {
  public:
-  explicit Context(bool assumes_equal_sizes);
+  /// Both are as in `ImportOptions`.
+  explicit Context(bool assumes_equal_sizes, bool separates_resizes = false);
   Context(const Context&) = delete;
   Context& operator=(const Context&) = delete;
   Context(Context&&) = delete;
@@ -57,6 +58,7 @@ class Context {
 
   ir::Builder& builder() { return regions_.back().builder; }
   Facts& facts() { return facts_; }
+  [[nodiscard]] bool separates_resizes() const { return separates_resizes_; }
 
   ir::Value* add_input(DType dtype, Shape shape);
   std::vector<ir::Value*> add_control(ir::Op op, std::vector<ir::Value*> operands);
@@ -88,6 +90,7 @@ class Context {
   bool is_captured(const Region& region, const ir::Value* value);
 
   bool assumes_equal_sizes_;
+  bool separates_resizes_;
   ir::Graph graph_;
   Facts facts_{graph_};
   std::vector<SizeInfo> sizes_;

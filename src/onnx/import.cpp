@@ -94,7 +94,10 @@ std::vector<Need> trace_needs(Context& context, const Undecided& undecided, cons
 class Attempt {
  public:
   Attempt(const proto::Model& model, const std::vector<proto::ValueInfo>& inputs, const ImportOptions& options)
-      : model_(&model), inputs_(&inputs), options_(&options), context_(options.assume_equal_sizes) {}
+      : model_(&model),
+        inputs_(&inputs),
+        options_(&options),
+        context_(options.assume_equal_sizes, options.separate_resizes) {}
 
   ImportedModel run(InputSizes& sizes) {
     const std::vector<std::optional<Shape>> shapes = sizes.declare(context_);

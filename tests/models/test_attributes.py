@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pytest
+from onnx.reference import ReferenceEvaluator
 from oracle import Array, assert_agrees, build, noise, one_node
 
 static_and_dynamic = pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
@@ -60,6 +61,16 @@ def test_resize(device: str, dynamic: bool, scales: list[float], transformation:
     inputs = [noise(1, 2, 7, 8), None, np.array([1, 1, *scales], np.float32)]
     settings = {"dynamic": dynamic, "opset": 19, "coordinate_transformation_mode": transformation, **method}
     assert_agrees(device, *one_node("Resize", inputs, **settings))
+
+
+@each("dtype", np.float32, np.uint8)
+def test_enlarging_a_volume_rounds_once(device: str, dtype: type) -> None:
+    volume = np.random.default_rng(0).integers(0, 256, (1, 2, 3, 5, 4)).astype(dtype)
+    inputs = [volume, None, np.array([1, 1, 2, 2, 2], np.float32)]
+    model, feed = one_node("Resize", inputs, opset=19, mode="linear")
+    # ONNX Runtime truncates integers, where ONNX's reference rounds. The weights are quarters, so sums are exact.
+    (want,) = ReferenceEvaluator(model).run(None, dict(feed))
+    np.testing.assert_array_equal(build(model, device).create_context().infer(feed)["out0"], want)
 
 
 @each("operator,opset,scale", ("Upsample", 9, 2.5), ("Resize", 10, 2.5), ("Resize", 10, 0.6))

@@ -59,6 +59,16 @@ std::optional<int> find_transposed_axis(const Grid& grid, int inner) {
   return found;
 }
 
+/// Whether every address goes on along `outer` as it does along `inner`, so that the two are as good as one axis.
+bool continues(const Grid& grid, int outer, int inner) {
+  bool all = true;
+  for_each_address(grid.program, [&](const plan::Address& address) {
+    const Dims strides = first_strides(address, grid.rank());
+    all = all && strides[outer] == strides[inner] * grid.dims[inner];
+  });
+  return all;
+}
+
 }  // namespace
 
 Axes axes_between(int first, int last) {
@@ -135,6 +145,11 @@ Grid choose_grid(const plan::Program& program) {
   for (Index count = 1; count < kEnough && !rows.empty() && rows.back() != transposed; rows.pop_back()) {
     columns.insert(columns.begin(), rows.back());
     count *= flat.dims[rows.back()];
+  }
+  // Each row pays for its lookups, so rows that are looked up are made as long as they can be.
+  while (looks_up && !scatters && !rows.empty() && continues(flat, rows.back(), columns.front())) {
+    columns.insert(columns.begin(), rows.back());
+    rows.pop_back();
   }
   if (transposed) std::ranges::stable_partition(rows, [&](int axis) { return axis != *transposed; });
   return make_grid(flat.program, rows, columns);

@@ -123,6 +123,12 @@ Tensor sample_axes(const Tensor& x, const std::vector<Stretch>& stretches, const
   return interpolate(x, space, axes);
 }
 
+bool is_separated(const Context& context, const std::vector<Stretch>& stretches, const Method& method) {
+  const auto grows = [](const Stretch& stretch) { return (stretch.to - stretch.from).is_non_negative(); };
+  return context.separates_resizes() && method.mode.ends_with("linear") && !method.antialias &&
+         std::ranges::all_of(stretches, grows);
+}
+
 Tensor resize(const Tensor& x, const std::vector<Stretch>& all, const Method& method) {
   Tensor y = x;
   std::vector<Stretch> stretches;
@@ -134,7 +140,11 @@ Tensor resize(const Tensor& x, const std::vector<Stretch>& all, const Method& me
     }
   }
   if (stretches.empty()) return y;
-  if (method.mode == "nearest" || (method.mode != "cubic" && !method.antialias && stretches.size() <= 3)) {
+  if (is_separated(x.context(), stretches, method)) {
+    // The last stretch, which runs over the whole result, then blends whole lines.
+    std::ranges::sort(stretches, std::greater(), &Stretch::axis);
+    for (const Stretch& stretch : stretches) y = sample_axes(y, {stretch}, method);
+  } else if (method.mode == "nearest" || (method.mode != "cubic" && !method.antialias && stretches.size() <= 3)) {
     y = sample_axes(y, stretches, method);
   } else {
     for (const Stretch& stretch : stretches) y = filter_axis(cast(y, coordinate_type(x)), stretch, method);
