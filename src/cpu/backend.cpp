@@ -4,6 +4,7 @@
 
 #include "core/fail.h"
 #include "cpu/executable.h"
+#include "cpu/hoist.h"
 #include "cpu/in_place.h"
 #include "cpu/staging.h"
 #include "passes/pipeline.h"
@@ -35,8 +36,8 @@ class Backend final : public plan::Backend {
     const plan::FusionPolicy policy = settings_.imitates_rounding ? rounding_policy(options) : fusion_policy();
     plan::Schedule schedule =
         stage_windows(settings_.optimizes ? plan::fuse(optimize(graph, options), policy) : plan::fuse(graph, policy));
-    return std::make_unique<Executable>(update_in_place(std::move(schedule)), routines_, pool_, options,
-                                        settings_.banding);
+    return std::make_unique<Executable>(update_in_place(hoist_late_readers(std::move(schedule))), routines_, pool_,
+                                        options, settings_.banding);
   }
 
   std::unique_ptr<plan::Executable> restore(std::span<const std::byte> /*plan*/) override {

@@ -3,8 +3,13 @@
 #include <algorithm>
 #include <numeric>
 
+#include "cpu/tile/grid.h"
+
 namespace tiercel::cpu {
 namespace {
+
+/// A tensor last used longer ago has left the cache, and a sum made over it could not pass on in bands.
+constexpr int kFarthestKernels = 32;
 
 /// The buffers that the epilogue loads at its one store's position, and that the kernel uses nowhere else.
 std::vector<int> find_candidates(plan::Kernel& kernel) {
@@ -37,16 +42,20 @@ plan::Schedule update_in_place(plan::Schedule schedule) {
 
   std::vector<int> homes(buffers.size());
   std::iota(homes.begin(), homes.end(), 0);
+  std::vector<const plan::Kernel*> last_user(buffers.size());
   for (plan::Kernel& kernel : schedule.kernels) {
+    const std::vector<int> used = kernel.reads() + kernel.writes();
     for (const int source : find_candidates(kernel)) {
       const int target = kernel.epilogue.stores[0].address.buffer;
       const plan::Buffer& from = buffers[source];
       const plan::Buffer& to = buffers[target];
       if (from.kind == plan::Buffer::Kind::temporary && to.kind == from.kind && to.dtype == from.dtype &&
-          to.elements == from.elements && last_reader[source] == &kernel && writers[target] == 1) {
+          to.elements == from.elements && last_reader[source] == &kernel && writers[target] == 1 && last_user[source] &&
+          &kernel - last_user[source] <= kFarthestKernels) {
         homes[target] = homes[source];
       }
     }
+    for (const int buffer : used) last_user[buffer] = &kernel;
     kernel.for_each_address([&](plan::Address& address) { address.buffer = homes[address.buffer]; });
   }
   return schedule;

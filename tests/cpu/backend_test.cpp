@@ -100,6 +100,21 @@ TEST(CpuBackend, LargeTensorsBetweenKernelsAreNeverWhole) {
   EXPECT_TRUE(std::equal(got.data<float>(), got.data<float>() + got.size(), wanted.data<float>()));
 }
 
+TEST(CpuBackend, ALateSkipConnectionIsMadeEarly) {
+  Sample g;
+  Value* large = g.relu(g.conv(g.input({1, 128, 128, 1}), 64, {3, 1, 1}));
+  Value* x = g.conv(large, 8, {3, 1, 1});
+  x = g.conv(g.relu(g.conv(x, 64, {3, 1, 1})), 8, {3, 1, 1});
+  Value* y = g.concat({x, g.linear(g.relu(g.linear(large, 8)), 8)}, 3);
+  const auto executable = compile(g, y, {.threads = 2, .banding = Banding::never});
+  // The two tensors of 64 channels do not live at the same time.
+  EXPECT_LT(executable->arena_bytes(), sizeof(float) * 128 * 128 * 64 * 2);
+  const std::vector<Array> inputs = g.draw_inputs({}, 0);
+  EXPECT_EQ(
+      test::find_difference(run(*executable->instantiate(), g, inputs[0]), ir::evaluate(g.graph(), inputs)[0], 2e-5),
+      std::nullopt);
+}
+
 TEST(CpuBackend, AnAbsurdBoundReservesNothing) {
   Sample g;
   Value* x = g.input({g.size(0, 786'432), 8});
