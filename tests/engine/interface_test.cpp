@@ -24,7 +24,8 @@ struct Task {
     std::promise<Floats> promise;
   };
 
-  std::future<Floats> result;
+  /// Shared, so that it owns an exception while that is read. ThreadSanitizer cannot see the exception's own count.
+  std::shared_future<Floats> result;
 };
 
 Task negate_many_times(std::vector<std::byte> model, BuildOptions options, Floats values, int times) {
@@ -48,7 +49,7 @@ TEST_P(Interface, CoroutinesAwaitBuildsAndRuns) {
 }
 
 TEST_P(Interface, AFailureIsThrownIntoTheCoroutine) {
-  Task task = negate_many_times({}, options(), {}, 1);
+  const Task task = negate_many_times({}, options(), {}, 1);
   EXPECT_EQ(failure_of([&] { task.result.get(); }), ErrorCode::invalid_model);
 }
 
