@@ -15,7 +15,10 @@ class Activity {
   ~Activity();
 };
 
-/// True once the process has begun that wait. Long work then gives up.
+/// Puts that wait ahead of the exit handlers that exist so far, for an exit from another thread than the main one.
+void wait_at_exit();
+
+/// True once the process has begun to wait. Long work then gives up.
 bool process_is_exiting();
 
 /// How many forks lie between the first process and this one. A child has none of its parent's threads.

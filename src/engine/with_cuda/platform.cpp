@@ -1,10 +1,12 @@
 #include "engine/platform.h"
 
 #include <array>
+#include <mutex>
 
 #include "core/fail.h"
 #include "cuda/backend.h"
 #include "cuda/driver.h"
+#include "engine/background.h"
 #include "engine/with_cuda/lane.h"
 
 namespace tiercel::detail {
@@ -114,7 +116,10 @@ class CudaPlatform final : public Platform {
 }  // namespace
 
 std::shared_ptr<const Platform> open_cuda_platform(int index) {
-  return std::make_shared<CudaPlatform>(cuda::Device::open(index));
+  auto platform = std::make_shared<CudaPlatform>(cuda::Device::open(index));
+  static std::once_flag driver_loaded;
+  std::call_once(driver_loaded, wait_at_exit);
+  return platform;
 }
 
 std::unique_ptr<plan::Backend> make_offline_cuda_backend(int architecture) {
