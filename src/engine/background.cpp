@@ -6,6 +6,7 @@
 #include <atomic>
 #include <chrono>
 #include <cstdlib>
+#include <memory>
 #include <mutex>
 #include <system_error>
 #include <thread>
@@ -27,11 +28,35 @@ int counting_depth() {
   return depth;
 }
 
+/// Libraries free what they keep for a thread after its body has returned, and only a join waits for that. So each
+/// thread that ends joins the one before it, and an exiting process joins the last.
+void join_last_ended(pthread_t successor) {
+  const pthread_t last = per_process<std::atomic<pthread_t>>().exchange(successor);
+  if (last != pthread_t{}) ::pthread_join(last, nullptr);
+}
+
+struct ThreadStart {
+  const char* name;
+  std::function<void()> body;
+};
+
+void* run_thread(void* argument) {
+  std::unique_ptr<ThreadStart> start(static_cast<ThreadStart*>(argument));
+  on_own_thread = true;
+  ::pthread_setname_np(::pthread_self(), start->name);
+  start->body();
+  const Activity ending;  // Takes over from those that the body owns.
+  start.reset();
+  join_last_ended(::pthread_self());
+  return nullptr;
+}
+
 void wait_for_activities() {
   exiting = true;
   // A forked child counts its parent's work, and a callback that exits would wait for itself.
   if (fork_depth() != counting_depth() || on_own_thread) return;
   while (activities > 0) std::this_thread::sleep_for(std::chrono::microseconds(200));
+  join_last_ended({});
   has_waited = true;
 }
 
@@ -74,15 +99,12 @@ int fork_depth() {
 bool process_is_exiting() { return exiting; }
 
 void start_thread(const char* name, std::function<void()> body) {
-  try {
-    std::thread([name, body = std::move(body)] {
-      on_own_thread = true;
-      ::pthread_setname_np(::pthread_self(), name);
-      body();
-    }).detach();
-  } catch (const std::system_error& error) {
-    fail(ErrorCode::out_of_memory, "cannot start a thread: {}", error.what());
+  auto start = std::make_unique<ThreadStart>(ThreadStart{name, std::move(body)});
+  pthread_t thread{};
+  if (const int error = ::pthread_create(&thread, nullptr, run_thread, start.get()); error != 0) {
+    fail(ErrorCode::out_of_memory, "cannot start a thread: {}", std::generic_category().message(error));
   }
+  static_cast<void>(start.release());
 }
 
 }  // namespace tiercel::detail

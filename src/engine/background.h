@@ -40,7 +40,7 @@ T& per_process() {
   return seen->value;
 }
 
-/// Starts a thread that nobody joins, so that dropping its owner never blocks, even on that thread itself.
+/// Starts a thread that its owner does not join, so that dropping the owner never blocks, even on that thread itself.
 void start_thread(const char* name, std::function<void()> body);
 
 }  // namespace tiercel::detail

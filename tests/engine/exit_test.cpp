@@ -12,11 +12,13 @@ namespace {
 
 std::atomic<bool> work_has_ended = false;
 
+void work_slowly() {
+  std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  work_has_ended = true;
+}
+
 void queue_slow_work() {
-  Completion().then([](const Error*) {
-    std::this_thread::sleep_for(std::chrono::milliseconds(100));
-    work_has_ended = true;
-  });
+  Completion().then([](const Error*) { work_slowly(); });
 }
 
 void tear_down_a_library() {
@@ -42,6 +44,19 @@ TEST(Exit, WorkThatAStaticDestructorQueuesEndsBeforeEarlierLibraries) {
     std::atexit(tear_down_a_library);
     std::atexit(queue_slow_work);
     Completion().then([](const Error*) {});
+    std::exit(0);
+  });
+}
+
+TEST(Exit, WhatALibraryKeepsForAThreadIsFreedFirst) {
+  struct Kept {
+    ~Kept() { work_slowly(); }
+  };
+  expect_clean_exit([] {
+    std::atexit(tear_down_a_library);
+    BuildOptions options{.device = "cpu", .threads = 1};
+    options.progress = [](const auto&...) { thread_local const Kept kept; };
+    build_async(negation_model(), options).wait();
     std::exit(0);
   });
 }
