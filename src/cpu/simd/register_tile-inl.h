@@ -54,9 +54,13 @@ struct RegisterTile {
     for (int v = 0; v < kVectors; ++v) weights[v] = load(b + v * kLanes);
     TIERCEL_UNROLLED
     for (int r = 0; r < kRows; ++r) {
-      const Vector value = splat(a[r][at]);
-      TIERCEL_UNROLLED
-      for (int v = 0; v < kVectors; ++v) accumulate(sums[r][v], value, weights[v]);
+      if constexpr (kVectors == 1) {
+        accumulate_scalar(sums[r][0], a[r][at], weights[0]);
+      } else {
+        const Vector value = splat(a[r][at]);
+        TIERCEL_UNROLLED
+        for (int v = 0; v < kVectors; ++v) accumulate(sums[r][v], value, weights[v]);
+      }
     }
   }
 

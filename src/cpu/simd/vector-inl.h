@@ -54,6 +54,15 @@ HWY_INLINE void accumulate(Vector& sum, Vector a, Vector b) {
 #endif
 }
 
+/// `sum += a * b` for a float that is used once. AVX-512 spreads it within the same instruction.
+HWY_INLINE void accumulate_scalar(Vector& sum, const float& a, Vector b) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3 && !HWY_COMPILER_CLANG
+  asm volatile("vfmadd231ps %2%{1to16%}, %1, %0" : "+v"(sum.raw) : "v"(b.raw), "m"(a));
+#else
+  accumulate(sum, splat(a), b);
+#endif
+}
+
 /// Into the second-level cache. The address need not be valid.
 HWY_INLINE void fetch_soon(const float* address) { __builtin_prefetch(address, 0, 2); }
 
