@@ -50,6 +50,34 @@ TEST_P(Backends, FloatFunctionsAtTheirLimits) {
   check(g, outputs);
 }
 
+TEST_P(Backends, RunsOfArithmeticKeepTheirOperandsInOrder) {
+  for (const Shape& shape : {Shape{37, 24}, Shape{5, 300}, Shape{1, 131}}) {
+    Sample g;
+    const auto positive = [&](const Shape& size) { return g.input(size, DType::float32, Values::between(1, 3)); };
+    Value* by_row = positive({shape[0], 1});
+    Value* by_column = positive({shape[1]});
+    std::vector<Value*> outputs;
+    for (const ScalarOp op : {add, sub, mul, div, min, max}) {
+      const auto run = [&] { return g.apply(add, g.apply(div, positive(shape), by_column), by_row); };
+      const auto product = [&] { return g.apply(mul, positive(shape), by_row); };
+      Value* used_twice = run();
+      outputs.insert(outputs.end(),
+                     {g.apply(op, run(), by_row), g.apply(op, by_column, run()), g.apply(op, run(), run()),
+                      g.apply(op, run(), product()), g.apply(op, product(), run()), g.apply(op, product(), product()),
+                      used_twice, g.apply(op, by_row, used_twice)});
+    }
+    check(g, outputs);
+  }
+}
+
+TEST_P(Backends, RunsOfArithmeticPassNanOn) {
+  Sample g;
+  const Values limits = Values::of({kNan, 1.0, -2.0, kInfinity, 0.5});
+  Value* a = g.input({9, 1}, DType::float32, limits);
+  Value* b = g.input({9, 37}, DType::float32, limits);
+  check(g, {g.apply(max, g.apply(min, b, a), b), g.apply(min, a, g.apply(max, a, b))});
+}
+
 TEST_P(Backends, ExactFloatOps) {
   for (const DType dtype : kFloatTypes) {
     Sample g;

@@ -83,6 +83,78 @@ void map_matrix(const Map& map) {
   });
 }
 
+/// Some vectors that go through a sequence together, which spreads the cost of choosing each op.
+/// They lie side by side, or else one under another.
+template <int kCount, bool kDown, typename Columns>
+struct Bundle {
+  Index row;
+  Index column;
+  Columns part;
+
+  template <typename Use>
+  HWY_INLINE void read(const MapOperand& in, const Use& use) const {
+    const float* at = static_cast<const float*>(in.data) + row * in.stride;
+    if (in.column_mask != 0) {
+      TIERCEL_UNROLLED
+      for (int i = 0; i < kCount; ++i) use(i, part.load(at + column + i * (kDown ? in.stride : kLanes)));
+    } else {
+      TIERCEL_UNROLLED
+      for (int i = 0; i < kCount; ++i) use(i, splat(at[kDown ? i * in.stride : 0]));
+    }
+  }
+
+  template <ir::ScalarOp kOp>
+  HWY_INLINE static void combine(Vector (&values)[kCount], const Vector (&left)[kCount],
+                                 const Vector (&right)[kCount]) {
+    TIERCEL_UNROLLED
+    for (int i = 0; i < kCount; ++i) values[i] = compute<kOp>(left[i], right[i], right[i]);
+  }
+
+  template <ir::ScalarOp kOp>
+  HWY_INLINE static void combine(Vector (&values)[kCount], const Vector (&operands)[kCount], bool swapped) {
+    swapped ? combine<kOp>(values, operands, values) : combine<kOp>(values, values, operands);
+  }
+
+  HWY_INLINE void run(const Sequence& sequence) const {
+    using enum ir::ScalarOp;
+    const MapOperand* in = sequence.in;
+    Vector values[kCount];
+    read(*in++, [&](int i, Vector x) HWY_ATTR { values[i] = x; });
+    for (const SequenceStep step : sequence.steps) {
+      Vector operands[kCount];
+      read(*in++, [&](int i, Vector x) HWY_ATTR { operands[i] = x; });
+      if (step.is_product) read(*in++, [&](int i, Vector x) HWY_ATTR { operands[i] = hn::Mul(operands[i], x); });
+      switch (step.op) {
+        case add: combine<add>(values, values, operands); break;
+        case mul: combine<mul>(values, values, operands); break;
+        case sub: combine<sub>(values, operands, step.swapped); break;
+        case div: combine<div>(values, operands, step.swapped); break;
+        case min: combine<min>(values, operands, step.swapped); break;
+        default: combine<max>(values, operands, step.swapped); break;
+      }
+    }
+    float* const out = sequence.out + row * sequence.out_stride + column;
+    TIERCEL_UNROLLED
+    for (int i = 0; i < kCount; ++i) part.store(values[i], out + i * (kDown ? sequence.out_stride : kLanes));
+  }
+};
+
+void map_sequence(const Sequence& given) {
+  constexpr int kCount = kRegisters / 4;
+  const Sequence sequence = given;  // A copy cannot alias the stores.
+  const Index wide = sequence.columns / (kCount * kLanes) * (kCount * kLanes);
+  for (Index row = 0; wide > 0 && row < sequence.rows; ++row) {
+    for (Index column = 0; column < wide; column += kCount * kLanes)
+      Bundle<kCount, false, Whole>{row, column, {}}.run(sequence);
+  }
+  for_each_vector(sequence.columns - wide, [&](Index column, auto part) HWY_ATTR {
+    Index row = 0;
+    for (; row + kCount <= sequence.rows; row += kCount)
+      Bundle<kCount, true, decltype(part)>{row, wide + column, part}.run(sequence);
+    for (; row < sequence.rows; ++row) Bundle<1, true, decltype(part)>{row, wide + column, part}.run(sequence);
+  });
+}
+
 template <ir::ScalarOp... kOps>
 MapRoutine find_among(ir::ScalarOp op) {
   MapRoutine found = nullptr;
@@ -102,7 +174,10 @@ MapRoutine float_map(ir::ScalarOp op) {
 
 }  // namespace
 
-void add_map_routines(Routines& routines) { routines.float_map = float_map; }
+void add_map_routines(Routines& routines) {
+  routines.float_map = float_map;
+  routines.map_sequence = map_sequence;
+}
 
 }  // namespace tiercel::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -51,6 +51,24 @@ struct Map {
 };
 using MapRoutine = void (*)(const Map&);
 
+/// `value = op(value, operand)`, where `op` is one of the four of arithmetic, `min` or `max`.
+struct SequenceStep {
+  ir::ScalarOp op = ir::ScalarOp::add;
+  bool swapped = false;     ///< The operand is on the left.
+  bool is_product = false;  ///< The operand is the product of two matrices.
+};
+
+/// Several ops over matrices of floats, with the value kept in registers between them.
+struct Sequence {
+  std::span<const SequenceStep> steps;
+  /// The first value, and then each step's operand or two. Here a `column_mask` of 0 means one float for each row.
+  const MapOperand* in = nullptr;
+  float* out = nullptr;
+  Index out_stride = 0;
+  Index rows = 0;
+  Index columns = 0;
+};
+
 /// Where sums of products go, and what happens to them while they are still in registers.
 struct Landing {
   float* const* rows = nullptr;
@@ -185,6 +203,7 @@ struct Routines {
 
   /// Null where the op has no vector form.
   MapRoutine (*float_map)(ir::ScalarOp op);
+  void (*map_sequence)(const Sequence& sequence);
   /// `out[r * stride + c] = values[r]`.
   void (*spread)(const float* values, Index rows, Index columns, float* out, Index stride);
   /// `out[r * out_stride + c] = in[in_rows[r] + c]`, and the reverse. A negative offset reads zeros, and writes

@@ -28,11 +28,11 @@ void mask_where_negative(const Index* guard, Index count, Index* offsets) {
 /// Rows that are a few elements apart, as behind a pixel shuffle, share cache lines but cannot be transposed.
 constexpr Index kNearRows = 4;
 
-bool has_near_rows(const Index* rows, Tile tile) {
+bool has_near_rows(const Index* rows, const Tile& tile) {
   return tile.rows >= kMaxLanes && rows[1] - rows[0] > 1 && rows[1] - rows[0] <= kNearRows;
 }
 
-void gather_down_columns(const float* buffer, const Index* rows, const Index* columns, Tile tile, Matrix out) {
+void gather_down_columns(const float* buffer, const Index* rows, const Index* columns, const Tile& tile, Matrix out) {
   const Index reach = rows[tile.rows - 1] - rows[0];
   for (Index column = 0; column < tile.columns; ++column) {
     const float* in = buffer + columns[column];
@@ -149,7 +149,7 @@ bool Access::transposes() const {
          (row_step == 1 || (row_step > 1 && row_step <= kNearRows && shuffles_.empty()));
 }
 
-std::optional<bool> Access::guards_hold(Tile tile) const {
+std::optional<bool> Access::guards_hold(const Tile& tile) const {
   std::optional<bool> all = true;
   for (const GridFunction& guard : guards_) {
     const std::optional<bool> holds = guard.holds_throughout(tile);
@@ -161,7 +161,7 @@ std::optional<bool> Access::guards_hold(Tile tile) const {
 
 bool Access::has_float_rows() const { return dtype_ == DType::float32 && column_step_ == 1 && lookups_.empty(); }
 
-void Access::locate_rows(Worker& worker, Tile tile, float* masked, float** rows) const {
+void Access::locate_rows(Worker& worker, const Tile& tile, float* masked, float** rows) const {
   if (const std::optional<Matrix> found = in_place(worker, tile)) {
     point_at_rows(found->row<float>(0), found->stride, tile.rows, rows);
     return;
@@ -173,7 +173,7 @@ void Access::locate_rows(Worker& worker, Tile tile, float* masked, float** rows)
     rows[row] = offsets[row] < 0 ? masked : buffer + offsets[row] + tile.column;
 }
 
-std::optional<Matrix> Access::in_place(const Worker& worker, Tile tile) const {
+std::optional<Matrix> Access::in_place(const Worker& worker, const Tile& tile) const {
   if (column_step_ != 1 && (tile.columns > 1 || pattern_ != Pattern::scattered || masks_columns_)) return std::nullopt;
   if (lane_type(dtype_) != dtype_ || !lookups_.empty() || guards_hold(tile) != true) return std::nullopt;
   const std::optional<Index> stride = tile.rows == 1 ? tile.columns : offset_.by_row.step(tile.row, tile.rows);
@@ -182,14 +182,14 @@ std::optional<Matrix> Access::in_place(const Worker& worker, Tile tile) const {
   return Matrix(worker.buffers[buffer_] + start * lane_size(dtype_), *stride);
 }
 
-Matrix Access::view(Worker& worker, Tile tile) const {
+Matrix Access::view(Worker& worker, const Tile& tile) const {
   if (const std::optional<Matrix> found = in_place(worker, tile)) return *found;
   const Matrix copy(worker.scratch.take<std::byte>(tile.rows * tile.columns * lane_size(dtype_)), tile.columns);
   load(worker, tile, copy);
   return copy;
 }
 
-const Index* Access::row_offsets(Worker& worker, Tile tile, std::span<const LookupValues> lookups) const {
+const Index* Access::row_offsets(Worker& worker, const Tile& tile, std::span<const LookupValues> lookups) const {
   auto* offsets = worker.scratch.take<Index>(tile.rows);
   std::fill_n(offsets, tile.rows, offset_.constant + least_column_offset_);
   offset_.by_row.add_to(tile.row, tile.rows, offsets);
@@ -209,7 +209,7 @@ const Index* Access::row_offsets(Worker& worker, Tile tile, std::span<const Look
   return offsets;
 }
 
-const Index* Access::column_offsets(Worker& worker, Tile tile) const {
+const Index* Access::column_offsets(Worker& worker, const Tile& tile) const {
   if (!column_offsets_.empty()) return column_offsets_.data() + tile.column;
   auto* offsets = worker.scratch.take<Index>(tile.columns);
   const Index step = column_step_;
@@ -218,7 +218,7 @@ const Index* Access::column_offsets(Worker& worker, Tile tile) const {
   return offsets;
 }
 
-const Index* Access::element_offsets(Worker& worker, Tile tile, Index row,
+const Index* Access::element_offsets(Worker& worker, const Tile& tile, Index row,
                                      std::span<const LookupValues> lookups) const {
   auto* offsets = worker.scratch.take<Index>(tile.columns);
   offset_.evaluate(tile.row + row, tile.column, tile.columns, offsets);
@@ -240,7 +240,7 @@ const Index* Access::element_offsets(Worker& worker, Tile tile, Index row,
 
 /// Gives each segment's part of the tile, with columns counted from the tile's first.
 template <typename Visit>
-void Access::for_each_segment(Tile tile, const Visit& visit) const {
+void Access::for_each_segment(const Tile& tile, const Visit& visit) const {
   const Index end = tile.column + tile.columns;
   auto segment =
       std::ranges::partition_point(segments_, [&](const Segment& s) { return s.column + s.count <= tile.column; });
@@ -253,7 +253,7 @@ void Access::for_each_segment(Tile tile, const Visit& visit) const {
 
 /// Rows of floats that are neighbours in memory go to `block` together, with their offsets in a matrix of that stride.
 template <typename Block, typename Single>
-void Access::for_each_row_group(Worker& worker, Tile tile, const Index* rows, Index stride, bool in_order,
+void Access::for_each_row_group(Worker& worker, const Tile& tile, const Index* rows, Index stride, bool in_order,
                                 const Block& block, const Single& single) const {
   const bool can_transpose = dtype_ == DType::float32 && !masks_columns_ && !in_order;
   auto* starts = worker.scratch.take<Index>(tile.rows);
@@ -275,7 +275,7 @@ void Access::load_as_floats() {
   loads_as_floats_ = true;
 }
 
-void Access::load(Worker& worker, Tile tile, Matrix out, std::span<const LookupValues> lookups) const {
+void Access::load(Worker& worker, const Tile& tile, Matrix out, std::span<const LookupValues> lookups) const {
   if (tile.rows == 0 || tile.columns == 0) return;
   const std::byte* buffer = worker.buffers[buffer_];
   const Index size = lane_size(loads_as_floats_ ? DType::float32 : dtype_);
@@ -345,7 +345,7 @@ void Access::load(Worker& worker, Tile tile, Matrix out, std::span<const LookupV
   for (Index row = 0; done < tile.columns && row < tile.rows; ++row) clear(row, done, tile.columns);
 }
 
-void Access::store(Worker& worker, Tile tile, Matrix in, std::span<const LookupValues> lookups,
+void Access::store(Worker& worker, const Tile& tile, Matrix in, std::span<const LookupValues> lookups,
                    const LaneOp* combine) const {
   if (guards_hold(tile) == false) return;
   std::byte* buffer = worker.buffers[buffer_];

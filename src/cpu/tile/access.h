@@ -20,6 +20,7 @@ struct LookupValues {
 
 /// Moves tiles between a buffer and lanes. Nearly every address is a row's part plus a column's part, and every guard
 /// concerns only one of them. The columns are then studied once, and a tile costs one offset for each row.
+/// Tiles go by reference: copying one whose fields were just written stalls the processor.
 class Access {
  public:
   /// `lookups_vary` says in which directions the values of the address's lookups differ. `more` is added to its offset.
@@ -40,15 +41,15 @@ class Access {
   [[nodiscard]] bool has_float_rows() const;
   [[nodiscard]] bool has_row_guards() const { return !guards_.empty(); }
   /// The start of each of the tile's rows, or `masked` for those that the guards exclude. Needs `has_float_rows`.
-  void locate_rows(Worker& worker, Tile tile, float* masked, float** rows) const;
+  void locate_rows(Worker& worker, const Tile& tile, float* masked, float** rows) const;
 
   /// The tile where it lies, if it is a matrix of lanes already.
-  [[nodiscard]] std::optional<Matrix> in_place(const Worker& worker, Tile tile) const;
+  [[nodiscard]] std::optional<Matrix> in_place(const Worker& worker, const Tile& tile) const;
   /// The tile in place, or else a copy in scratch memory.
-  [[nodiscard]] Matrix view(Worker& worker, Tile tile) const;
-  void load(Worker& worker, Tile tile, Matrix out, std::span<const LookupValues> lookups = {}) const;
+  [[nodiscard]] Matrix view(Worker& worker, const Tile& tile) const;
+  void load(Worker& worker, const Tile& tile, Matrix out, std::span<const LookupValues> lookups = {}) const;
   /// Elements are stored in row-major order wherever two could land in one place.
-  void store(Worker& worker, Tile tile, Matrix in, std::span<const LookupValues> lookups = {},
+  void store(Worker& worker, const Tile& tile, Matrix in, std::span<const LookupValues> lookups = {},
              const LaneOp* combine = nullptr) const;
 
  private:
@@ -68,18 +69,18 @@ class Access {
     irregular,  ///< Rows differ in more than where they start.
   };
 
-  [[nodiscard]] std::optional<bool> guards_hold(Tile tile) const;
+  [[nodiscard]] std::optional<bool> guards_hold(const Tile& tile) const;
   void plan_shuffles(std::span<const Index> offsets);
   void study_columns(Index columns, std::span<const GridFunction> guards);
-  [[nodiscard]] const Index* row_offsets(Worker& worker, Tile tile, std::span<const LookupValues> lookups) const;
-  [[nodiscard]] const Index* column_offsets(Worker& worker, Tile tile) const;
-  [[nodiscard]] const Index* element_offsets(Worker& worker, Tile tile, Index row,
+  [[nodiscard]] const Index* row_offsets(Worker& worker, const Tile& tile, std::span<const LookupValues> lookups) const;
+  [[nodiscard]] const Index* column_offsets(Worker& worker, const Tile& tile) const;
+  [[nodiscard]] const Index* element_offsets(Worker& worker, const Tile& tile, Index row,
                                              std::span<const LookupValues> lookups) const;
   template <typename Visit>
-  void for_each_segment(Tile tile, const Visit& visit) const;
+  void for_each_segment(const Tile& tile, const Visit& visit) const;
   template <typename Block, typename Single>
-  void for_each_row_group(Worker& worker, Tile tile, const Index* rows, Index stride, bool in_order, const Block& block,
-                          const Single& single) const;
+  void for_each_row_group(Worker& worker, const Tile& tile, const Index* rows, Index stride, bool in_order,
+                          const Block& block, const Single& single) const;
 
   const Routines* routines_;
   int buffer_;

@@ -231,7 +231,7 @@ void GridFunction::evaluate(Index row, Index column, Index count, Index* values)
   by_both.add_to(row * columns + column, count, values);
 }
 
-std::optional<bool> GridFunction::holds_throughout(Tile tile) const {
+std::optional<bool> GridFunction::holds_throughout(const Tile& tile) const {
   const std::optional<Index> step = by_row.step(tile.row, tile.rows);
   if (!step || !by_column.is_zero() || !by_both.is_zero()) return std::nullopt;
   const Index first = constant + by_row.at(tile.row);

@@ -65,7 +65,7 @@ struct GridFunction {
   void evaluate(Index row, Index column, Index count, Index* values) const;
 
   /// For a guard on rows: whether it holds for all of the tile's or for none, where that is plain to see.
-  [[nodiscard]] std::optional<bool> holds_throughout(Tile tile) const;
+  [[nodiscard]] std::optional<bool> holds_throughout(const Tile& tile) const;
 
   Index constant = 0;
   IndexFunction by_row;

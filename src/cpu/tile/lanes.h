@@ -70,6 +70,7 @@ class LaneOp {
 
   /// The result may take the place of an operand of its own size.
   void operator()(Index rows, Index columns, Matrix out, MapOperand a, MapOperand b = {}, MapOperand c = {}) const;
+  [[nodiscard]] ir::ScalarOp op() const { return op_; }
 
  private:
   MapRoutine routine_ = nullptr;

@@ -205,6 +205,7 @@ TileProgram::TileProgram(const Grid& grid, const Environment& environment)
     : routines_(&environment.routines), rows_(grid.rows), columns_(grid.columns) {
   Compiler compiler(grid, environment, operations_);
   compiler.compile();
+  join_arithmetic();
   slots_ = compiler.assign_slots();
   is_ordered_ =
       std::ranges::any_of(grid.program.stores, [](const plan::Store& store) { return !store.address.lookups.empty(); });

@@ -27,7 +27,7 @@ class TileProgram::Pass {
         values_(worker.scratch.take<MapOperand>(std::ssize(program.operations_))) {}
 
   /// `row` and `column` say where the piece lies in `results` and `out`.
-  void run(Tile piece, Index row, Index column, std::span<const Matrix> results, const Matrix* out) {
+  void run(const Tile& piece, Index row, Index column, std::span<const Matrix> results, const Matrix* out) {
     piece_ = piece;
     const std::vector<Operation>& operations = program_.operations_;
     for (std::size_t i = 0; i < operations.size(); ++i) {
@@ -48,7 +48,7 @@ class TileProgram::Pass {
   }
 
  private:
-  [[nodiscard]] std::optional<Matrix> in_place(const Access& access, Tile tile) const {
+  [[nodiscard]] std::optional<Matrix> in_place(const Access& access, const Tile& tile) const {
     const std::optional<Matrix> found = access.in_place(worker_, tile);
     if (found && tile.columns < kShortestRowInPlace && found->stride != tile.columns) return std::nullopt;
     return found;
@@ -73,21 +73,34 @@ class TileProgram::Pass {
     return {out->data, operation.varies == kAlongColumns ? 0 : out->stride};
   }
 
-  void compute(const Operation& operation, Tile tile, Matrix out) {
+  void compute(const Operation& operation, const Tile& tile, const Matrix& out) {
     const Scratch::Scope scope(worker_.scratch);
     switch (operation.kind) {
       case Kind::load: operation.access->load(worker_, tile, out, lookups(operation, operation.inputs.size())); break;
       case Kind::apply: apply(operation, tile, out); break;
+      case Kind::sequence: run_sequence(operation, tile, out); break;
       case Kind::spread: spread(operation, out); break;
       case Kind::index: evaluate(operation.functions.front(), tile, out); break;
       default: test(operation.functions, tile, out); break;
     }
   }
 
-  void apply(const Operation& operation, Tile tile, Matrix out) const {
+  void apply(const Operation& operation, const Tile& tile, Matrix out) const {
     std::array<MapOperand, 3> in;
     for (std::size_t i = 0; i < operation.inputs.size(); ++i) in[i] = values_[operation.inputs[i]];
     (*operation.op)(tile.rows, tile.columns, out, in[0], in[1], in[2]);
+  }
+
+  void run_sequence(const Operation& operation, Tile tile, Matrix out) {
+    auto* in = worker_.scratch.take<MapOperand>(std::ssize(operation.inputs));
+    bool is_dense = out.stride == tile.columns;
+    for (std::size_t i = 0; i < operation.inputs.size(); ++i) {
+      in[i] = values_[operation.inputs[i]];
+      if (program_.operations_[operation.inputs[i]].varies == kAlongRows) in[i].column_mask = 0;
+      is_dense = is_dense && in[i].stride == (in[i].column_mask == 0 ? 0 : tile.columns);
+    }
+    if (is_dense) tile.columns *= std::exchange(tile.rows, 1);
+    program_.routines_->map_sequence({operation.steps, in, out.row<float>(0), out.stride, tile.rows, tile.columns});
   }
 
   static void evaluate(const GridFunction& function, Tile tile, Matrix out) {

@@ -37,8 +37,9 @@ class TileProgram {
  private:
   class Compiler;
   class Pass;
+  class Sequencer;
 
-  enum class Kind : std::uint8_t { literal, index, guard, load, result, apply, spread, store };
+  enum class Kind : std::uint8_t { literal, index, guard, load, result, apply, sequence, spread, store };
 
   struct Operation {
     Kind kind;
@@ -50,10 +51,13 @@ class TileProgram {
     int result = 0;
     std::optional<Access> access;
     std::optional<LaneOp> op;  ///< What an `apply` computes, or how a store combines.
+    std::vector<SequenceStep> steps;
     std::vector<GridFunction> functions;
     std::vector<Index> literal;  ///< `kMaxLanes` copies, as lanes.
   };
 
+  /// Joins runs of arithmetic into sequences.
+  void join_arithmetic();
   void execute(Worker& worker, Tile tile, std::span<const Matrix> results, const Matrix* out) const;
 
   const Routines* routines_;
