@@ -16,6 +16,7 @@ plan::FusionPolicy rounding_policy(const plan::CompileOptions& options) {
   plan::FusionPolicy policy = fusion_policy();
   policy.storage = plan::storage_type(options.precision);
   policy.pins = options.pins;
+  policy.finishes_products = false;
   policy.reads_in_place = [fast = policy.reads_in_place](const plan::OperandAccess& access) {
     return access.stored_as == access.dense_type && fast(access);
   };
@@ -28,7 +29,7 @@ class Backend final : public plan::Backend {
       : pool_(make_thread_pool(settings.threads)), routines_(routines), settings_(settings) {}
 
   [[nodiscard]] ir::Graph optimize(const ir::Graph& graph, const plan::CompileOptions& /*options*/) const override {
-    return passes::optimize(graph);
+    return passes::optimize(graph, capabilities());
   }
 
   std::unique_ptr<plan::Executable> compile(const ir::Graph& graph, const plan::CompileOptions& options) override {

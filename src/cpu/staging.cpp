@@ -128,7 +128,17 @@ class Stager {
 
 }  // namespace
 
-plan::FusionPolicy fusion_policy() { return {.reads_in_place = reads_in_place, .computes_in_pools = false}; }
+plan::FusionPolicy fusion_policy() {
+  return {.reads_in_place = reads_in_place, .computes_in_pools = false, .finishes_products = true};
+}
+
+passes::Capabilities capabilities() {
+  constexpr Index kLeastMergedDepth = 128;
+  const auto has_wide_pixels = [](const ir::Node& node) {
+    return form_of(std::get<ir::Conv>(node.op), node.operands[1]->shape) == ConvForm::wide;
+  };
+  return {.takes_patches = has_wide_pixels, .least_merged_depth = kLeastMergedDepth};
+}
 
 plan::Schedule stage_windows(plan::Schedule schedule) {
   plan::Schedule staged = {std::move(schedule.buffers)};

@@ -39,7 +39,8 @@ Value* reorder_like(ir::Builder& builder, const Value* reordered, Value* rows) {
 
 class Merger {
  public:
-  explicit Merger(const ir::Graph& graph) : graph_(&graph), rewriter_(graph), bias_adds_(graph.value_count()) {
+  Merger(const ir::Graph& graph, std::int64_t least_depth)
+      : graph_(&graph), least_depth_(least_depth), rewriter_(graph), bias_adds_(graph.value_count()) {
     const std::vector<int> uses = graph.count_uses();
     for (const auto& node : graph.nodes()) {
       if (node->results.empty()) continue;
@@ -67,9 +68,10 @@ class Merger {
   using Family = std::pair<int, bool>;  ///< The value that they multiply, and whether they are aligned.
 
   static bool is_aligned(const Value* product) { return product->shape.back().is_multiple_of(kColumnAlignment); }
-  static bool is_candidate(const Value* value) {
-    return value->made_by<ir::MatMul>() != nullptr && has_constant_weights(value) &&
-           (is_aligned(value) || value->shape.back().upper() < kNarrowColumns);
+  [[nodiscard]] bool is_candidate(const Value* value) const {
+    if (value->made_by<ir::MatMul>() == nullptr || !has_constant_weights(value)) return false;
+    return is_aligned(value) ? value->operand(1)->shape.back().upper() >= least_depth_
+                             : value->shape.back().upper() < kNarrowColumns;
   }
   static Family family_of(const Value* product) { return {rows_of(product)->id, is_aligned(product)}; }
   static Value* rows_of(const Value* product) {
@@ -123,6 +125,7 @@ class Merger {
   }
 
   const ir::Graph* graph_;
+  std::int64_t least_depth_;
   Rewriter rewriter_;
   std::map<Family, std::vector<Value*>> families_;
   std::vector<const Value*> bias_adds_;  ///< By value: the sum that is its only reader.
@@ -130,6 +133,6 @@ class Merger {
 
 }  // namespace
 
-ir::Graph merge_siblings(const ir::Graph& graph) { return Merger(graph).run(); }
+ir::Graph merge_siblings(const ir::Graph& graph, std::int64_t least_depth) { return Merger(graph, least_depth).run(); }
 
 }  // namespace tiercel::passes

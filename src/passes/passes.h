@@ -12,7 +12,8 @@ ir::Graph fold_constants(const ir::Graph& graph);
 /// Copies the views of constants that do not make them larger, weights above all.
 ir::Graph fold_constant_views(const ir::Graph& graph);
 /// Drops arithmetic that does nothing, and puts cheaper ops in the place of their equals.
-ir::Graph simplify(const ir::Graph& graph);
+/// `keeps_patches` may be empty.
+ir::Graph simplify(const ir::Graph& graph, const std::function<bool(const ir::Node&)>& keeps_patches);
 /// Finds GELU and log-sigmoid where they are written out.
 ir::Graph recognize_activations(const ir::Graph& graph);
 /// Finds layer and RMS normalisation where they are written out.
@@ -29,6 +30,6 @@ ir::Graph fold_linear(const ir::Graph& graph);
 /// Takes a max pool before the bias and the ReLU that follow a convolution, which gives the same values.
 ir::Graph hoist_pools(const ir::Graph& graph);
 /// Makes one matrix product of those that multiply the same tensor by different weights.
-ir::Graph merge_siblings(const ir::Graph& graph);
+ir::Graph merge_siblings(const ir::Graph& graph, std::int64_t least_depth);
 
 }  // namespace tiercel::passes

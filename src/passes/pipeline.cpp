@@ -5,13 +5,15 @@
 namespace tiercel::passes {
 
 ir::Graph optimize(const ir::Graph& graph, const Capabilities& capabilities) {
-  ir::Graph result = fold_constants(graph);
+  ir::Graph result = simplify(fold_constants(graph), capabilities.takes_patches);
   // Patterns are recognised before the layout moves their axes.
-  for (const auto pass : {simplify, recognize_activations, recognize_norms, recognize_attention}) result = pass(result);
+  for (const auto pass : {recognize_activations, recognize_norms, recognize_attention}) result = pass(result);
   if (capabilities.swaps_neighbours) result = recognize_rotary(result);
   if (capabilities.takes_attention) result = decompose_attention(result, capabilities.takes_attention);
+  result = simplify(result, capabilities.takes_patches);
   // Linear layers are folded after it, when no transpose stands between a convolution and its scale.
-  for (const auto pass : {simplify, choose_layout, fold_linear, merge_siblings}) result = pass(result);
+  for (const auto pass : {choose_layout, fold_linear}) result = pass(result);
+  result = merge_siblings(result, capabilities.least_merged_depth);
   if (capabilities.pools_convolutions) result = hoist_pools(result);
   return fold_constant_views(fold_constants(result));
 }

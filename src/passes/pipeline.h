@@ -13,6 +13,10 @@ struct Capabilities {
   bool pools_convolutions = false;
   /// As in `FusionPolicy`.
   bool swaps_neighbours = false;
+  /// Whether a convolution whose patches tile the image is better left as it is, which saves putting them in rows.
+  std::function<bool(const ir::Node&)> takes_patches;
+  /// Shallower products stay apart unless they are very narrow: sorting their columns would cost more than their sums.
+  std::int64_t least_merged_depth = 0;
 };
 
 /// Runs every pass, in order. The result has the same inputs and outputs, and computes the same values.

@@ -109,14 +109,16 @@ Value* absorb_padding(ir::Builder& builder, Value* value, ir::Conv conv) {
 
 }  // namespace
 
-ir::Graph simplify(const ir::Graph& graph) {
-  return rewrite(graph, [](Rewriter& rewriter, Value* value) -> Value* {
+ir::Graph simplify(const ir::Graph& graph, const std::function<bool(const ir::Node&)>& keeps_patches) {
+  return rewrite(graph, [&](Rewriter& rewriter, Value* value) -> Value* {
     ir::Builder& builder = rewriter.builder();
     if (const auto* elementwise = value->made_by<ir::Elementwise>()) {
       return simplify_elementwise(builder, value, elementwise->op);
     }
     if (const auto* conv = value->made_by<ir::Conv>()) {
-      Value* product = tiling_conv_as_matmul(builder, value, *conv);
+      const bool has_patches = std::ranges::any_of(conv->windows, [](const ir::Window& w) { return w.size > 1; });
+      const bool stays = has_patches && keeps_patches && keeps_patches(*value->node);
+      Value* product = stays ? nullptr : tiling_conv_as_matmul(builder, value, *conv);
       return product != nullptr ? product : absorb_padding(builder, value, *conv);
     }
     return nullptr;

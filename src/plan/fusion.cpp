@@ -36,7 +36,7 @@ class Fuser {
       : graph_(&graph),
         policy_(&policy),
         storage_(graph, policy.storage, policy.pins),
-        realized_(choose_realized(graph, policy.computes_in_pools)) {}
+        realized_(choose_realized(graph, policy)) {}
 
   Schedule run() {
     for (int i = 0; i < std::ssize(graph_->inputs()); ++i) {

@@ -30,6 +30,8 @@ struct FusionPolicy {
   bool swaps_neighbours = false;
   /// False leaves the arithmetic in front of a WindowReduce to its producer, even where no windows overlap.
   bool computes_in_pools = true;
+  /// Whether a product takes its own bias and clamp, even where the kernel that reads it could.
+  bool finishes_products = false;
   Pins pins;
 };
 

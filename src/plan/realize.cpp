@@ -41,6 +41,28 @@ bool needs_memory(const ir::Node& node, std::size_t operand) {
   return std::holds_alternative<ir::TopK>(node.op) || is_plain_operand(node, operand);
 }
 
+/// By value: whether it is a product after some steps of bias and clamp, each the only reader of the one before.
+std::vector<bool> find_finished_products(const ir::Graph& graph) {
+  const std::vector<int> uses = graph.count_uses();
+  std::vector<bool> finished(graph.value_count());
+  const auto can_go_on = [&](const Value* value) {
+    return uses[value->id] == 1 &&
+           (finished[value->id] || value->made_by<ir::MatMul>() != nullptr || value->made_by<ir::Conv>() != nullptr);
+  };
+  const auto is_constant = [](const Value* value) {
+    return (value->made_by<ir::View>() != nullptr ? value->operand(0) : value)->made_by<ir::Constant>() != nullptr;
+  };
+  for (const auto& node : graph.nodes()) {
+    const auto* elementwise = std::get_if<ir::Elementwise>(&node->op);
+    if (elementwise == nullptr) continue;
+    const ir::ScalarOp op = elementwise->op;
+    finished[node->results[0].id] = (op == ir::ScalarOp::add || op == ir::ScalarOp::max || op == ir::ScalarOp::min) &&
+                                    std::ranges::any_of(node->operands, can_go_on) &&
+                                    std::ranges::any_of(node->operands, is_constant);
+  }
+  return finished;
+}
+
 }  // namespace
 
 bool is_anchor(const ir::Node& node) {
@@ -60,8 +82,9 @@ bool is_plain_operand(const ir::Node& node, std::size_t operand) {
          (std::holds_alternative<ir::Attention>(node.op) && operand != kAttentionBias);
 }
 
-std::vector<bool> choose_realized(const ir::Graph& graph, bool computes_in_pools) {
-  std::vector<bool> realized(graph.value_count());
+std::vector<bool> choose_realized(const ir::Graph& graph, const FusionPolicy& policy) {
+  std::vector<bool> realized =
+      policy.finishes_products ? find_finished_products(graph) : std::vector<bool>(graph.value_count());
   std::vector<Place> places(graph.value_count());
   int next_place = 0;
   for (const Value* output : graph.outputs) {
@@ -74,7 +97,7 @@ std::vector<bool> choose_realized(const ir::Graph& graph, bool computes_in_pools
     const Place place = places[value.id];
     const bool is_view = value.made_by<ir::View>() != nullptr;
     const bool is_concat = value.made_by<ir::Concat>() != nullptr;
-    const bool gets_buffer = is_anchor(node) || value.made_by<ir::Scatter>() != nullptr ||
+    const bool gets_buffer = realized[value.id] || is_anchor(node) || value.made_by<ir::Scatter>() != nullptr ||
                              (!is_view && !node.operands.empty() &&
                               (place.id == Place::kSeveral || place.depth > kDeepestProgram ||
                                (is_concat && node.operands.size() > kMostInlinePieces)));
@@ -84,7 +107,7 @@ std::vector<bool> choose_realized(const ir::Graph& graph, bool computes_in_pools
     const bool keeps_indices = value.made_by<ir::Elementwise>() != nullptr || value.made_by<ir::Gather>() != nullptr;
     for (std::size_t i = 0; i < node.operands.size(); ++i) {
       Place reader = inside;
-      if (needs_memory(node, i) || (!computes_in_pools && value.made_by<ir::WindowReduce>() != nullptr)) {
+      if (needs_memory(node, i) || (!policy.computes_in_pools && value.made_by<ir::WindowReduce>() != nullptr)) {
         reader.id = Place::kSeveral;
       } else if (!keeps_indices && reader.id != Place::kSeveral) {
         reader.id = next_place++;

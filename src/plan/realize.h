@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "ir/graph.h"
+#include "plan/fusion.h"
 
 namespace tiercel::plan {
 
@@ -13,6 +14,6 @@ bool is_plain_operand(const ir::Node& node, std::size_t operand);
 
 /// By value: whether it gets a buffer. The others are computed again inside the one kernel that reads them.
 /// A buffer costs nothing where all its readers later join its writer's kernel.
-std::vector<bool> choose_realized(const ir::Graph& graph, bool computes_in_pools);
+std::vector<bool> choose_realized(const ir::Graph& graph, const FusionPolicy& policy);
 
 }  // namespace tiercel::plan

@@ -46,6 +46,8 @@ TEST(CpuBackend, ChoosesAConvolutionByItsStructure) {
   EXPECT_EQ(tactic({1, 56, 56, 64}, 64, {3, 1, 1}), "winograd 4x4");
   EXPECT_EQ(tactic({1, 2, 2, 256}, 256, {3, 1, 1}), "implicit gemm");
   EXPECT_EQ(tactic({1, 56, 56, 64}, 64, {3, 2, 1}), "implicit gemm");
+  EXPECT_EQ(tactic({1, 56, 56, 64}, 64, {2, 2}), "implicit gemm");
+  EXPECT_EQ(tactic({1, 56, 56, 3}, 64, {4, 4}), "packed gemm");
   EXPECT_EQ(tactic({1, 56, 56, 3}, 64, {7, 2, 3}), "gathered gemm");
   EXPECT_EQ(tactic({1, 56, 56, 32}, 32, {3, 1, 1}, 32), "depthwise");
   EXPECT_EQ(tactic({1, 56, 56, 1}, 2, {3, 1, 1}), "planar");
@@ -61,6 +63,16 @@ TEST(CpuBackend, AReluStaysWithItsConvolutionBeforeAPool) {
   Sample g;
   Value* x = g.relu(g.with_bias(g.conv(g.input({1, 16, 16, 16}), 16, {3, 2, 1})));
   EXPECT_EQ(tactics_of(*compile(g, g.pool(ir::ScalarOp::max, x, {1, 2}, {2, 2}))), (Names{"implicit gemm", "sliding"}));
+}
+
+TEST(CpuBackend, OnlyDeepSiblingsAreMerged) {
+  const auto count_kernels = [](std::int64_t depth) {
+    Sample g;
+    Value* x = g.input({50, depth});
+    return compile(g, g.concat({g.relu(g.linear(x, 8)), g.linear(x, 24)}, 1))->steps().size();
+  };
+  EXPECT_EQ(count_kernels(16), 2);
+  EXPECT_EQ(count_kernels(256), 1);
 }
 
 TEST(CpuBackend, SubnormalNumbersSurviveOutsideProducts) {

@@ -42,6 +42,21 @@ TEST(Fusion, AResidualJoinsTheDeeperBranch) {
   EXPECT_EQ(schedule.kernels[2].operands[1].space, (Shape{16, 3, 3, 8}));
 }
 
+TEST(Fusion, AProductFinishesItselfWhereThePolicyAsks) {
+  Sample g;
+  Value* x = g.input({1, 9, 9, 8});
+  Value* deep = g.conv(g.conv(x, 8, {3}), 16, {3});
+  g.graph().outputs = {g.plus(deep, g.relu(g.with_bias(g.conv(x, 16, {5}))))};
+  const auto loads_of_last_epilogue = [&](bool finishes) {
+    const plan::Schedule schedule = plan::fuse(g.graph(), {.finishes_products = finishes});
+    EXPECT_EQ(anchors_of(schedule), (Names{"Conv", "Conv", "Conv"}));
+    return std::ranges::count_if(schedule.kernels.back().epilogue.instructions,
+                                 [](const plan::Instruction& i) { return std::holds_alternative<plan::Load>(i.what); });
+  };
+  EXPECT_EQ(loads_of_last_epilogue(false), 2);
+  EXPECT_EQ(loads_of_last_epilogue(true), 1);
+}
+
 TEST(Fusion, WindowsRideOnStoresAndLeaveOnlyTheirPadding) {
   Sample g;
   Value* x = g.input({10, 10, 8});
