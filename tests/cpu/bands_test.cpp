@@ -13,8 +13,9 @@ namespace {
 
 using ir::Value;
 
-/// Layers whose windows reach over bands, with sums made in place, siblings, concatenations and patches.
+/// Layers whose windows reach over bands, with sums made in place, siblings, concatenations, gathers and patches.
 Value* random_network(test::Sample& g, std::mt19937& random) {
+  const test::Values places = test::Values::integers(0, 9);
   const auto draw = [&](std::int64_t count) { return static_cast<std::int64_t>(random() % count); };
   const auto width = [&] { return 8 * (1 + draw(3)); };
   Value* x = g.relu(g.conv(g.input({1 + draw(2), 5 + draw(40), 6, 8}), width(), {}));
@@ -26,13 +27,16 @@ Value* random_network(test::Sample& g, std::mt19937& random) {
     const std::int64_t channels = x->shape.back().constant();
     const bool is_large = std::min(x->shape[1].constant(), x->shape[2].constant()) >= 3;
     const auto narrow = [&] { return same_size(g.relu(g.linear(x, 8)), 8, 8); };
-    switch (draw(is_large ? 7 : 4)) {
+    switch (draw(is_large ? 8 : 4)) {
       case 0: x = g.relu(g.plus(x, g.linear(narrow(), channels))); break;
       case 1: x = g.plus(x, g.linear(same_size(x, channels, channels), channels)); break;
       case 2: x = g.plus(g.linear(x, 24), g.linear(narrow(), 24)); break;
       case 3: x = g.concat({g.relu(g.linear(x, 8)), same_size(x, width(), 1)}, 3); break;
       case 4: x = g.relu(g.conv(x, width(), {1 + draw(3), 1 + draw(3), draw(5)})); break;
       case 5: x = g.pool(ir::ScalarOp::max, x, {1, 2}, {2 + draw(2), 1 + draw(2), draw(2)}); break;
+      case 6:
+        x = g.relu(g.take(x, 1 + static_cast<int>(draw(2)), g.random({3 + draw(9)}, DType::int32, places)));
+        break;
       default: x = g.conv(x, width(), {2, 2}); break;
     }
   }

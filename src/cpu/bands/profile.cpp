@@ -48,9 +48,7 @@ bool can_cut(const plan::Kernel& kernel, int axis) {
 Index lines_of(const plan::Address& address, const Shape& space, int axis, const plan::Buffer& buffer) {
   const std::span<const Expr> leading = std::span(space).first(axis + 1);
   const Index count = product(leading).constant();
-  if (!buffer.elements.is_constant() || count == 0 || buffer.elements.constant() % count != 0 ||
-      !address.lookups.empty())
-    return 0;
+  if (!buffer.elements.is_constant() || count == 0 || buffer.elements.constant() % count != 0) return 0;
   const Index line = buffer.elements.constant() / count;
   const Expr within = address.offset - flatten(indices_of(leading), leading) * line;
   // No guard is negative where memory is touched, which bounds the columns of a split or a concatenation.
@@ -59,6 +57,10 @@ Index lines_of(const plan::Address& address, const Shape& space, int axis, const
   for (const Expr& guard : address.guards) {
     lower = std::max(lower, (within - guard).lower());
     upper = std::min(upper, (within + guard).upper());
+  }
+  for (const plan::Lookup& lookup : address.lookups) {
+    const Index reach = std::max<Index>(lookup.extent.constant() - 1, 0) * lookup.stride.constant();
+    (reach < 0 ? lower : upper) += reach;
   }
   return lower >= 0 && upper < line ? space[axis].constant() : 0;
 }

@@ -14,6 +14,11 @@ HWY_INLINE Index count_overlapping_rows(Index rows, Index columns, Index stride)
   return columns < kLanes && stride == columns ? std::max<Index>(0, rows - (kLanes - 1) / columns) : 0;
 }
 
+/// Each row of a shallow product needs two or three pointers, so the width of the stores matters.
+void point_at_rows(const float* first, Index stride, Index count, const float** rows) {
+  for (Index row = 0; row < count; ++row, first += stride) rows[row] = first;
+}
+
 void spread(const float* values, Index rows, Index columns, float* out, Index stride) {
   const Index done = count_overlapping_rows(rows, columns, stride);
   for (Index row = 0; row < done; ++row) store(splat(values[row]), out + row * stride);
@@ -206,6 +211,7 @@ void transpose_matrix(const float* in, Index in_stride, Index height, Index widt
 }
 
 void add_copy_routines(Routines& routines) {
+  routines.point_at_rows = point_at_rows;
   routines.spread = spread;
   routines.read_rows = read_rows;
   routines.write_rows = write_rows;

@@ -91,10 +91,19 @@ struct Bundle {
   Index column;
   Columns part;
 
+  /// Choosing the ops keeps the processor from running far enough ahead to hide the latency of memory by itself.
+  HWY_INLINE static void fetch_ahead(const float* at, Index stride) {
+    constexpr Index kLead = 2048;
+    TIERCEL_UNROLLED
+    for (int i = 0; i < kCount; i += kDown ? 1 : kLineFloats / kLanes)
+      fetch_soon(at + kLead + i * (kDown ? stride : kLanes));
+  }
+
   template <typename Use>
   HWY_INLINE void read(const MapOperand& in, const Use& use) const {
     const float* at = static_cast<const float*>(in.data) + row * in.stride;
     if (in.column_mask != 0) {
+      if (in.streams) fetch_ahead(at + column, in.stride);
       TIERCEL_UNROLLED
       for (int i = 0; i < kCount; ++i) use(i, part.load(at + column + i * (kDown ? in.stride : kLanes)));
     } else {
@@ -134,6 +143,7 @@ struct Bundle {
       }
     }
     float* const out = sequence.out + row * sequence.out_stride + column;
+    if (sequence.out_streams) fetch_ahead(out, sequence.out_stride);
     TIERCEL_UNROLLED
     for (int i = 0; i < kCount; ++i) part.store(values[i], out + i * (kDown ? sequence.out_stride : kLanes));
   }

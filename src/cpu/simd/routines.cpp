@@ -15,6 +15,7 @@ Routines make_routines() {
   add_depthwise_routines(routines);
   add_row_routines(routines);
   add_product_routines(routines);
+  add_sweep_routines(routines);
   add_warp_routines(routines);
   add_window_routines(routines);
   add_winograd_routines(routines);

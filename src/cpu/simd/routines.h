@@ -36,6 +36,7 @@ struct MapOperand {
   const void* data = nullptr;
   Index stride = 0;
   Index column_mask = -1;
+  bool streams = false;  ///< Whether it may be far from the cache. Only a `Sequence` is slow enough to need telling.
 };
 
 /// One scalar op over a matrix. Bools are held as the floats 0 and 1.
@@ -67,6 +68,7 @@ struct Sequence {
   Index out_stride = 0;
   Index rows = 0;
   Index columns = 0;
+  bool out_streams = false;
 };
 
 /// Where sums of products go, and what happens to them while they are still in registers.
@@ -181,6 +183,19 @@ struct LinePair {
   Index channels = 0;
 };
 
+/// One line of output under a 3x3 window whose middle column never leaves the input. Channels are contiguous.
+struct DepthwiseLine {
+  const float* lines[3] = {};  ///< The first pixel of each line of input. One that lies outside points at zeros.
+  Index width = 0;             ///< Of the input.
+  Index pad = 0;               ///< On the left.
+  Index stride = 1;            ///< 1, or 2 with no dilation.
+  Index dilation = 1;
+  Index pixels = 0;      ///< Of output.
+  Index pixel_step = 0;  ///< In the input.
+  Index channels = 0;
+  Index leg = 0;  ///< How many pixels one vector of channels goes through before the next vector follows it.
+};
+
 /// Moves between square tiles of pixels and Winograd's domain, where each position is a matrix of tiles by channels.
 struct WinogradRoutines {
   /// `pixels` points at the channels of each pixel of one input tile.
@@ -204,6 +219,8 @@ struct Routines {
   /// Null where the op has no vector form.
   MapRoutine (*float_map)(ir::ScalarOp op);
   void (*map_sequence)(const Sequence& sequence);
+  /// `rows[r] = first + r * stride`.
+  void (*point_at_rows)(const float* first, Index stride, Index count, const float** rows);
   /// `out[r * stride + c] = values[r]`.
   void (*spread)(const float* values, Index rows, Index columns, float* out, Index stride);
   /// `out[r * out_stride + c] = in[in_rows[r] + c]`, and the reverse. A negative offset reads zeros, and writes
@@ -226,6 +243,7 @@ struct Routines {
 
   /// `weights` has a row for each tap number. `landing` has a row for each pixel.
   void (*depthwise)(const WindowRun& run, const float* weights, Index weight_stride, const Landing& landing);
+  void (*depthwise_line)(const DepthwiseLine& line, const float* weights, Index weight_stride, const Landing& landing);
   void (*depthwise_pair)(const LinePair& pair, const float* weights, Index weight_stride, const Landing& landing);
   /// `out[x] = sum over k of weights[k * weight_stride] * in[offsets[k] + x]`.
   void (*filter_line)(const float* in, std::span<const Index> offsets, const float* weights, Index weight_stride,

@@ -181,6 +181,7 @@ void add_copy_routines(Routines& routines);
 void add_depthwise_routines(Routines& routines);
 void add_row_routines(Routines& routines);
 void add_product_routines(Routines& routines);
+void add_sweep_routines(Routines& routines);
 void add_warp_routines(Routines& routines);
 void add_window_routines(Routines& routines);
 void add_winograd_routines(Routines& routines);

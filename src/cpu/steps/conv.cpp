@@ -37,7 +37,7 @@ class ConvStep final : public ProductStep {
         for (Index tap = 0; tap < sliding_.taps(); ++tap) std::fill_n(pointers + tap * count + done, pixels, zeros());
       }
       for (const Tap& tap : taps) {
-        point_at_rows(input + tap.offset, step, pixels, pointers + tap.number * count + done);
+        routines().point_at_rows(input + tap.offset, step, pixels, pointers + tap.number * count + done);
       }
     });
   }

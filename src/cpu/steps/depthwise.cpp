@@ -8,17 +8,38 @@
 namespace tiercel::cpu {
 namespace {
 
-/// Whether the windows suit `LinePair`, and two lines the cache.
-bool goes_in_pairs(const Sliding& sliding) {
+/// How the pixels are gone through: as `WindowRun`, `LinePair` or `DepthwiseLine`.
+enum class Walk : std::uint8_t { runs, pairs, lines };
+
+Walk choose_walk(const Sliding& sliding, Index channels) {
   constexpr Index kMostLineElements = 32 << 10;
-  if (sliding.axes().size() != 3) return false;
+  /// With this many channels it pays to go along them first.
+  constexpr Index kManyChannels = 64;
+  /// Pixels that lie a multiple of this apart share a few cache sets.
+  constexpr Index kCrowdedStep = 128;
+  if (sliding.axes().size() != 3) return Walk::runs;
   const SlidingAxis& down = sliding.axes()[1];
   const SlidingAxis& across = sliding.axes()[2];
+  const Index first_middle = across.size / 2 * across.dilation - across.pad;
+  if (down.size != across.size || first_middle < 0 ||
+      first_middle + (across.output - 1) * across.stride >= across.input || across.memory_stride <= 0 ||
+      across.output * across.memory_stride > kMostLineElements) {
+    return Walk::runs;
+  }
+  const bool suits_lines = across.dilation > 1 ? across.stride == 1 && across.output >= 2 * across.dilation
+                                               : (across.stride == 1 && channels < kManyChannels) ||
+                                                     (across.stride == 2 && across.memory_stride % kCrowdedStep != 0);
+  if (across.size == 3 && suits_lines) return Walk::lines;
   const auto is_dense = [](const SlidingAxis& axis) { return axis.stride == 1 && axis.dilation == 1; };
-  const Index middle = across.size / 2;
-  return is_dense(down) && is_dense(across) && down.size == across.size && (across.size == 3 || across.size == 5) &&
-         across.pad <= middle && across.output - across.pad + middle <= across.input && across.memory_stride > 0 &&
-         across.input * across.memory_stride <= kMostLineElements;
+  return is_dense(down) && is_dense(across) && (across.size == 3 || across.size == 5) ? Walk::pairs : Walk::runs;
+}
+
+/// Equal legs, whose pixels stay in the first-level cache until all their channels have been through.
+Index choose_leg(const SlidingAxis& across, Index channels) {
+  constexpr Index kLegElements = 1536;
+  constexpr Index kShortestLeg = 12;
+  const Index pixels = divide_up(across.output, across.dilation);
+  return divide_up(pixels, divide_up(pixels, std::max(kShortestLeg, kLegElements / channels)));
 }
 
 class DepthwiseStep final : public Step {
@@ -30,10 +51,11 @@ class DepthwiseStep final : public Step {
         packed_(packed),
         epilogue_(make_grid(kernel.epilogue), environment),
         buffer_(kernel.operands[0].as_load()->buffer),
-        goes_in_pairs_(goes_in_pairs(sliding_)) {
+        walk_(choose_walk(sliding_, epilogue_.columns())),
+        leg_(choose_leg(sliding_.axes().back(), epilogue_.columns())) {
     const SlidingAxis& last = sliding_.axes().back();
-    grain_ = goes_in_pairs_ ? 2 * last.output : std::min(last.output, kLongestLine);
-    if (goes_in_pairs_) zeros_.resize(last.input * last.memory_stride + epilogue_.columns());
+    grain_ = walk_ == Walk::runs ? std::min(last.output, kLongestLine) : (walk_ == Walk::pairs ? 2 : 1) * last.output;
+    if (walk_ != Walk::runs) zeros_.resize(last.input * last.memory_stride + epilogue_.columns());
     const Index passes = sliding_.taps() / 2 + 1;
     const auto work = static_cast<double>(epilogue_.rows() * epilogue_.columns() * passes);
     tasks_ = Partition(epilogue_.rows(), task_count(environment, work), grain_);
@@ -66,13 +88,16 @@ class DepthwiseStep final : public Step {
 
   void convolve(Worker& worker, Tile tile, Matrix weights, const Landing& landing) const {
     [[maybe_unused]] const SubnormalsAsZero flush;
-    if (!goes_in_pairs_) return convolve_runs(worker, tile, weights, landing);
+    if (walk_ == Walk::runs) return convolve_runs(worker, tile, weights, landing);
     const Index height = sliding_.axes()[1].output;
     const Index width = sliding_.axes()[2].output;
     for (Index done = 0; done < tile.rows;) {
       const auto [picture, line] = divide(divide(tile.row + done, width).quotient, height);
-      const bool has_partner = line + 1 < height && done + width < tile.rows;
-      if (has_partner) {
+      const bool has_partner = walk_ == Walk::pairs && line + 1 < height && done + width < tile.rows;
+      if (walk_ == Walk::lines) {
+        routines_.depthwise_line(locate_line(worker, picture, line), weights.row<float>(0), weights.stride,
+                                 landing.from_row(done));
+      } else if (has_partner) {
         routines_.depthwise_pair(locate_pair(worker, picture, line), weights.row<float>(0), weights.stride,
                                  landing.from_row(done));
       } else {
@@ -82,20 +107,41 @@ class DepthwiseStep final : public Step {
     }
   }
 
-  LinePair locate_pair(const Worker& worker, Index picture, Index line) const {
+  /// Points at the lines of input from the first that a line of output reads.
+  void locate_input(const Worker& worker, Index picture, Index line, std::span<const float*> lines) const {
     const SlidingAxis& down = sliding_.axes()[1];
-    const SlidingAxis& across = sliding_.axes()[2];
     const float* input = reinterpret_cast<const float*>(worker.buffers[buffer_]) + sliding_.base() +
                          picture * sliding_.axes()[0].memory_stride;
+    Index at = line * down.stride - down.pad;
+    for (const float*& start : lines) {
+      start = at >= 0 && at < down.input ? input + at * down.memory_stride : zeros_.data();
+      at += down.dilation;
+    }
+  }
+
+  DepthwiseLine locate_line(const Worker& worker, Index picture, Index number) const {
+    const SlidingAxis& across = sliding_.axes()[2];
+    DepthwiseLine line = {.width = across.input,
+                          .pad = across.pad,
+                          .stride = across.stride,
+                          .dilation = across.dilation,
+                          .pixels = across.output,
+                          .pixel_step = across.memory_stride,
+                          .channels = epilogue_.columns(),
+                          .leg = leg_};
+    locate_input(worker, picture, number, line.lines);
+    return line;
+  }
+
+  LinePair locate_pair(const Worker& worker, Index picture, Index line) const {
+    const SlidingAxis& across = sliding_.axes()[2];
     LinePair pair = {.size = across.size,
                      .width = across.input,
                      .pad = across.pad,
                      .pixels = across.output,
                      .pixel_step = across.memory_stride,
                      .channels = epilogue_.columns()};
-    for (Index k = 0, at = line - down.pad; k <= down.size; ++k, ++at) {
-      pair.lines[k] = at >= 0 && at < down.input ? input + at * down.memory_stride : zeros_.data();
-    }
+    locate_input(worker, picture, line, std::span(pair.lines).first(pair.size + 1));
     return pair;
   }
 
@@ -117,7 +163,8 @@ class DepthwiseStep final : public Step {
   const float* packed_;
   ProductEpilogue epilogue_;
   int buffer_;
-  bool goes_in_pairs_;
+  Walk walk_;
+  Index leg_;
   Index grain_;  ///< Blocks end where lines do, so as not to cut runs of pixels short.
   std::vector<float> zeros_;
   Partition tasks_;

@@ -56,6 +56,7 @@ class ProductStep : public Step {
   /// Sets `pointers[tap * count + i]` for the rows from `first`, which counts through all batches.
   virtual void locate(Worker& worker, Index first, Index count, Index group, const float** pointers) const = 0;
 
+  [[nodiscard]] const Routines& routines() const { return routines_; }
   /// A run of zeros as long as a tap.
   [[nodiscard]] float* zeros() const { return const_cast<float*>(zeros_.data()); }
   [[nodiscard]] Index tap_depth() const { return tap_depth_; }

@@ -27,7 +27,8 @@ Index staging_stride(Index columns) { return columns % 512 == 0 ? columns + kMax
 
 }  // namespace
 
-ProductEpilogue::ProductEpilogue(Grid grid, const Environment& environment) : rows_(grid.rows), columns_(grid.columns) {
+ProductEpilogue::ProductEpilogue(Grid grid, const Environment& environment)
+    : routines_(&environment.routines), rows_(grid.rows), columns_(grid.columns) {
   std::vector<plan::Instruction>& instructions = grid.program.instructions;
   const auto is_result = [](const plan::Instruction& i) { return std::holds_alternative<plan::AnchorResult>(i.what); };
   int value = -1;
@@ -92,7 +93,7 @@ Landing ProductEpilogue::begin(Worker& worker, Tile tile, float* discarded) cons
   if (rest_) {
     const Index stride = staging_stride(tile.columns);
     auto* staged = worker.scratch.take<float>(tile.rows * stride);
-    point_at_rows(staged, stride, tile.rows, rows);
+    routines_->point_at_rows(staged, stride, tile.rows, const_cast<const float**>(rows));
   } else {
     destination_->locate_rows(worker, tile, discarded, rows);
   }

@@ -28,6 +28,7 @@ class ProductEpilogue {
   bool absorb(const plan::Apply& apply, const plan::Instruction& other, const Grid& grid,
               const Environment& environment);
 
+  const Routines* routines_;
   Index rows_;
   Index columns_;
   std::optional<Access> bias_;

@@ -50,8 +50,11 @@ class RowStep final : public Step {
         const Index within = row % rows_per_line_;
         rows = std::min(block_rows_ - within % block_rows_, end - row);
         if (rows_per_line_ > 1) rows = std::min(rows, rows_per_line_ - within);
-        function_(worker.scratch, view(worker, row, rows), rows, results);
-        epilogue_.run(worker, {row, rows, 0, width}, results);
+        const Tile tile = {row, rows, 0, width};
+        const std::optional<Matrix> out = has_two_results_ ? std::nullopt : epilogue_.destination(worker, tile);
+        function_(worker.scratch, view(worker, row, rows), rows,
+                  out ? std::span(&*out, 1) : std::span<const Matrix>(results));
+        if (!out) epilogue_.run(worker, tile, results);
       }
     });
   }

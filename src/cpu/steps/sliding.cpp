@@ -27,9 +27,15 @@ Sliding::Sliding(std::vector<SlidingAxis> axes, Index base) : axes_(std::move(ax
   for (const SlidingAxis& axis : axes_) taps_ *= axis.size;
   for (std::size_t i = 0; i + 1 < axes_.size(); ++i) lines_ *= axes_[i].output;
   const SlidingAxis& last = axes_.back();
-  const Index room = last.input + last.pad - (last.size - 1) * last.dilation;
-  inner_first_ = divide_up(std::max<Index>(last.pad, 0), last.stride);
-  inner_end_ = std::min(last.output, divide_up(std::max<Index>(room, 0), last.stride));
+  run_ends_ = {last.output};
+  for (Index k = 0; k < last.size; ++k) {
+    for (const Index border : {Index{0}, last.input}) {
+      const Index at = divide_up(border + last.pad - k * last.dilation, last.stride);
+      if (at > 0 && at < last.output) run_ends_.push_back(at);
+    }
+  }
+  std::ranges::sort(run_ends_);
+  run_ends_.erase(std::ranges::unique(run_ends_).begin(), run_ends_.end());
 }
 
 Sliding Sliding::of_conv(const plan::Kernel& kernel) {

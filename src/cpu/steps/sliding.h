@@ -61,8 +61,8 @@ class Sliding {
     Index done = 0;
     for (auto [line, x] = divide(first, width); done < count; ++line, x = 0) {
       const std::span<const Tap> outer = find_line_taps(line, line_taps, run_taps);
-      while (x < width && done < count) {
-        const Index pixels = x >= inner_first_ && x < inner_end_ ? std::min(inner_end_ - x, count - done) : 1;
+      for (auto end = std::ranges::upper_bound(run_ends_, x); x < width && done < count; ++end) {
+        const Index pixels = std::min(*end - x, count - done);
         visit(done, pixels, extend(outer, axes_.back(), x, run_taps));
         x += pixels;
         done += pixels;
@@ -80,9 +80,7 @@ class Sliding {
   Index base_;
   Index taps_ = 1;
   Index lines_ = 1;
-  /// The outputs along the last axis whose whole window is inside.
-  Index inner_first_;
-  Index inner_end_;
+  std::vector<Index> run_ends_;  ///< The outputs along the last axis at which a tap enters or leaves, and its end.
 };
 
 }  // namespace tiercel::cpu

@@ -11,6 +11,7 @@ namespace tiercel::cpu {
 namespace {
 
 constexpr Index kMasked = -1;
+constexpr Index kStreamedElements = Index{1} << 18;
 constexpr Index kMostStudiedColumns = Index{1} << 18;
 /// Below this average length, copying segments is slower than gathering elements.
 constexpr Index kShortestSegment = 4;
@@ -53,6 +54,7 @@ Access::Access(const plan::Address& address, const Grid& grid, const Environment
     : routines_(&environment.routines),
       buffer_(address.buffer),
       dtype_(environment.buffers[address.buffer].dtype),
+      streams_(environment.buffers[address.buffer].elements.upper() >= kStreamedElements),
       converter_(converter_for(dtype_)),
       offset_(address.offset, grid, more),
       variation_(variation_of(offset_) | lookups_vary) {
@@ -163,7 +165,7 @@ bool Access::has_float_rows() const { return dtype_ == DType::float32 && column_
 
 void Access::locate_rows(Worker& worker, const Tile& tile, float* masked, float** rows) const {
   if (const std::optional<Matrix> found = in_place(worker, tile)) {
-    point_at_rows(found->row<float>(0), found->stride, tile.rows, rows);
+    routines_->point_at_rows(found->row<float>(0), found->stride, tile.rows, const_cast<const float**>(rows));
     return;
   }
   const Scratch::Scope scope(worker.scratch);

@@ -36,6 +36,9 @@ class Access {
   [[nodiscard]] Directions variation() const { return variation_; }
   /// Whether rows are neighbours in memory and columns are not.
   [[nodiscard]] bool transposes() const;
+  [[nodiscard]] bool shuffles() const { return !shuffles_.empty(); }
+  /// Whether the buffer is too large to be near at hand.
+  [[nodiscard]] bool streams() const { return streams_; }
 
   /// Whether the buffer holds floats and each row is contiguous or wholly masked.
   [[nodiscard]] bool has_float_rows() const;
@@ -85,6 +88,7 @@ class Access {
   const Routines* routines_;
   int buffer_;
   DType dtype_;
+  bool streams_;
   Converter converter_;
   bool loads_as_floats_ = false;
   GridFunction offset_;

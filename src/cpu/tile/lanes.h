@@ -43,11 +43,6 @@ struct Matrix {
   }
 };
 
-template <typename T>
-void point_at_rows(T* first, Index stride, Index count, T** rows) {
-  for (Index row = 0; row < count; ++row, first += stride) rows[row] = first;
-}
-
 /// Moves between a buffer of some type and lanes. Negative offsets are skipped, and read as zero.
 struct Converter {
   void (*read)(const std::byte* buffer, Index offset, Index count, void* lanes);

@@ -212,6 +212,9 @@ TileProgram::TileProgram(const Grid& grid, const Environment& environment)
   transposes_ = !is_ordered_ && std::ranges::any_of(operations_, [](const Operation& operation) {
     return operation.access && operation.access->transposes();
   });
+  shares_columns_ = !is_ordered_ && std::ranges::any_of(operations_, [](const Operation& operation) {
+    return operation.access && operation.access->shuffles();
+  });
 }
 
 }  // namespace tiercel::cpu

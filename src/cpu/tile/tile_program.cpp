@@ -10,6 +10,8 @@ namespace {
 constexpr Index kPieceElements = 2048;
 /// Transposed memory is walked in runs of this many rows.
 constexpr Index kTransposedRows = 64;
+/// This many rows share the setting up of a shuffle.
+constexpr Index kSharingRows = 4;
 /// Shorter rows are copied together, so that an op makes one pass over them all.
 constexpr Index kShortestRowInPlace = 16;
 
@@ -61,24 +63,27 @@ class TileProgram::Pass {
 
     std::optional<Matrix> out;
     if (operation.kind == Kind::load && operation.varies != 0) out = in_place(*operation.access, tile);
+    const bool streams = out && operation.access->streams();
     if (!out) {
-      if (operation.stored_by >= 0) out = in_place(*program_.operations_[operation.stored_by].access, tile);
+      const Access* home = operation.stored_by >= 0 ? &*program_.operations_[operation.stored_by].access : nullptr;
+      if (home) out = in_place(*home, tile);
+      const bool out_streams = out && home->streams();
       if (!out) out.emplace(slots_ + operation.slot * slot_size_, tile.columns);
-      compute(operation, tile, *out);
+      compute(operation, tile, *out, out_streams);
     }
     if (operation.varies == 0) {
       repeat(lane_size(operation.dtype), out->data, 1, kMaxLanes, *out);
       return {out->data, 0, 0};
     }
-    return {out->data, operation.varies == kAlongColumns ? 0 : out->stride};
+    return {out->data, operation.varies == kAlongColumns ? 0 : out->stride, -1, streams};
   }
 
-  void compute(const Operation& operation, const Tile& tile, const Matrix& out) {
+  void compute(const Operation& operation, const Tile& tile, const Matrix& out, bool out_streams = false) {
     const Scratch::Scope scope(worker_.scratch);
     switch (operation.kind) {
       case Kind::load: operation.access->load(worker_, tile, out, lookups(operation, operation.inputs.size())); break;
       case Kind::apply: apply(operation, tile, out); break;
-      case Kind::sequence: run_sequence(operation, tile, out); break;
+      case Kind::sequence: run_sequence(operation, tile, out, out_streams); break;
       case Kind::spread: spread(operation, out); break;
       case Kind::index: evaluate(operation.functions.front(), tile, out); break;
       default: test(operation.functions, tile, out); break;
@@ -91,7 +96,7 @@ class TileProgram::Pass {
     (*operation.op)(tile.rows, tile.columns, out, in[0], in[1], in[2]);
   }
 
-  void run_sequence(const Operation& operation, Tile tile, Matrix out) {
+  void run_sequence(const Operation& operation, Tile tile, Matrix out, bool out_streams) {
     auto* in = worker_.scratch.take<MapOperand>(std::ssize(operation.inputs));
     bool is_dense = out.stride == tile.columns;
     for (std::size_t i = 0; i < operation.inputs.size(); ++i) {
@@ -100,7 +105,8 @@ class TileProgram::Pass {
       is_dense = is_dense && in[i].stride == (in[i].column_mask == 0 ? 0 : tile.columns);
     }
     if (is_dense) tile.columns *= std::exchange(tile.rows, 1);
-    program_.routines_->map_sequence({operation.steps, in, out.row<float>(0), out.stride, tile.rows, tile.columns});
+    program_.routines_->map_sequence(
+        {operation.steps, in, out.row<float>(0), out.stride, tile.rows, tile.columns, out_streams});
   }
 
   static void evaluate(const GridFunction& function, Tile tile, Matrix out) {
@@ -199,9 +205,8 @@ class TileProgram::Pass {
 
 void TileProgram::execute(Worker& worker, Tile tile, std::span<const Matrix> results, const Matrix* out) const {
   if (tile.rows == 0 || tile.columns == 0) return;
-  const Index columns =
-      std::min(tile.columns, transposes_ ? round_up(kPieceElements / std::min(tile.rows, kTransposedRows), kMaxLanes)
-                                         : kPieceElements);
+  const Index least_rows = std::min(tile.rows, transposes_ ? kTransposedRows : shares_columns_ ? kSharingRows : 1);
+  const Index columns = std::min(tile.columns, round_up(kPieceElements / least_rows, kMaxLanes));
   const Index rows =
       std::min(tile.rows, transposes_ ? std::max(kTransposedRows, kPieceElements / columns) : kPieceElements / columns);
   const Scratch::Scope scope(worker.scratch);

@@ -67,6 +67,7 @@ class TileProgram {
   Index columns_;
   bool transposes_ = false;
   bool is_ordered_ = false;
+  bool shares_columns_ = false;  ///< Whether some work on the columns is done once for all the rows of a piece.
 };
 
 }  // namespace tiercel::cpu
