@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cmath>
+#include <limits>
 #include <stdexcept>
 
 #include "cpu/team.h"
@@ -87,6 +88,26 @@ TEST(Routines, FunctionsAreAccurateToAFewRoundings) {
         const double scale = std::abs(op == gelu ? x.real() : wanted);
         ASSERT_NEAR(out[i], wanted, 5e-7 * scale) << routines.name << " " << ir::to_string(op) << " of " << in[i];
       }
+    }
+  }
+}
+
+TEST(Routines, SwishIsAccurateAndKeepsItsLimits) {
+  constexpr float kInfinity = std::numeric_limits<float>::infinity();
+  std::vector<float> in = {kInfinity, -kInfinity, std::nanf(""), -1e30F, 1e30F};
+  const std::size_t extremes = in.size();
+  for (float x = 1e-4F; x < 80; x *= 1.003F) in.insert(in.end(), {x, -x});
+  std::vector<float> out(in.size());
+  for (const Routines& routines : supported_routines()) {
+    SCOPED_TRACE(routines.name);
+    LaneOp::swish(routines)(1, std::ssize(in), {out.data(), 0}, {in.data()});
+    EXPECT_EQ(out[0], kInfinity);
+    EXPECT_TRUE(std::isnan(out[1]) && std::isnan(out[2]));
+    EXPECT_EQ(out[3], 0);
+    EXPECT_EQ(out[4], 1e30F);
+    for (std::size_t i = extremes; i < in.size(); ++i) {
+      const double wanted = in[i] / (1 + std::exp(-double{in[i]}));
+      ASSERT_NEAR(out[i], wanted, 5e-7 * std::abs(wanted)) << in[i];
     }
   }
 }

@@ -50,7 +50,7 @@ HWY_INLINE Vector compute(Vector a, [[maybe_unused]] Vector b, [[maybe_unused]] 
   if constexpr (kOp == tanh) return keeping_nan(a, hn::Tanh(Floats(), a));
   if constexpr (kOp == erf) return erf_of(a);
   if constexpr (kOp == gelu) return gelu_of(a);
-  if constexpr (kOp == sigmoid) return hn::Div(one, hn::Add(one, exp_of(hn::Neg(a))));
+  if constexpr (kOp == sigmoid) return hn::Div(one, sigmoid_divisor(a));
   if constexpr (kOp == softplus) return hn::Add(at_least(a, zero()), hn::Log1p(Floats(), exp_of(hn::Neg(hn::Abs(a)))));
   if constexpr (kOp == bit_not) return hn::Sub(one, a);
   if constexpr (kOp == is_nan) return as_bool(hn::IsNaN(a));
@@ -80,6 +80,15 @@ void map_matrix(const Map& map) {
     const Vector a = operand(m.in[0]);
     const Vector result = compute<kOp>(a, kArity > 1 ? operand(m.in[1]) : a, kArity > 2 ? operand(m.in[2]) : a);
     part.store(result, static_cast<float*>(m.out) + row * m.out_stride + column);
+  });
+}
+
+void map_swish(const Map& map) {
+  const Map m = map;  // A copy cannot alias the stores.
+  const MapOperand in = m.in[0];
+  for_each_vector(m.rows, m.columns, [&](Index row, Index column, auto part) HWY_ATTR {
+    const Vector x = part.load(static_cast<const float*>(in.data) + row * in.stride + (column & in.column_mask));
+    part.store(hn::Div(x, sigmoid_divisor(x)), static_cast<float*>(m.out) + row * m.out_stride + column);
   });
 }
 
@@ -186,6 +195,7 @@ MapRoutine float_map(ir::ScalarOp op) {
 
 void add_map_routines(Routines& routines) {
   routines.float_map = float_map;
+  routines.map_swish = map_swish;
   routines.map_sequence = map_sequence;
 }
 

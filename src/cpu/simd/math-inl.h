@@ -44,16 +44,27 @@ HWY_INLINE Vector exp2_flushed(Vector x) {
 /// Takes a score less the greatest. The rough scaling only affects weights that are small anyway.
 HWY_INLINE Vector weight_of(Vector shifted) { return exp2_flushed(hn::Mul(shifted, splat(kLog2E))); }
 
-/// e^x over the whole range, to 4e-9 relative.
-HWY_INLINE Vector exp_of(Vector x) {
+/// e^x / 2^whole, where that is near 1. To 4e-9 relative.
+HWY_INLINE Vector exp_remainder(Vector x, Vector whole) {
   constexpr float kLn2High = 0.693359375F;
   constexpr float kLn2Low = -2.12194440e-4F;
+  const Vector rest = hn::NegMulAdd(whole, splat(kLn2Low), hn::NegMulAdd(whole, splat(kLn2High), x));
+  return polynomial(rest, 1.0F, 1.0F, 0.499999934F, 0.166665206F, 0.041668388F, 0.00836871801F, 0.00138146121F);
+}
+
+/// `1 + e^-x`, the sigmoid's divisor. It is infinite from about where the sigmoid would be subnormal.
+HWY_INLINE Vector sigmoid_divisor(Vector x) {
+  x = at_most(at_least(hn::Neg(x), splat(-20.0F)), splat(89.0F));
+  const Vector biased = hn::MulAdd(x, splat(kLog2E), splat(kRounder + kExponentBias));
+  const Vector power = hn::BitCast(Floats(), hn::ShiftLeft<kMantissaBits>(hn::BitCast(Integers(), biased)));
+  return hn::MulAdd(exp_remainder(x, hn::Sub(biased, splat(kRounder + kExponentBias))), power, splat(1.0F));
+}
+
+/// e^x over the whole range.
+HWY_INLINE Vector exp_of(Vector x) {
   x = at_most(at_least(x, splat(-105.0F)), splat(89.0F));
   const Vector rounded = hn::MulAdd(x, splat(kLog2E), splat(kRounder));
-  const Vector whole = hn::Sub(rounded, splat(kRounder));
-  const Vector rest = hn::NegMulAdd(whole, splat(kLn2Low), hn::NegMulAdd(whole, splat(kLn2High), x));
-  const Vector near_one =
-      polynomial(rest, 1.0F, 1.0F, 0.499999934F, 0.166665206F, 0.041668388F, 0.00836871801F, 0.00138146121F);
+  const Vector near_one = exp_remainder(x, hn::Sub(rounded, splat(kRounder)));
   // The power of two is applied in halves, so that the result overflows and underflows as it should.
   const auto exponent = hn::Sub(hn::BitCast(Integers(), rounded), hn::BitCast(Integers(), splat(kRounder)));
   const auto half = hn::ShiftRight<1>(exponent);

@@ -218,6 +218,7 @@ struct Routines {
 
   /// Null where the op has no vector form.
   MapRoutine (*float_map)(ir::ScalarOp op);
+  MapRoutine map_swish;  ///< `x * sigmoid(x)`.
   void (*map_sequence)(const Sequence& sequence);
   /// `rows[r] = first + r * stride`.
   void (*point_at_rows)(const float* first, Index stride, Index count, const float** rows);

@@ -169,6 +169,12 @@ LaneOp::LaneOp(const Routines& routines, ScalarOp op, DType from, DType to)
   if (!routine_) routine_ = by_definition;
 }
 
+LaneOp LaneOp::swish(const Routines& routines) {
+  LaneOp op(routines, ScalarOp::sigmoid, DType::float32, DType::float32);
+  op.routine_ = routines.map_swish;
+  return op;
+}
+
 void LaneOp::operator()(Index rows, Index columns, Matrix out, MapOperand a, MapOperand b, MapOperand c) const {
   const auto is_dense = [&](const MapOperand& in) { return !in.data || in.column_mask == 0 || in.stride == columns; };
   if (out.stride == columns && is_dense(a) && is_dense(b) && is_dense(c) && rows > 1) {

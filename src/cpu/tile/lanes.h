@@ -62,6 +62,8 @@ class LaneOp {
   LaneOp() = default;
   /// `from` is the last operand's type.
   LaneOp(const Routines& routines, ir::ScalarOp op, DType from, DType to);
+  /// `x * sigmoid(x)` on floats, which counts as a sigmoid.
+  static LaneOp swish(const Routines& routines);
 
   /// The result may take the place of an operand of its own size.
   void operator()(Index rows, Index columns, Matrix out, MapOperand a, MapOperand b = {}, MapOperand c = {}) const;

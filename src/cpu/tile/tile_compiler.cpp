@@ -100,7 +100,23 @@ class TileProgram::Compiler {
     return add(std::move(operation));
   }
 
+  /// The `x` of `x * sigmoid(x)`.
+  [[nodiscard]] std::optional<int> match_swish(const plan::Apply& apply, DType dtype) const {
+    if (apply.op != ir::ScalarOp::mul || lane_type(dtype) != DType::float32) return std::nullopt;
+    for (const int side : {0, 1}) {
+      const auto* gate = std::get_if<plan::Apply>(&grid_.program.instructions[apply.operands[side]].what);
+      const int other = apply.operands[1 - side];
+      if (gate && gate->op == ir::ScalarOp::sigmoid && gate->operands[0] == other) return other;
+    }
+    return std::nullopt;
+  }
+
   int compile(const plan::Apply& apply, DType dtype) {
+    if (const std::optional<int> x = match_swish(apply, dtype)) {
+      const int swish = add_apply(ir::ScalarOp::sigmoid, {value_of(*x)}, dtype, dtype);
+      operations_[swish].op = LaneOp::swish(environment_.routines);
+      return swish;
+    }
     if (apply.op == ir::ScalarOp::cast && dtype == DType::float32) {
       if (const auto loaded = load_bytes_as_floats(grid_.program.instructions[apply.operands[0]])) return *loaded;
     }
