@@ -102,7 +102,7 @@ void depthwise(const WindowRun& run, const float* weights, Index weight_stride, 
 
 /// Two lines of some pixels, by one vector of channels. The lines share each load of the input.
 template <int kPixels, int kTaps, typename Columns>
-HWY_INLINE void pair_tile(const LinePair& pair, Index pixel, Index channel, const Depthwise& how, Columns part) {
+HWY_INLINE void pair_tile(const WindowLines& pair, Index pixel, Index channel, const Depthwise& how, Columns part) {
   Vector sums[2][kPixels];
   const Vector bias = how.landing.bias ? part.load(how.landing.bias + channel) : zero();
   TIERCEL_UNROLLED
@@ -133,9 +133,9 @@ HWY_INLINE void pair_tile(const LinePair& pair, Index pixel, Index channel, cons
 }
 
 template <int kPixels, int kTaps>
-void pair_pixels(const LinePair& given_pair, Index first, Index end, const Depthwise& given) {
+void pair_pixels(const WindowLines& given_pair, Index first, Index end, const Depthwise& given) {
   // Copies cannot alias the stores.
-  const LinePair pair = given_pair;
+  const WindowLines pair = given_pair;
   const Depthwise how = given;
   for (; first < end; first += kPixels) {
     for_each_vector(pair.channels, [&](Index channel, auto part)
@@ -144,14 +144,14 @@ void pair_pixels(const LinePair& given_pair, Index first, Index end, const Depth
 }
 
 template <int kTaps>
-void pair_run(const LinePair& pair, const Depthwise& how) {
+void pair_run(const WindowLines& pair, const Depthwise& how) {
   constexpr std::array kRoutines = {pair_pixels<1, kTaps>, pair_pixels<2, kTaps>, pair_pixels<3, kTaps>};
   const Index rest = pair.pixels % 4;
   pair_pixels<4, kTaps>(pair, 0, pair.pixels - rest, how);
   if (rest > 0) kRoutines[rest - 1](pair, pair.pixels - rest, pair.pixels, how);
 }
 
-void depthwise_pair(const LinePair& pair, const float* weights, Index weight_stride, const Landing& landing) {
+void depthwise_pair(const WindowLines& pair, const float* weights, Index weight_stride, const Landing& landing) {
   (pair.size == 3 ? pair_run<3> : pair_run<5>)(pair, {weights, weight_stride, landing});
 }
 

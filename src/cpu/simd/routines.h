@@ -168,32 +168,22 @@ struct WindowRun {
   Index overlapping_taps = 0;
 };
 
-/// Two neighbouring lines of output under a square window that moves one pixel at a time, and whose middle column
-/// never leaves the input. Channels are contiguous.
-struct LinePair {
+/// Whole lines of output under a square window whose middle column never leaves the input. Channels are contiguous.
+struct WindowLines {
   static constexpr Index kLargestSize = 5;
 
-  Index size = 0;  ///< The window's: 3 or 5.
-  /// The first pixel of each of the `size + 1` lines of input. One that lies outside points at zeros.
+  Index size = 0;  ///< The window's.
+  /// The first pixel of each line of input: `size` for one line of output, and one more for two. A line that lies
+  /// outside points at zeros.
   const float* lines[kLargestSize + 1] = {};
-  Index width = 0;       ///< Of the input.
-  Index pad = 0;         ///< On the left.
+  Index width = 0;  ///< Of the input.
+  Index pad = 0;    ///< On the left.
+  Index stride = 1;
+  Index dilation = 1;
   Index pixels = 0;      ///< In each line of output.
   Index pixel_step = 0;  ///< In the input.
   Index channels = 0;
-};
-
-/// One line of output under a 3x3 window whose middle column never leaves the input. Channels are contiguous.
-struct DepthwiseLine {
-  const float* lines[3] = {};  ///< The first pixel of each line of input. One that lies outside points at zeros.
-  Index width = 0;             ///< Of the input.
-  Index pad = 0;               ///< On the left.
-  Index stride = 1;            ///< 1, or 2 with no dilation.
-  Index dilation = 1;
-  Index pixels = 0;      ///< Of output.
-  Index pixel_step = 0;  ///< In the input.
-  Index channels = 0;
-  Index leg = 0;  ///< How many pixels one vector of channels goes through before the next vector follows it.
+  Index leg = 0;  ///< In a sweep: how many pixels one vector of channels goes through before the next follows it.
 };
 
 /// Moves between square tiles of pixels and Winograd's domain, where each position is a matrix of tiles by channels.
@@ -244,8 +234,10 @@ struct Routines {
 
   /// `weights` has a row for each tap number. `landing` has a row for each pixel.
   void (*depthwise)(const WindowRun& run, const float* weights, Index weight_stride, const Landing& landing);
-  void (*depthwise_line)(const DepthwiseLine& line, const float* weights, Index weight_stride, const Landing& landing);
-  void (*depthwise_pair)(const LinePair& pair, const float* weights, Index weight_stride, const Landing& landing);
+  /// One line, for a size of 3, and a stride of 1 or else of 2 with no dilation.
+  void (*depthwise_line)(const WindowLines& line, const float* weights, Index weight_stride, const Landing& landing);
+  /// Two lines, for a size of 3 or 5 with no stride or dilation.
+  void (*depthwise_pair)(const WindowLines& pair, const float* weights, Index weight_stride, const Landing& landing);
   /// `out[x] = sum over k of weights[k * weight_stride] * in[offsets[k] + x]`.
   void (*filter_line)(const float* in, std::span<const Index> offsets, const float* weights, Index weight_stride,
                       Index width, float* out);

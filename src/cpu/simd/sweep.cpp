@@ -18,7 +18,7 @@ struct Leg {
 
 /// One vector of channels along a leg. The weights stay in registers, and each column of the input is loaded once.
 template <int kStride, typename Columns>
-HWY_INLINE void sweep_leg(const DepthwiseLine& line, const Leg& leg, Index channel, const float* weights,
+HWY_INLINE void sweep_leg(const WindowLines& line, const Leg& leg, Index channel, const float* weights,
                           Index weight_stride, const Landing& landing, Columns part) {
   Vector factors[3][3];
   TIERCEL_UNROLLED
@@ -71,10 +71,10 @@ HWY_INLINE void sweep_leg(const DepthwiseLine& line, const Leg& leg, Index chann
 }
 
 template <int kStride>
-void sweep_line(const DepthwiseLine& given_line, const float* weights, Index weight_stride,
+void sweep_line(const WindowLines& given_line, const float* weights, Index weight_stride,
                 const Landing& given_landing) {
   // Copies cannot alias the stores.
-  const DepthwiseLine line = given_line;
+  const WindowLines line = given_line;
   const Landing landing = given_landing;
   for (Index phase = 0; phase < std::min(line.dilation, line.pixels); ++phase) {
     for (Index pixel = phase; pixel < line.pixels; pixel += line.leg * line.dilation) {
@@ -89,7 +89,7 @@ void sweep_line(const DepthwiseLine& given_line, const float* weights, Index wei
   }
 }
 
-void depthwise_line(const DepthwiseLine& line, const float* weights, Index weight_stride, const Landing& landing) {
+void depthwise_line(const WindowLines& line, const float* weights, Index weight_stride, const Landing& landing) {
   (line.stride == 1 ? sweep_line<1> : sweep_line<2>)(line, weights, weight_stride, landing);
 }
 

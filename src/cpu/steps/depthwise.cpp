@@ -8,7 +8,7 @@
 namespace tiercel::cpu {
 namespace {
 
-/// How the pixels are gone through: as `WindowRun`, `LinePair` or `DepthwiseLine`.
+/// How the pixels are gone through: in runs, two lines at once, or sweeping one line.
 enum class Walk : std::uint8_t { runs, pairs, lines };
 
 Walk choose_walk(const Sliding& sliding, Index channels) {
@@ -94,12 +94,9 @@ class DepthwiseStep final : public Step {
     for (Index done = 0; done < tile.rows;) {
       const auto [picture, line] = divide(divide(tile.row + done, width).quotient, height);
       const bool has_partner = walk_ == Walk::pairs && line + 1 < height && done + width < tile.rows;
-      if (walk_ == Walk::lines) {
-        routines_.depthwise_line(locate_line(worker, picture, line), weights.row<float>(0), weights.stride,
-                                 landing.from_row(done));
-      } else if (has_partner) {
-        routines_.depthwise_pair(locate_pair(worker, picture, line), weights.row<float>(0), weights.stride,
-                                 landing.from_row(done));
+      if (has_partner || walk_ == Walk::lines) {
+        const auto routine = has_partner ? routines_.depthwise_pair : routines_.depthwise_line;
+        routine(locate_lines(worker, picture, line), weights.row<float>(0), weights.stride, landing.from_row(done));
       } else {
         convolve_runs(worker, {tile.row + done, width, 0, tile.columns}, weights, landing.from_row(done));
       }
@@ -107,42 +104,24 @@ class DepthwiseStep final : public Step {
     }
   }
 
-  /// Points at the lines of input from the first that a line of output reads.
-  void locate_input(const Worker& worker, Index picture, Index line, std::span<const float*> lines) const {
+  WindowLines locate_lines(const Worker& worker, Index picture, Index line) const {
     const SlidingAxis& down = sliding_.axes()[1];
+    const SlidingAxis& across = sliding_.axes()[2];
     const float* input = reinterpret_cast<const float*>(worker.buffers[buffer_]) + sliding_.base() +
                          picture * sliding_.axes()[0].memory_stride;
-    Index at = line * down.stride - down.pad;
-    for (const float*& start : lines) {
-      start = at >= 0 && at < down.input ? input + at * down.memory_stride : zeros_.data();
-      at += down.dilation;
+    WindowLines found = {.size = across.size,
+                         .width = across.input,
+                         .pad = across.pad,
+                         .stride = across.stride,
+                         .dilation = across.dilation,
+                         .pixels = across.output,
+                         .pixel_step = across.memory_stride,
+                         .channels = epilogue_.columns(),
+                         .leg = leg_};
+    for (Index k = 0, at = line * down.stride - down.pad; k <= down.size; ++k, at += down.dilation) {
+      found.lines[k] = at >= 0 && at < down.input ? input + at * down.memory_stride : zeros_.data();
     }
-  }
-
-  DepthwiseLine locate_line(const Worker& worker, Index picture, Index number) const {
-    const SlidingAxis& across = sliding_.axes()[2];
-    DepthwiseLine line = {.width = across.input,
-                          .pad = across.pad,
-                          .stride = across.stride,
-                          .dilation = across.dilation,
-                          .pixels = across.output,
-                          .pixel_step = across.memory_stride,
-                          .channels = epilogue_.columns(),
-                          .leg = leg_};
-    locate_input(worker, picture, number, line.lines);
-    return line;
-  }
-
-  LinePair locate_pair(const Worker& worker, Index picture, Index line) const {
-    const SlidingAxis& across = sliding_.axes()[2];
-    LinePair pair = {.size = across.size,
-                     .width = across.input,
-                     .pad = across.pad,
-                     .pixels = across.output,
-                     .pixel_step = across.memory_stride,
-                     .channels = epilogue_.columns()};
-    locate_input(worker, picture, line, std::span(pair.lines).first(pair.size + 1));
-    return pair;
+    return found;
   }
 
   void convolve_runs(Worker& worker, Tile tile, Matrix weights, const Landing& landing) const {
