@@ -66,5 +66,17 @@ TEST(CpuBands, RandomNetworksAgreeWithTheReference) {
   EXPECT_GT(banded, kNetworks / 2);
 }
 
+TEST(CpuBands, OnePictureIsNotCutAlongTheBatchOfTheKernelsAfterIt) {
+  test::Sample g;
+  Value* picture = g.pool(ir::ScalarOp::max, g.linear(g.input({1, 256, 256, 96}), 192), {1, 2}, {2, 2});
+  Value* windows = g.pool(ir::ScalarOp::max, g.linear(g.input({1024, 8, 8, 96}), 192), {1, 2}, {2, 2});
+  g.graph().outputs = {picture, windows};
+  const auto executable = make_backend({.threads = 2})->compile(g.graph(), {});
+  std::vector<std::string> tactics;
+  for (const plan::StepInfo& step : executable->steps()) tactics.push_back(step.tactic);
+  // As one chain, a single thread would compute all of the picture in its last band.
+  EXPECT_EQ(tactics, std::vector<std::string>(2, "packed gemm + sliding, in bands"));
+}
+
 }  // namespace
 }  // namespace tiercel::cpu

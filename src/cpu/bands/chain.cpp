@@ -148,9 +148,7 @@ class Candidate {
     const Index bands = divide_up(lines(), height);
     const double share = static_cast<double>(height) / static_cast<double>(lines());
     const auto count = static_cast<double>(bands * outer_count());
-    const Index tasks = stretches * outer_count();
     double weight_bytes = 0;
-    double cycles = 0;
     double gain = 0;
     for (std::size_t k = 0; k < chain_.profiles.size(); ++k) {
       const Profile& profile = chain_.profiles[k];
@@ -161,18 +159,14 @@ class Candidate {
         gain -= profile.cycles * 2 / static_cast<double>(rows);
       gain -= count * kCyclesPerCall;
       weight_bytes += profile.weight_bytes;
-      cycles += profile.cycles;
+      gain -= waiting(profile, stretches);
       for (const Profile::Use& use : profile.uses) gain += is_inner(use) ? saving(use.buffer, later) : 0;
     }
     for (const auto& [buffer, line] : chain_.inner_buffers) {
       const double kept = static_cast<double>(bytes_in(later, buffer)) * count - static_cast<double>(bytes_of(buffer));
       if (stretches < bands) gain -= std::max(0.0, kept) * 2 * kCyclesPerCachedByte;
     }
-    gain -= count * weight_bytes * (weight_bytes > 2 * kLargeBytes ? kCyclesPerMemoryByte : kCyclesPerCachedByte);
-    // At the end the other threads wait for the last stretch.
-    const Index threads = environment_.threads;
-    const double waiting = tasks % threads == 0 ? 0.15 : 1.0;
-    return gain - cycles / static_cast<double>(tasks) * static_cast<double>(threads - 1) * waiting;
+    return gain - count * weight_bytes * (weight_bytes > 2 * kLargeBytes ? kCyclesPerMemoryByte : kCyclesPerCachedByte);
   }
 
   [[nodiscard]] Index threads() const { return environment_.threads; }
@@ -190,11 +184,20 @@ class Candidate {
     return band.inner_lines.at(buffer).size() * chain_.inner_buffers.at(buffer) * item_bytes(buffer);
   }
 
+  /// At the end the other threads wait for the last stretch. A kernel with few lines works in only that many stretches.
+  [[nodiscard]] double waiting(const Profile& profile, Index stretches) const {
+    const Index tasks = std::min(stretches, profile.lines) * outer_count();
+    const double share = tasks % threads() == 0 ? 0.15 : 1.0;
+    return profile.cycles / static_cast<double>(tasks) * static_cast<double>(threads() - 1) * share;
+  }
+
   [[nodiscard]] double saving(int buffer, const Band& band) const {
     const auto bytes = static_cast<double>(bytes_of(buffer));
     // The larger a tensor is, the less of it the cache keeps.
     const auto missed = [](double held) { return held / (held + 2 * kLargeBytes); };
-    const auto held = static_cast<double>(bytes_in(band, buffer) * threads());
+    // A buffer with fewer lines than there are bands may have none in this one, but has a whole line in another.
+    const Index line = chain_.inner_buffers.at(buffer) * item_bytes(buffer);
+    const auto held = static_cast<double>(std::max(bytes_in(band, buffer), line) * threads());
     return bytes < kLargeBytes ? 0 : bytes * kCyclesPerMemoryByte * (missed(bytes) - missed(held));
   }
 
