@@ -28,7 +28,6 @@ void tear_down_a_library() {
 /// Runs `program` in a new process, whose threads are its own.
 void expect_clean_exit(const std::function<void()>& program) {
   GTEST_FLAG_SET(death_test_style, "threadsafe");
-  GTEST_FLAG_SET(death_test_use_fork, true);  // compute-sanitizer hangs on a child that `clone` made.
   EXPECT_EXIT(program(), testing::ExitedWithCode(0), "");
 }
 
