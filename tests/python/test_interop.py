@@ -104,6 +104,7 @@ def test_a_run_that_must_wait_refuses_capture(torch: Any) -> None:
 
 
 @pytest.mark.gpu
+@pytest.mark.driver_error
 def test_the_current_cuda_context_is_used_left_alone_and_may_end_first() -> None:
     result = run_script("""
         import ctypes, threading
