@@ -38,7 +38,7 @@ else
 endif
 
 test: lint test-cpu-only
-	ctest --test-dir $(BUILD) --output-on-failure -j $(JOBS) & cpp=$$!; \
+	TIERCEL_EVERY_KERNEL=1 ctest --test-dir $(BUILD) --output-on-failure -j $(JOBS) & cpp=$$!; \
 	  $(BIN)/python -m pytest -q -rs -m "not install and not ray"; python=$$?; wait $$cpp && exit $$python
 
 test-cpu-only: $(VENV)/ready
@@ -46,7 +46,7 @@ test-cpu-only: $(VENV)/ready
 	cmake --build $(BUILD)-cpu-only -j $(JOBS)
 	$(BUILD)-cpu-only/bin/tiercel doctor | grep "for the CPU alone"
 
-# Compiles every tactic of every case in the kernel suite, where `make test` takes a share of them.
+# The kernel suite alone. The variable compiles every tactic of every case, where a bare `ctest` takes a share of them.
 test-kernels: configure
 	cmake --build $(BUILD) -j $(JOBS) --target backends_tests
 	TIERCEL_EVERY_KERNEL=1 ctest --test-dir $(BUILD) --output-on-failure -j $(JOBS) -R backends
