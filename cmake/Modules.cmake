@@ -18,6 +18,8 @@ function(tiercel_module name)
   target_include_directories(tiercel_${name} PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(tiercel_${name} PUBLIC ${ARGN})
   tiercel_unite_folders(tiercel_${name})
+  # In a unity build, GCC takes each source for a header.
+  target_compile_options(tiercel_${name} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 endfunction()
 
 # tiercel_tests(NAME [LIBRARY...]) makes the program NAME_tests from every source in the calling folder.

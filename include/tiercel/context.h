@@ -14,6 +14,7 @@ namespace tiercel {
 
 namespace detail {
 class Model;
+struct EngineAccess;
 }  // namespace detail
 
 using Inputs = std::map<std::string, TensorView>;

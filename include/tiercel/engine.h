@@ -97,7 +97,7 @@ class TIERCEL_API Engine {
   [[nodiscard]] std::string describe() const;
 
  private:
-  friend struct detail::Access;
+  friend struct detail::EngineAccess;
   explicit Engine(std::shared_ptr<detail::Model> model) : model_(std::move(model)) {}
 
   std::shared_ptr<detail::Model> model_;

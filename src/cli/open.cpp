@@ -11,7 +11,7 @@
 #include "cli/terminal.h"
 #include "core/fail.h"
 #include "core/files.h"
-#include "engine/file_kind.h"
+#include "engine/file/file_kind.h"
 
 namespace tiercel::cli {
 namespace {

@@ -1,5 +1,4 @@
-tiercel_module(cuda tiercel_plan tiercel_plugin ${CMAKE_DL_LIBS})
-target_include_directories(tiercel_cuda SYSTEM PUBLIC ${TIERCEL_CUDA_INCLUDES})
+tiercel_module(cuda tiercel_device tiercel_plan tiercel_plugin ${CMAKE_DL_LIBS})
 
 file(GLOB kernels CONFIGURE_DEPENDS kernels/*.cuh)
 add_custom_command(

@@ -5,11 +5,11 @@
 #include <utility>
 
 #include "core/fail.h"
-#include "cuda/archive.h"
 #include "cuda/ceilings.h"
-#include "cuda/executable.h"
-#include "cuda/fuse_pools.h"
-#include "cuda/tuner.h"
+#include "cuda/plan/archive.h"
+#include "cuda/plan/fuse_pools.h"
+#include "cuda/run/executable.h"
+#include "cuda/tune/tuner.h"
 #include "passes/pipeline.h"
 #include "plan/describe_step.h"
 

@@ -1,6 +1,6 @@
 #include "cuda/ceilings.h"
 
-#include "cuda/driver.h"
+#include "device/cuda/driver.h"
 
 namespace tiercel::cuda {
 namespace {

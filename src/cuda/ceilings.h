@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cuda/device.h"
+#include "device/cuda/device.h"
 #include "plan/backend.h"
 
 namespace tiercel::cuda {

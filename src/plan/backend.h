@@ -15,9 +15,6 @@
 
 namespace tiercel::plan {
 
-/// Inputs and outputs must be aligned to this on a GPU, and to their element size on the CPU.
-constexpr std::size_t kDeviceAlignment = 16;
-
 struct CompileOptions {
   Precision precision = Precision::fp32;
   Pins pins;
@@ -79,6 +76,7 @@ class Watcher {
 
 struct RunArguments {
   /// Dense row-major memory on the device, in the graph's order. No output overlaps another tensor.
+  /// It is aligned as `Platform::alignment` says.
   std::span<const void* const> inputs;
   std::span<void* const> outputs;
   std::span<const std::int64_t> sizes;

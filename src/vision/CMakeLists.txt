@@ -5,5 +5,3 @@ tiercel_module(vision tiercel_engine)
 target_link_libraries(tiercel_vision PRIVATE JPEG::JPEG PNG::PNG)
 target_sources(tiercel PRIVATE $<TARGET_OBJECTS:tiercel_vision>)
 target_link_libraries(tiercel PRIVATE JPEG::JPEG PNG::PNG)
-# In a unity build, GCC takes each source for a header.
-target_compile_options(tiercel_vision PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)

@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include "core/array.h"
-#include "engine/errors.h"
+#include "core/errors.h"
 #include "vision/models.h"
 #include "vision/stage.h"
 

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "core/errors.h"
 #include "core/files.h"
-#include "engine/errors.h"
-#include "engine/file_kind.h"
+#include "engine/file/file_kind.h"
 
 namespace tiercel::vision {
 namespace {

@@ -2,8 +2,8 @@
 #include <array>
 #include <cctype>
 
+#include "core/errors.h"
 #include "core/files.h"
-#include "engine/errors.h"
 #include "tiercel/vision.h"
 #include "vision/codecs.h"
 

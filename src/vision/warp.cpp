@@ -4,8 +4,8 @@
 #include <cstddef>
 
 #include "core/fail.h"
-#include "engine/access.h"
-#include "engine/platform.h"
+#include "device/access.h"
+#include "device/platform.h"
 #include "tiercel/camera.h"
 #include "tiercel/network.h"
 #include "vision/stage.h"

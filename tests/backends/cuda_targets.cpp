@@ -5,8 +5,8 @@
 
 #include "backends/suite.h"
 #include "cuda/backend.h"
-#include "cuda/device.h"
-#include "cuda/transfer.h"
+#include "device/cuda/device.h"
+#include "device/cuda/transfer.h"
 #include "tiercel/error.h"
 
 namespace tiercel::test {

@@ -8,8 +8,8 @@
 #include <fstream>
 #include <set>
 
-#include "cuda/device.h"
-#include "cuda/transfer.h"
+#include "device/cuda/device.h"
+#include "device/cuda/transfer.h"
 #include "ir/reference.h"
 #include "support/compare.h"
 #include "tiercel/error.h"

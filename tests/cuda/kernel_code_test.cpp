@@ -1,9 +1,9 @@
-#include "cuda/kernel_code.h"
+#include "cuda/run/kernel_code.h"
 
 #include <gtest/gtest.h>
 
-#include "cuda/compiler.h"
-#include "cuda/tactic.h"
+#include "cuda/tactics/tactic.h"
+#include "cuda/tune/compiler.h"
 
 namespace tiercel::test {
 namespace {

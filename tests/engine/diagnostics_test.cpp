@@ -5,8 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "cpu/backend.h"
-#include "engine/access.h"
-#include "engine/model.h"
+#include "engine/build/model.h"
 #include "engine/models.h"
 
 namespace tiercel::test {
@@ -40,7 +39,7 @@ Engine rounding_engine(const Network& network, BuildOptions options = {}) {
   const detail::Target target{.platform = detail::cpu_platform(),
                               .make_backend = [] { return cpu::make_backend({.imitates_rounding = true}); }};
   const detail::EngineFile file = detail::read_engine_file(detail::take_bytes(build(network, options).serialize()));
-  return detail::Access::engine(std::make_shared<detail::Model>(file, "model", target, nullptr));
+  return detail::EngineAccess::engine(std::make_shared<detail::Model>(file, "model", target, nullptr));
 }
 
 Json verified(const Engine& engine) { return Json::parse(verify(engine, kInputs, {.tolerance = 0.02})); }

@@ -1,9 +1,9 @@
 // The engine file, its stored program and its CUDA plan. This build takes any checksum, so that changes reach them.
 #include <cstring>
 
-#include "engine/engine_file.h"
-#include "engine/platform.h"
-#include "engine/stored_plan.h"
+#include "engine/build/backends.h"
+#include "engine/file/engine_file.h"
+#include "engine/file/stored_plan.h"
 #include "fuzzer.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {

@@ -3,7 +3,7 @@
 #include <random>
 
 #include "ir/reference.h"
-#include "onnx/control.h"
+#include "onnx/lang/control.h"
 
 namespace tiercel::onnx {
 namespace {

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/fail.h"
+#include "device/platform.h"
 #include "ir/reference.h"
 
 namespace tiercel::test {
@@ -36,7 +37,7 @@ class Guarded {
 
  private:
   /// It leaves tensors no better aligned than a back end may ask.
-  static constexpr std::ptrdiff_t kGuardBytes = 256 + plan::kDeviceAlignment;
+  static constexpr std::ptrdiff_t kGuardBytes = 256 + detail::kDeviceAlignment;
 
   const Target* target_;
   std::vector<std::byte> sent_;

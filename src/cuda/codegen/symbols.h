@@ -3,7 +3,7 @@
 #include <set>
 #include <string>
 
-#include "cuda/tactic.h"
+#include "cuda/tactics/tactic.h"
 
 namespace tiercel::cuda {
 

@@ -6,7 +6,7 @@
 #include <span>
 #include <string>
 
-#include "cuda/tactic.h"
+#include "cuda/tactics/tactic.h"
 
 namespace tiercel::cuda {
 

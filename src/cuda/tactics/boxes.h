@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "cuda/tactic.h"
+#include "cuda/tactics/tactic.h"
 
 namespace tiercel::cuda {
 

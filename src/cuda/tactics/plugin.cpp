@@ -1,5 +1,5 @@
 #include "core/fail.h"
-#include "cuda/kernel_code.h"
+#include "cuda/run/kernel_code.h"
 #include "cuda/tactics/tactics.h"
 #include "plugin/call.h"
 #include "plugin/expressions.h"

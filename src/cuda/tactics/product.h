@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cuda/fuse_pools.h"
+#include "cuda/plan/fuse_pools.h"
 #include "cuda/tactics/tactics.h"
 
 namespace tiercel::cuda {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cuda/tactic.h"
+#include "cuda/tactics/tactic.h"
 
 /// Puts programs into the few spaces that the kernel templates know.
 namespace tiercel::cuda {

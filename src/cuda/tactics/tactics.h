@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "cuda/tactic.h"
+#include "cuda/tactics/tactic.h"
 #include "plan/fusion.h"
 
 namespace tiercel::cuda {

@@ -1,7 +1,7 @@
 #include <array>
 #include <cmath>
 
-#include "onnx/control.h"
+#include "onnx/lang/control.h"
 #include "onnx/ops/operators.h"
 #include "onnx/ops/shared.h"
 

@@ -1,6 +1,6 @@
 #include <array>
 
-#include "onnx/element_type.h"
+#include "onnx/file/element_type.h"
 #include "onnx/ops/operators.h"
 #include "onnx/ops/shared.h"
 

@@ -2,8 +2,8 @@
 #include <array>
 
 #include "core/fail.h"
-#include "onnx/control.h"
-#include "onnx/import_limits.h"
+#include "onnx/file/import_limits.h"
+#include "onnx/lang/control.h"
 #include "onnx/ops/operators.h"
 
 namespace tiercel::onnx {

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "core/fail.h"
-#include "onnx/import_limits.h"
+#include "onnx/file/import_limits.h"
 
 namespace tiercel::onnx {
 namespace {

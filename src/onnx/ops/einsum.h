@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "onnx/tensor.h"
+#include "onnx/lang/traced.h"
 
 namespace tiercel::onnx {
 

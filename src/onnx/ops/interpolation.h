@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "onnx/tensor.h"
+#include "onnx/lang/traced.h"
 
 /// Sampling between the elements of a tensor, for Resize, GridSample, RoiAlign and DeformConv.
 namespace tiercel::onnx {

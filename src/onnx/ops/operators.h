@@ -3,7 +3,7 @@
 #include <span>
 #include <string_view>
 
-#include "onnx/node.h"
+#include "onnx/import/node.h"
 
 namespace tiercel::onnx {
 

@@ -1,7 +1,7 @@
 #include <array>
 #include <bit>
 
-#include "onnx/element_type.h"
+#include "onnx/file/element_type.h"
 #include "onnx/ops/operators.h"
 #include "onnx/ops/shared.h"
 

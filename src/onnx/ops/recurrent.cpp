@@ -1,6 +1,6 @@
 #include <array>
 
-#include "onnx/control.h"
+#include "onnx/lang/control.h"
 #include "onnx/ops/operators.h"
 #include "onnx/ops/shared.h"
 

@@ -3,7 +3,7 @@
 #include <limits>
 #include <vector>
 
-#include "onnx/node.h"
+#include "onnx/import/node.h"
 
 /// What one family of importers lends to another.
 namespace tiercel::onnx {

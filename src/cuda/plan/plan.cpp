@@ -1,0 +1,63 @@
+#include "cuda/plan/plan.h"
+
+#include <algorithm>
+#include <set>
+
+namespace tiercel::cuda {
+namespace {
+
+/// Beyond this, the tables of which step precedes which grow too large, and the steps run one by one.
+constexpr std::size_t kMostParallelSteps = 8192;
+
+}  // namespace
+
+std::vector<plan::Block> Plan::blocks(std::span<const std::int64_t> sizes) const {
+  std::vector<plan::Block> result(buffers.size());
+  for (int step = 0; step < std::ssize(steps); ++step) {
+    for (const int buffer : steps[step].buffers) {
+      if (buffer >= 0 && buffers[buffer].kind == plan::Buffer::Kind::temporary) result[buffer].steps.push_back(step);
+    }
+  }
+  for (std::size_t i = 0; i < buffers.size(); ++i) {
+    // A bound that comes from data can be absurd.
+    constexpr std::int64_t kLargestReserved = std::int64_t{1} << 32U;
+    const Expr& bytes = buffers[i].bytes;
+    result[i].bytes = bytes.upper() <= kLargestReserved ? bytes.upper() : bytes.evaluate(sizes);
+  }
+  return result;
+}
+
+plan::Placement Plan::place(std::span<const plan::Block> blocks, std::size_t guard_bytes) const {
+  std::vector<std::vector<int>> predecessors;
+  if (steps.size() <= kMostParallelSteps) {
+    for (const Step& step : steps) predecessors.push_back(step.predecessors);
+  }
+  return plan::place_blocks(blocks, predecessors, guard_bytes);
+}
+
+std::vector<std::vector<int>> find_predecessors(std::span<Decision* const> steps, std::size_t buffer_count) {
+  const std::size_t count = steps.size();
+  std::vector<std::vector<int>> predecessors(count);
+  if (count > kMostParallelSteps) {
+    for (std::size_t step = 1; step < count; ++step) predecessors[step] = {static_cast<int>(step) - 1};
+    return predecessors;
+  }
+  std::vector<std::vector<int>> writers(buffer_count);
+  std::vector<std::vector<bool>> ancestors(count, std::vector<bool>(count));
+  for (std::size_t step = 0; step < count; ++step) {
+    std::set<int, std::greater<>> needed;
+    const std::vector<int>& buffers = steps[step]->buffers;
+    for (const int slot : steps[step]->problem.reads())
+      needed.insert(writers[buffers[slot]].begin(), writers[buffers[slot]].end());
+    for (const int earlier : needed) {
+      if (ancestors[step][earlier]) continue;
+      predecessors[step].push_back(earlier);
+      ancestors[step][earlier] = true;
+      for (int i = 0; i < earlier; ++i) ancestors[step][i] = ancestors[step][i] || ancestors[earlier][i];
+    }
+    for (const int slot : steps[step]->problem.writes()) writers[buffers[slot]].push_back(static_cast<int>(step));
+  }
+  return predecessors;
+}
+
+}  // namespace tiercel::cuda

@@ -1,0 +1,62 @@
+#include "cuda/run/arguments.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "device/cuda/driver.h"
+
+namespace tiercel::cuda {
+namespace {
+
+constexpr std::int64_t kElementBytes = 2;
+
+template <typename T>
+std::vector<T> numbers(std::span<const Expr> values, std::span<const std::int64_t> sizes, std::int64_t factor = 1,
+                       std::int64_t least = std::numeric_limits<std::int64_t>::min()) {
+  std::vector<T> result;
+  for (const Expr& value : values) result.push_back(static_cast<T>(std::max(value.evaluate(sizes) * factor, least)));
+  return result;
+}
+
+void encode(CUtensorMap& encoded, const TensorMap& map, std::byte* buffer, std::span<const std::int64_t> sizes) {
+  // An empty tensor is never read, but its map must be valid.
+  const auto dims = numbers<cuuint64_t>(map.dims, sizes, 1, 1);
+  const auto strides = numbers<cuuint64_t>(map.strides, sizes, kElementBytes, 16);
+  const std::vector<cuuint32_t> box(map.box.begin(), map.box.end());
+  std::vector<cuuint32_t> steps(dims.size(), 1);
+  std::ranges::copy(map.window_strides, steps.begin() + 1);
+  const CUtensorMapSwizzle swizzle = box[0] == 64   ? CU_TENSOR_MAP_SWIZZLE_128B
+                                     : box[0] == 32 ? CU_TENSOR_MAP_SWIZZLE_64B
+                                                    : CU_TENSOR_MAP_SWIZZLE_32B;
+  void* start = buffer + (map.offset.evaluate(sizes) * kElementBytes);
+  const auto rank = static_cast<cuuint32_t>(dims.size());
+  if (map.window_strides.empty()) {
+    TIERCEL_CU(cuTensorMapEncodeTiled, &encoded, CU_TENSOR_MAP_DATA_TYPE_UINT16, rank, start, dims.data(),
+               strides.data(), box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
+               CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  } else {
+    TIERCEL_CU(cuTensorMapEncodeIm2col, &encoded, CU_TENSOR_MAP_DATA_TYPE_UINT16, rank, start, dims.data(),
+               strides.data(), numbers<int>(map.first_corner, sizes).data(),
+               numbers<int>(map.last_corner, sizes).data(), box[0], box[1], steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
+               swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  }
+}
+
+}  // namespace
+
+Arguments pack_arguments(const KernelLaunch& launch, std::span<std::byte* const> pointers,
+                         std::span<const std::int64_t> sizes, bool is_backwards) {
+  std::vector<std::int64_t> words;
+  for (const int slot : launch.slots) words.push_back(reinterpret_cast<std::int64_t>(pointers[slot]));
+  for (const int size : launch.sizes) words.push_back(sizes[size]);
+  words.push_back(is_backwards ? 1 : 0);
+  const std::size_t word_bytes = words.size() * sizeof(std::int64_t);
+  Arguments arguments(launch.maps.size() + (word_bytes / sizeof(CUtensorMap)) + 1);
+  for (std::size_t i = 0; i < launch.maps.size(); ++i) {
+    encode(arguments[i], launch.maps[i], pointers[launch.maps[i].slot], sizes);
+  }
+  std::memcpy(&arguments[launch.maps.size()], words.data(), word_bytes);
+  return arguments;
+}
+
+}  // namespace tiercel::cuda

@@ -1,0 +1,146 @@
+#include "cuda/run/launch_graph.h"
+
+#include <algorithm>
+
+#include "core/fail.h"
+#include "cuda/run/plugin_kernel.h"
+#include "device/cuda/driver.h"
+
+namespace tiercel::cuda {
+
+LaunchGraph::LaunchGraph(std::shared_ptr<Device> device, Dims sizes)
+    : device_(std::move(device)), sizes_(std::move(sizes)) {
+  TIERCEL_CU(cuGraphCreate, &graph_, 0);
+}
+
+LaunchGraph::~LaunchGraph() {
+  const Device::Scope scope(*device_, std::nothrow);
+  if (!scope.active()) return;
+  if (executable_ != nullptr) driver().cuGraphExecDestroy(executable_);
+  driver().cuGraphDestroy(graph_);
+}
+
+void LaunchGraph::with_parameters(const GraphStep& step, std::size_t launch,
+                                  const std::function<void(const CUDA_KERNEL_NODE_PARAMS&)>& use) const {
+  const auto& kernel = std::get<KernelLaunch>(step.tactic->tactic->launches[launch]);
+  if (kernel.is_plugin())
+    return with_plugin_parameters(kernel, step.tactic->functions[launch], step.pointers, sizes_, use);
+  const std::int64_t blocks = kernel.blocks.evaluate(sizes_);
+  if (blocks == 0) return;
+  if (blocks > std::numeric_limits<std::int32_t>::max()) {
+    fail(ErrorCode::unsupported, "a tensor is too large for the GPU: its kernel would need {} blocks", blocks);
+  }
+  Arguments arguments = pack_arguments(kernel, step.pointers, sizes_, step.tactic->is_backwards);
+  void* only_argument = arguments.data();
+  use({.func = step.tactic->functions[launch],
+       .gridDimX = static_cast<unsigned>(blocks),
+       .gridDimY = 1,
+       .gridDimZ = 1,
+       .blockDimX = static_cast<unsigned>(kernel.threads),
+       .blockDimY = 1,
+       .blockDimZ = 1,
+       .sharedMemBytes = static_cast<unsigned>(kernel.shared_bytes),
+       .kernelParams = &only_argument});
+}
+
+LaunchGraph::GraphOwner LaunchGraph::capture(const GraphStep& step, std::size_t launch) {
+  if (!capture_stream_) capture_stream_.emplace(device_);
+  CUstream stream = capture_stream_->get();
+  CUgraph captured = nullptr;
+  TIERCEL_CU(cuStreamBeginCapture, stream, CU_STREAM_CAPTURE_MODE_RELAXED);
+  try {
+    step.tactic->calls[launch]->run(step.pointers, stream);
+  } catch (...) {
+    if (driver().cuStreamEndCapture(stream, &captured) == CUDA_SUCCESS) driver().cuGraphDestroy(captured);
+    throw;
+  }
+  TIERCEL_CU(cuStreamEndCapture, stream, &captured);
+  return {captured, driver().cuGraphDestroy};
+}
+
+void LaunchGraph::connect(const Node& from, const Node& to) {
+  CUgraphEdgeData edge{};
+  // Tiercel's kernels wait for their predecessors themselves, so they may be launched ahead of time.
+  if (from.is_kernel && to.waits_by_itself && device_->description().architecture >= 90) {
+    edge.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC;
+    edge.type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC;
+  }
+#if CUDA_VERSION >= 13000
+  TIERCEL_CU(cuGraphAddDependencies, graph_, &from.handle, &to.handle, &edge, 1);
+#else
+  TIERCEL_CU(cuGraphAddDependencies, graph_, &from.handle, &to.handle, 1);
+#endif
+}
+
+void LaunchGraph::add(const LoadedTactic* tactic, std::vector<std::byte*> pointers, std::span<const int> predecessors) {
+  GraphStep step{tactic, std::move(pointers), {}, {}};
+  for (const int earlier : predecessors) {
+    for (const Node& node : steps_[earlier].ends) {
+      if (std::ranges::count(step.ends, node.handle, &Node::handle) == 0) step.ends.push_back(node);
+    }
+  }
+  for (std::size_t launch = 0; tactic != nullptr && launch < tactic->calls.size(); ++launch) {
+    Node node{nullptr, tactic->calls[launch] == nullptr};
+    if (node.is_kernel) {
+      node.waits_by_itself = !std::get<KernelLaunch>(tactic->tactic->launches[launch]).is_plugin();
+      with_parameters(step, launch, [&](const CUDA_KERNEL_NODE_PARAMS& parameters) {
+        TIERCEL_CU(cuGraphAddKernelNode, &node.handle, graph_, nullptr, 0, &parameters);
+      });
+    } else {
+      TIERCEL_CU(cuGraphAddChildGraphNode, &node.handle, graph_, nullptr, 0, capture(step, launch).get());
+    }
+    step.nodes.push_back(node.handle);
+    if (node.handle == nullptr) continue;
+    for (const Node& end : step.ends) connect(end, node);
+    step.ends = {node};
+  }
+  steps_.push_back(std::move(step));
+}
+
+void LaunchGraph::add(const Event& event, std::span<const int> predecessors) {
+  add(nullptr, {}, predecessors);
+  Node node{nullptr, false};
+  TIERCEL_CU(cuGraphAddEventRecordNode, &node.handle, graph_, nullptr, 0, event.get());
+  for (const Node& end : steps_.back().ends) connect(end, node);
+  steps_.back().ends = {node};
+}
+
+void LaunchGraph::instantiate() { TIERCEL_CU(cuGraphInstantiateWithFlags, &executable_, graph_, 0); }
+
+void LaunchGraph::repoint(int number, std::vector<std::byte*> pointers) {
+  GraphStep& step = steps_[number];
+  if (step.pointers == pointers) return;
+  step.pointers = std::move(pointers);
+  for (std::size_t launch = 0; launch < step.nodes.size(); ++launch) {
+    if (step.tactic->calls[launch] != nullptr) {
+      TIERCEL_CU(cuGraphExecChildGraphNodeSetParams, executable_, step.nodes[launch], capture(step, launch).get());
+      continue;
+    }
+    with_parameters(step, launch, [&](const CUDA_KERNEL_NODE_PARAMS& parameters) {
+      TIERCEL_CU(cuGraphExecKernelNodeSetParams, executable_, step.nodes[launch], &parameters);
+    });
+  }
+}
+
+void LaunchGraph::launch(CUstream stream) const { TIERCEL_CU(cuGraphLaunch, executable_, stream); }
+
+void LaunchGraph::launch_one_by_one(CUstream stream) const {
+  for (std::size_t number = 0; number < steps_.size(); ++number) launch_step(number, stream);
+}
+
+void LaunchGraph::launch_step(std::size_t number, CUstream stream) const {
+  const GraphStep& step = steps_[number];
+  for (std::size_t launch = 0; launch < step.nodes.size(); ++launch) {
+    if (step.tactic->calls[launch] != nullptr) {
+      step.tactic->calls[launch]->run(step.pointers, stream);
+      continue;
+    }
+    with_parameters(step, launch, [&](const CUDA_KERNEL_NODE_PARAMS& node) {
+      const CUlaunchConfig config{node.gridDimX,  node.gridDimY,       node.gridDimZ, node.blockDimX, node.blockDimY,
+                                  node.blockDimZ, node.sharedMemBytes, stream,        nullptr,        0};
+      TIERCEL_CU(cuLaunchKernelEx, &config, node.func, node.kernelParams, nullptr);
+    });
+  }
+}
+
+}  // namespace tiercel::cuda

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cuda.h>
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "cuda/run/arguments.h"
+#include "cuda/run/loader.h"
+#include "device/cuda/stream.h"
+
+namespace tiercel::cuda {
+
+/// A CUDA graph of tactics at fixed sizes. The context must be current for every call.
+class LaunchGraph {
+ public:
+  LaunchGraph(std::shared_ptr<Device> device, Dims sizes);
+  LaunchGraph(const LaunchGraph&) = delete;
+  LaunchGraph& operator=(const LaunchGraph&) = delete;
+  ~LaunchGraph();
+
+  [[nodiscard]] const Dims& sizes() const { return sizes_; }
+
+  /// Adds a step, which takes the next number. A null tactic does nothing, but passes its predecessors on.
+  void add(const LoadedTactic* tactic, std::vector<std::byte*> pointers, std::span<const int> predecessors);
+  /// Adds a step that records an event.
+  void add(const Event& event, std::span<const int> predecessors);
+  void instantiate();
+  /// Gives one step other memory in later launches.
+  void repoint(int step, std::vector<std::byte*> pointers);
+
+  void launch(CUstream stream) const;
+  /// The same work as separate launches, for a stream that the caller is capturing.
+  void launch_one_by_one(CUstream stream) const;
+  void launch_step(std::size_t number, CUstream stream) const;
+
+ private:
+  struct Node {
+    CUgraphNode handle;
+    bool is_kernel;
+    bool waits_by_itself = false;  ///< As Tiercel's kernels do, and a plugin's does not.
+  };
+  struct GraphStep {
+    const LoadedTactic* tactic;
+    std::vector<std::byte*> pointers;
+    std::vector<CUgraphNode> nodes;  ///< By launch; null where it has no blocks.
+    std::vector<Node> ends;          ///< What a successor waits for.
+  };
+  using GraphOwner = std::unique_ptr<CUgraph_st, decltype(&cuGraphDestroy)>;
+
+  /// Calls `use` with the parameters of one of the step's own kernels, unless it has no blocks.
+  void with_parameters(const GraphStep& step, std::size_t launch,
+                       const std::function<void(const CUDA_KERNEL_NODE_PARAMS&)>& use) const;
+  GraphOwner capture(const GraphStep& step, std::size_t launch);
+  void connect(const Node& from, const Node& to);
+
+  std::shared_ptr<Device> device_;
+  Dims sizes_;
+  CUgraph graph_ = nullptr;
+  CUgraphExec executable_ = nullptr;
+  std::vector<GraphStep> steps_;
+  std::optional<Stream> capture_stream_;
+};
+
+}  // namespace tiercel::cuda

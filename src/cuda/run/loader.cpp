@@ -1,0 +1,76 @@
+#include "cuda/run/loader.h"
+
+#include <set>
+
+#include "core/disk_cache.h"
+#include "cuda/plan/archive.h"
+#include "cuda/run/plugin_kernel.h"
+#include "device/cuda/driver.h"
+
+namespace tiercel::cuda {
+
+Loader::~Loader() {
+  const Device::Scope scope(*device_, std::nothrow);
+  calls_.clear();
+  if (!scope.active()) return;
+  for (const auto& [code, module] : modules_) driver().cuModuleUnload(module);
+}
+
+CUfunction Loader::function(const std::string& code, const std::string& entry) {
+  if (!modules_.contains(&code)) {
+    CUmodule module = nullptr;
+    TIERCEL_CU(cuModuleLoadData, &module, code.data());
+    modules_.emplace(&code, module);
+  }
+  CUfunction function = nullptr;
+  TIERCEL_CU(cuModuleGetFunction, &function, modules_.at(&code), entry.c_str());
+  return function;
+}
+
+std::optional<LoadedTactic> Loader::load(const Tactic& tactic,
+                                         const std::function<const std::string&(const KernelLaunch&)>& code_of) {
+  LoadedTactic loaded{&tactic, {}, {}};
+  for (const Launch& launch : tactic.launches) {
+    CUfunction& kernel = loaded.functions.emplace_back();
+    std::shared_ptr<const PreparedCall>& prepared = loaded.calls.emplace_back();
+    if (const auto* own = std::get_if<KernelLaunch>(&launch)) {
+      if (own->is_plugin()) {
+        const std::string& code = code_of(*own);
+        if (!modules_.contains(&code)) modules_.emplace(&code, load_plugin_module(*own, code));
+        kernel = load_plugin_function(*own, code, modules_.at(&code), device_->description());
+        continue;
+      }
+      kernel = function(code_of(*own), own->entry);
+      TIERCEL_CU(cuFuncSetAttribute, kernel, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, own->shared_bytes);
+      // Kernels overlap on a multiprocessor only where they agree on how its memory is divided.
+
+      TIERCEL_CU(cuFuncSetAttribute, kernel, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
+                 CU_SHAREDMEM_CARVEOUT_MAX_SHARED);
+      continue;
+    }
+    const auto& call = std::get<LibraryCall>(launch);
+    std::vector<std::byte> description;
+    append_bytes(description, Tactic{"", {}, {call}});
+    const auto [known, is_new] = calls_.try_emplace(digest(description));
+    if (is_new) known->second = libraries_.library_for(call).prepare(call, LibraryCall::kMostWorkspaceBytes);
+    prepared = known->second;
+    if (!prepared) return std::nullopt;
+  }
+  return loaded;
+}
+
+std::string Loader::describe_libraries(std::span<const Tactic* const> tactics) {
+  std::set<std::string> libraries;
+  for (const Tactic* tactic : tactics) {
+    for (const Launch& launch : tactic->launches) {
+      if (const auto* call = std::get_if<LibraryCall>(&launch))
+        libraries.insert(libraries_.library_for(*call).description());
+    }
+  }
+  std::string text;
+  for (const std::string& library : libraries)
+    text += (text.empty() ? device_->description().name : "") + ", " + library;
+  return text;
+}
+
+}  // namespace tiercel::cuda

@@ -1,0 +1,62 @@
+#include "cuda/tactics/tactic.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace tiercel::cuda {
+
+Array derive(const Slot& slot, const Array& source) {
+  const Array converted = source.converted(slot.dtype);
+  Array result(slot.dtype, {slot.elements.constant()});
+  std::memset(result.data(), 0, result.bytes());
+  const std::size_t item = item_size(slot.dtype);
+  const std::int64_t run = slot.step == 1 ? slot.row_length : 1;
+  for (std::int64_t i = 0; i < converted.size(); i += run) {
+    const std::int64_t place = (i / slot.row_length * slot.pitch) + (i % slot.row_length * slot.step);
+    std::memcpy(result.data() + (place * item), converted.data() + (i * item), run * item);
+  }
+  return result;
+}
+
+std::string Problem::kind() const {
+  const auto name = [](const plan::Kernel& x) {
+    return std::string(x.anchor ? ir::name_of(*x.anchor) : "Elementwise");
+  };
+  return next ? name(kernel) + "+" + name(*next) : name(kernel);
+}
+
+std::vector<int> Problem::reads() const {
+  std::vector<int> all = kernel.reads();
+  if (next) std::ranges::copy(next->reads(), std::back_inserter(all));
+  return all;
+}
+
+std::vector<int> Problem::writes() const {
+  std::vector<int> all = kernel.writes();
+  if (next) std::ranges::copy(next->writes(), std::back_inserter(all));
+  if (passes_privately) std::erase(all, passed);
+  return all;
+}
+
+std::vector<bool> Tactic::used_slots() const {
+  std::vector<bool> used(slots.size());
+  for (const Launch& launch : launches) {
+    if (const auto* kernel = std::get_if<KernelLaunch>(&launch)) {
+      for (const int slot : kernel->slots) used[slot] = true;
+      for (const TensorMap& map : kernel->maps) used[map.slot] = true;
+      continue;
+    }
+    const auto& call = std::get<LibraryCall>(launch);
+    for (const LibraryTensor& operand : call.operands) used[operand.slot] = true;
+    for (const int slot : {call.bias.slot, call.residual.slot, call.result.slot, call.workspace}) {
+      if (slot >= 0) used[slot] = true;
+    }
+  }
+  return used;
+}
+
+bool Tactic::calls_library() const {
+  return std::ranges::any_of(launches, [](const Launch& x) { return std::holds_alternative<LibraryCall>(x); });
+}
+
+}  // namespace tiercel::cuda

@@ -1,0 +1,214 @@
+#include "cuda/tune/compiler.h"
+
+#include <nvrtc.h>
+#include <sched.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cstdlib>
+#include <exception>
+#include <filesystem>
+#include <memory>
+#include <mutex>
+#include <thread>
+
+#include "core/fail.h"
+#include "core/shared_library.h"
+#include "cuda/tactics/tactic.h"
+
+#define TIERCEL_NVRTC_FUNCTIONS(X) \
+  X(nvrtcVersion)                  \
+  X(nvrtcGetErrorString)           \
+  X(nvrtcCreateProgram)            \
+  X(nvrtcDestroyProgram)           \
+  X(nvrtcCompileProgram)           \
+  X(nvrtcGetProgramLogSize)        \
+  X(nvrtcGetProgramLog)            \
+  X(nvrtcAddNameExpression)        \
+  X(nvrtcGetLoweredName)           \
+  X(nvrtcGetCUBINSize)             \
+  X(nvrtcGetCUBIN)
+
+namespace tiercel::cuda {
+namespace {
+
+struct KernelFile {
+  const char* name;
+  const char* text;
+};
+constexpr KernelFile kKernelFiles[] = {
+#include "kernel_files.inc"
+};
+
+struct Nvrtc {
+  Nvrtc() {
+    const SharedLibrary library(std::array{"libnvrtc.so.13", "libnvrtc.so.12"}, "NVRTC, which compiles GPU kernels",
+                                "install the CUDA toolkit, or `pip install tiercel[cuda]`");
+#define TIERCEL_RESOLVE(name) library.resolve(name, #name);
+    TIERCEL_NVRTC_FUNCTIONS(TIERCEL_RESOLVE)
+#undef TIERCEL_RESOLVE
+    path = library.path();
+  }
+
+  std::filesystem::path path;
+#define TIERCEL_DECLARE(name) decltype(&::name) name = nullptr;
+  TIERCEL_NVRTC_FUNCTIONS(TIERCEL_DECLARE)
+#undef TIERCEL_DECLARE
+};
+
+const Nvrtc& nvrtc() {
+  static const Nvrtc functions;
+  return functions;
+}
+
+void check(nvrtcResult result) {
+  if (result != NVRTC_SUCCESS) fail(ErrorCode::device, "NVRTC failed: {}", nvrtc().nvrtcGetErrorString(result));
+}
+
+std::string log_of(nvrtcProgram program) {
+  std::size_t size = 0;
+  check(nvrtc().nvrtcGetProgramLogSize(program, &size));
+  std::string log(size, '\0');
+  check(nvrtc().nvrtcGetProgramLog(program, log.data()));
+  return log.substr(0, log.find('\0'));
+}
+
+std::string cubin_of(nvrtcProgram program) {
+  std::size_t size = 0;
+  check(nvrtc().nvrtcGetCUBINSize(program, &size));
+  std::string code(size, '\0');
+  check(nvrtc().nvrtcGetCUBIN(program, code.data()));
+  return code;
+}
+
+/// Where a plugin may find CUDA's headers: beside NVRTC, in a toolkit or a wheel.
+std::vector<std::string> include_options() {
+  std::vector<std::filesystem::path> roots{nvrtc().path.parent_path().parent_path()};
+  const char* const toolkits[] = {std::getenv("CUDA_HOME"), std::getenv("CUDA_PATH"), "/usr/local/cuda"};
+  std::copy_if(std::begin(toolkits), std::end(toolkits), std::back_inserter(roots),
+               [](const char* x) { return x != nullptr; });
+  std::vector<std::string> options;
+  for (const std::filesystem::path& root : roots) {
+    for (const char* folder : {"include", "include/cccl"}) options.push_back("-I" + (root / folder).string());
+  }
+  return options;
+}
+
+std::size_t usable_cores() {
+  cpu_set_t allowed;
+  return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+}
+
+}  // namespace
+
+Compiler::Compiler(int architecture, const plan::CompileOptions& options, bool optimizes)
+    : options_(&options),
+      architecture_option_(fmt::format("--gpu-architecture=sm_{}{}", architecture, architecture == 90 ? "a" : "")),
+      cache_(options.cache_directory, "kernels") {
+  int major = 0;
+  int minor = 0;
+  check(nvrtc().nvrtcVersion(&major, &minor));
+  hurries_ = !optimizes && major >= 13;
+  std::string facts = fmt::format("{}.{} {}{}", major, minor, architecture_option_, hurries_ ? " hurried" : "");
+  for (const KernelFile& file : kKernelFiles) facts += file.text;
+  fingerprint_ = digest(facts);
+}
+
+void Compiler::request(const std::string& source) {
+  const auto [entry, is_new] = code_.try_emplace(source);
+  if (!is_new) return;
+  if (auto cached = cache_.find(digest(fingerprint_ + source))) {
+    entry->second = std::move(*cached);
+  } else {
+    queue_.push_back(&*entry);
+  }
+}
+
+void Compiler::finish() {
+  std::atomic<std::size_t> started = 0;
+  std::atomic<std::size_t> done = 0;
+  std::mutex mutex;
+  std::exception_ptr failure;
+  const auto work = [&](bool reports) {
+    try {
+      for (std::size_t i = started++; i < queue_.size(); i = started++) {
+        if (reports && options_->progress) options_->progress("compiling kernels", done, queue_.size());
+        queue_[i]->second = compile(queue_[i]->first);
+        cache_.keep(digest(fingerprint_ + queue_[i]->first), queue_[i]->second);
+        ++done;
+      }
+    } catch (...) {
+      started = queue_.size();
+      const std::scoped_lock lock(mutex);
+      if (!failure) failure = std::current_exception();
+    }
+  };
+  {
+    std::vector<std::jthread> threads;
+    for (std::size_t i = 1; i < std::min(usable_cores(), queue_.size()); ++i) threads.emplace_back(work, false);
+    work(true);
+  }
+  if (failure) std::rethrow_exception(failure);
+  if (!queue_.empty() && options_->progress) options_->progress("compiling kernels", done, queue_.size());
+  queue_.clear();
+}
+
+std::string Compiler::compile(const std::string& source) const {
+  std::vector<const char*> names;
+  std::vector<const char*> texts;
+  for (const KernelFile& file : kKernelFiles) {
+    names.push_back(file.name);
+    texts.push_back(file.text);
+  }
+  nvrtcProgram program = nullptr;
+  check(nvrtc().nvrtcCreateProgram(&program, source.c_str(), "kernel.cu", static_cast<int>(names.size()), texts.data(),
+                                   names.data()));
+  const std::unique_ptr<nvrtcProgram, decltype(&nvrtcDestroyProgram)> owner(&program, nvrtc().nvrtcDestroyProgram);
+
+  std::vector options{architecture_option_.c_str(), "--std=c++17", "--device-as-default-execution-space", "-w"};
+  if (hurries_) options.push_back("--Ofast-compile=max");
+  const nvrtcResult result = nvrtc().nvrtcCompileProgram(program, static_cast<int>(options.size()), options.data());
+  if (result == NVRTC_SUCCESS) return cubin_of(program);
+  if (result != NVRTC_ERROR_COMPILATION) fail(ErrorCode::unavailable, "NVRTC cannot compile: {}", log_of(program));
+  fail(ErrorCode::internal, "a generated kernel does not compile, please report it:\n{}\n{}", log_of(program), source);
+}
+
+void Compiler::adopt_plugin(KernelLaunch& launch) {
+  if (!launch.plugin.is_source) {
+    code_.try_emplace(launch.source, launch.source);
+    return;
+  }
+  const std::string key = digest(fmt::format("{} {}\n{}", fingerprint_, launch.entry, launch.source));
+  if (!code_.contains(key)) {
+    const std::optional<std::string> cached = cache_.find(key);
+    code_[key] = cached ? *cached : compile_plugin(launch);
+    if (!cached) cache_.keep(key, code_[key]);
+  }
+  const std::string& compiled = code_[key];
+  const std::size_t newline = compiled.find('\n');
+  launch.entry = compiled.substr(0, newline);
+  launch.source = key + " code";
+  code_.try_emplace(launch.source, compiled.substr(newline + 1));
+}
+
+std::string Compiler::compile_plugin(const KernelLaunch& launch) const {
+  nvrtcProgram program = nullptr;
+  check(nvrtc().nvrtcCreateProgram(&program, launch.source.c_str(), "plugin.cu", 0, nullptr, nullptr));
+  const std::unique_ptr<nvrtcProgram, decltype(&nvrtcDestroyProgram)> owner(&program, nvrtc().nvrtcDestroyProgram);
+  check(nvrtc().nvrtcAddNameExpression(program, launch.entry.c_str()));
+  const std::vector<std::string> includes = include_options();
+  std::vector options{architecture_option_.c_str(), "--std=c++17", "--device-as-default-execution-space"};
+  for (const std::string& option : includes) options.push_back(option.c_str());
+  if (nvrtc().nvrtcCompileProgram(program, static_cast<int>(options.size()), options.data()) != NVRTC_SUCCESS) {
+    fail(ErrorCode::invalid_argument,
+         "the code for the kernel '{}' of the plugin '{}' is neither PTX nor a cubin, and does not compile as CUDA "
+         "C++:\n{}",
+         launch.entry, launch.plugin.id, log_of(program));
+  }
+  const char* name = nullptr;
+  check(nvrtc().nvrtcGetLoweredName(program, launch.entry.c_str(), &name));
+  return fmt::format("{}\n", name) + cubin_of(program);
+}
+
+}  // namespace tiercel::cuda

@@ -1,0 +1,163 @@
+#include "cuda/tune/test_bench.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "core/fail.h"
+#include "cuda/codegen/symbols.h"
+#include "device/cuda/transfer.h"
+
+namespace tiercel::cuda {
+namespace {
+
+constexpr std::size_t kCacheFillerBytes = std::size_t{96} << 20U;
+constexpr std::size_t kChunkBytes = std::size_t{128} << 20U;
+constexpr std::size_t kAlignment = 256;
+
+}  // namespace
+
+TestBench::TestBench(const std::shared_ptr<Device>& device, Compiler& compiler, Loader& loader, bool weights_are_cold)
+    : device_(device),
+      compiler_(&compiler),
+      loader_(&loader),
+      weights_are_cold_(weights_are_cold),
+      stream_(device),
+      start_(device, CU_EVENT_DEFAULT),
+      end_(device, CU_EVENT_DEFAULT),
+      cache_filler_(device->allocate(kCacheFillerBytes)) {}
+
+std::string TestBench::source_for(DType dtype) {
+  return fmt::format("#include \"prelude.cuh\"\nusing Element = {};\n#include \"tuning.cuh\"\n",
+                     stored_type_name(dtype));
+}
+
+std::byte* TestBench::take(std::size_t bytes) {
+  bytes = (bytes / kAlignment + 1) * kAlignment;
+  auto chunk = std::ranges::find_if(chunks_, [&](const Chunk& x) { return x.size - x.used >= bytes; });
+  if (chunk == chunks_.end()) {
+    std::erase_if(chunks_, [](const Chunk& x) { return x.used == 0; });
+    const std::size_t size = std::max(bytes, kChunkBytes);
+    chunk = chunks_.insert(chunks_.end(), {device_->allocate(size), size, 0});
+  }
+  chunk->used += bytes;
+  return chunk->memory.get() + chunk->used - bytes;
+}
+
+std::byte* TestBench::upload(const Array& array) {
+  std::byte* memory = take(array.bytes());
+  copy_and_wait(memory, array.data(), array.bytes(), stream_.get());
+  return memory;
+}
+
+void TestBench::run_helper(const char* entry, DType dtype, std::vector<void*> arguments) {
+  const CUlaunchConfig config{1024, 1, 1, 256, 1, 1, 0, stream_.get(), nullptr, 0};
+  TIERCEL_CU(cuLaunchKernelEx, &config, loader_->function(compiler_->code(source_for(dtype)), entry), arguments.data(),
+             nullptr);
+}
+
+void TestBench::fill(int slot, std::byte* memory) {
+  std::int64_t count = problem_->typical(problem_->slots[slot].elements);
+  run_helper("fill_randomly", problem_->slots[slot].dtype, {&memory, &count, &slot});
+}
+
+void TestBench::set_problem(const Problem& problem, std::vector<Array> constants) {
+  for (Chunk& chunk : chunks_) chunk.used = 0;
+  problem_ = &problem;
+  constants_ = std::move(constants);
+  shared_.clear();
+  activations_.assign(problem.slots.size(), nullptr);
+  for (int slot = 0; slot < std::ssize(problem.slots); ++slot) {
+    if (problem.slots[slot].is_constant()) continue;
+    activations_[slot] = take(bytes_of(problem.slots[slot]));
+    fill(slot, activations_[slot]);
+  }
+}
+
+std::vector<std::byte*> TestBench::pointers_for(const Tactic& tactic, int copy) {
+  std::vector<std::byte*> pointers = activations_;
+  pointers.resize(tactic.slots.size());
+  for (std::size_t i = 0; i < pointers.size(); ++i) {
+    const Slot& slot = tactic.slots[i];
+    if (slot.kind == Slot::Kind::activation) continue;
+    const std::size_t bytes = bytes_of(slot);
+    const std::string name = fmt::format("{} {} {} {} {} {}", i, static_cast<int>(slot.kind), to_string(slot.dtype),
+                                         bytes, slot.source, slot.pitch);
+    std::byte*& first = shared_[name];
+    if (first == nullptr && slot.kind == Slot::Kind::workspace) first = take(bytes);
+    if (first == nullptr)
+      first = upload(slot.kind == Slot::Kind::derived ? derive(slot, constants_[slot.source]) : constants_[i]);
+    pointers[i] = first;
+    if (copy == 0 || !slot.is_constant()) continue;
+    std::byte*& other = shared_[fmt::format("{} {}", name, copy)];
+    if (other == nullptr) copy_and_wait(other = take(bytes), first, bytes, stream_.get());
+    pointers[i] = other;
+  }
+  return pointers;
+}
+
+double TestBench::time_runs(const LoadedTactic& tactic, int runs) {
+  LaunchGraph graph(device_, problem_->target->typical_sizes);
+  for (int run = 0; run < runs; ++run) {
+    graph.add(&tactic, pointers_for(*tactic.tactic, weights_are_cold_ ? run : 0),
+              run > 0 ? std::vector{run - 1} : std::vector<int>{});
+  }
+  graph.instantiate();
+  graph.launch(stream_.get());
+  float best = std::numeric_limits<float>::infinity();
+  for (int round = 0; round < (runs > 1 ? 4 : 1); ++round) {
+    // This also keeps the GPU busy while the host queues the rest.
+    poison(cache_filler_.get(), kCacheFillerBytes, stream_.get());
+    TIERCEL_CU(cuEventRecord, start_.get(), stream_.get());
+    graph.launch(stream_.get());
+    TIERCEL_CU(cuEventRecord, end_.get(), stream_.get());
+    TIERCEL_CU(cuEventSynchronize, end_.get());
+    float milliseconds = 0;
+    TIERCEL_CU(cuEventElapsedTime, &milliseconds, start_.get(), end_.get());
+    best = std::min(best, milliseconds);
+  }
+  return 1e3 * best / runs;
+}
+
+double TestBench::time(const LoadedTactic& tactic) {
+  constexpr double kMicrosecondsARound = 600;
+  const double once = time_runs(tactic, 1);
+  return once > 2 * kMicrosecondsARound
+             ? once
+             : time_runs(tactic, std::clamp(static_cast<int>(kMicrosecondsARound / once), 2, 12));
+}
+
+double TestBench::distance(const LoadedTactic& found, const LoadedTactic& expected) {
+  const std::vector<int> written = problem_->writes();
+  const auto run = [&](const LoadedTactic& tactic, bool aside) {
+    std::vector<std::byte*> pointers = pointers_for(*tactic.tactic, 0);
+    for (const int slot : written) {
+      if (aside) {
+        std::byte*& memory = shared_[fmt::format("expected {}", slot)];
+        pointers[slot] = memory = memory != nullptr ? memory : take(bytes_of(problem_->slots[slot]));
+      }
+      // A kernel may write a part of a buffer, so both begin alike.
+      fill(slot, pointers[slot]);
+    }
+    LaunchGraph graph(device_, problem_->target->typical_sizes);
+    graph.add(&tactic, pointers, {});
+    graph.launch_one_by_one(stream_.get());
+    return pointers;
+  };
+  std::vector<std::byte*> mine = run(found, false);
+  std::vector<std::byte*> theirs = run(expected, true);
+  double worst = 0;
+  for (const int slot : written) {
+    std::array<double, 2> sums{};
+    std::byte* device_sums = take(sizeof sums);
+    copy_and_wait(device_sums, sums.data(), sizeof sums, stream_.get());
+    std::int64_t count = problem_->typical(problem_->slots[slot].elements);
+    run_helper("measure_distance", problem_->slots[slot].dtype, {&mine[slot], &theirs[slot], &count, &device_sums});
+    copy_and_wait(sums.data(), device_sums, sizeof sums, stream_.get());
+    if (std::isnan(sums[0])) return std::numeric_limits<double>::infinity();
+    if (sums[0] > 0) worst = std::max(worst, std::sqrt(sums[0] / sums[1]));
+  }
+  return worst;
+}
+
+}  // namespace tiercel::cuda

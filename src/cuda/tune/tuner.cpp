@@ -1,0 +1,238 @@
+#include "cuda/tune/tuner.h"
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <set>
+#include <sstream>
+
+#include "core/fail.h"
+#include "core/log.h"
+#include "cuda/plan/archive.h"
+#include "cuda/tune/test_bench.h"
+
+namespace tiercel::cuda {
+namespace {
+
+/// A library call cannot overlap its neighbours, and makes an engine slower to load and tied to one version.
+constexpr double kLibraryHandicap = 1.05;
+/// Wide enough for two orders of summation in bfloat16, and far below what a wrong index gives.
+constexpr double kMostDistance = 2e-2;
+/// Weights beyond this do not stay in the L2 cache from one run to the next.
+constexpr std::size_t kMostWarmBytes = std::size_t{20} << 20U;
+
+void request(Compiler& compiler, const Tactic& tactic) {
+  for (const Launch& launch : tactic.launches) {
+    if (const auto* kernel = std::get_if<KernelLaunch>(&launch)) compiler.request(kernel->source);
+  }
+}
+
+/// Drops the tactics that `drop` names, but never the plain one.
+void drop_tactics(Candidates& candidates, const std::function<bool(const Tactic&)>& drop) {
+  const std::string untuned = candidates.tactics[candidates.untuned].name;
+  std::vector<Tactic>& tactics = candidates.tactics;
+  tactics.erase(std::remove_if(tactics.begin() + 1, tactics.end(), drop), tactics.end());
+  const auto found = std::ranges::find(tactics, untuned, &Tactic::name);
+  candidates.untuned = found != tactics.end() ? static_cast<int>(found - tactics.begin()) : 0;
+}
+
+bool is_skipped(const Tactic& tactic) {
+  const char* setting = std::getenv("TIERCEL_SKIP_TACTICS");
+  std::istringstream prefixes(setting != nullptr ? setting : "");
+  for (std::string prefix; std::getline(prefixes, prefix, ',');) {
+    if (!prefix.empty() && tactic.name.starts_with(prefix)) return true;
+  }
+  return false;
+}
+
+class Tuner {
+ public:
+  Tuner(const std::shared_ptr<Device>& device, Compiler& compiler, const plan::CompileOptions& options)
+      : device_(device),
+        compiler_(&compiler),
+        options_(&options),
+        loader_(device),
+        cache_(options.cache_directory, "tactics") {}
+
+  /// Leaves out the calls to libraries that are not installed.
+  void drop_missing_libraries(Decision& decision) {
+    drop_tactics(decision.candidates, [&](const Tactic& tactic) {
+      const std::string library = tactic.name.substr(0, tactic.name.find(' '));
+      if (!tactic.calls_library() || missing_.contains(library)) return tactic.calls_library();
+      try {
+        loader_.describe_libraries(std::array{&tactic});
+        return false;
+      } catch (const Error& error) {
+        if (error.code() != ErrorCode::unavailable) throw;
+        log_warning(fmt::format("the tuner goes on without a library: {}", error.what()));
+        missing_.insert(library);
+        return true;
+      }
+    });
+  }
+
+  void tune(std::span<Decision> decisions) {
+    std::size_t weight_bytes = 0;
+    for (const Decision& decision : decisions) {
+      for (const Array& constant : decision.constants) weight_bytes += decision.problem.next ? 0 : constant.bytes();
+    }
+    const bool weights_are_cold = weight_bytes > kMostWarmBytes;
+
+    std::map<std::string, std::vector<Decision*>> open;
+    for (Decision& decision : decisions) {
+      if (decision.candidates.tactics.size() == 1 ||
+          decision.problem.typical(product(decision.problem.kernel.epilogue.space)) == 0) {
+        continue;
+      }
+      const std::string key = key_of(decision, weights_are_cold);
+      if (!recall(key, decision)) open[key].push_back(&decision);
+    }
+    if (open.empty()) return;
+    for (const auto& [key, equals] : open) {
+      for (const Tactic& tactic : equals[0]->candidates.tactics) request(*compiler_, tactic);
+      for (const Slot& slot : equals[0]->problem.slots) compiler_->request(TestBench::source_for(slot.dtype));
+    }
+    compiler_->finish();
+
+    TestBench bench(device_, *compiler_, loader_, weights_are_cold);
+    std::size_t done = 0;
+    for (const auto& [key, equals] : open) {
+      if (options_->progress) options_->progress("timing tactics", done++, open.size());
+      measure(bench, *equals[0]);
+      cache_.keep(key, fmt::format("{} {}", equals[0]->chosen, equals[0]->microseconds));
+      for (Decision* decision : equals) {
+        decision->chosen = equals[0]->chosen;
+        decision->microseconds = equals[0]->microseconds;
+      }
+    }
+    if (options_->progress) options_->progress("timing tactics", done, open.size());
+  }
+
+  /// Cuts a library's workspace to what it needs. A call that the library declines gives way to Tiercel's own kernel.
+  void settle(Decision& decision) {
+    if (!decision.tactic().calls_library()) return;
+    const std::optional<LoadedTactic> loaded = load(decision.tactic());
+    if (!loaded) {
+      decision.chosen = decision.candidates.untuned;
+      return;
+    }
+    const int workspace = std::get<LibraryCall>(decision.tactic().launches[0]).workspace;
+    decision.tactic().slots[workspace].elements = static_cast<std::int64_t>(loaded->calls[0]->workspace_bytes());
+  }
+
+  Loader& loader() { return loader_; }
+
+ private:
+  std::optional<LoadedTactic> load(const Tactic& tactic) {
+    return loader_.load(
+        tactic, [&](const KernelLaunch& kernel) -> const std::string& { return compiler_->code(kernel.source); });
+  }
+
+  std::string key_of(const Decision& decision, bool weights_are_cold) {
+    std::vector<std::byte> bytes;
+    std::vector<const Tactic*> tactics;
+    for (const Tactic& tactic : decision.candidates.tactics) append_bytes(bytes, *tactics.emplace_back(&tactic));
+    return digest(fmt::format("{} {} {} {} {} {}", digest(bytes), compiler_->fingerprint(), device_->description().name,
+                              loader_.describe_libraries(tactics), to_string(to_shape(options_->typical_sizes)),
+                              weights_are_cold));
+  }
+
+  bool recall(const std::string& key, Decision& decision) const {
+    std::istringstream entry(cache_.find(key).value_or(""));
+    entry.imbue(std::locale::classic());
+    std::size_t chosen = 0;
+    if (!(entry >> chosen >> decision.microseconds) || chosen >= decision.candidates.tactics.size()) return false;
+    decision.chosen = static_cast<int>(chosen);
+    return true;
+  }
+
+  void measure(TestBench& bench, Decision& decision) {
+    struct Timed {
+      double score;
+      double microseconds;
+      int number;
+      LoadedTactic loaded;
+    };
+    const plan::Kernel& kernel = decision.problem.kernel;
+    std::string report = fmt::format("{} {}", decision.problem.kind(), to_string(kernel.epilogue.space));
+    for (const plan::Program& operand : kernel.operands) report += " " + to_string(operand.space);
+    bench.set_problem(decision.problem, decision.constants);
+    std::vector<Timed> timed;
+    for (int number = 0; number < std::ssize(decision.candidates.tactics); ++number) {
+      const Tactic& tactic = decision.candidates.tactics[number];
+      try {
+        const std::optional<LoadedTactic> loaded = load(tactic);
+        if (!loaded) continue;
+        const double microseconds = bench.time(*loaded);
+        timed.push_back(
+            {microseconds * (tactic.calls_library() ? kLibraryHandicap : 1), microseconds, number, *loaded});
+        report += fmt::format("\n  {:8.1f} us  {}", microseconds, tactic.name);
+      } catch (const Error& error) {
+        // A library may decline as late as the launch. A fault on the device ends the build at the next tactic.
+        const std::string message = fmt::format("the tactic '{}' failed on {}: {}", tactic.name,
+                                                report.substr(0, report.find('\n')), error.what());
+        if (!tactic.calls_library()) fail(error.code(), "{}", message);
+        log_warning(message);
+      }
+    }
+    log_info(report);
+
+    const LoadedTactic plain = timed[0].loaded;
+    std::ranges::stable_sort(timed, {}, &Timed::score);
+    for (const Timed& best : timed) {
+      const double distance = best.number == 0 ? 0 : bench.distance(best.loaded, plain);
+      if (distance <= kMostDistance) {
+        decision.chosen = best.number;
+        decision.microseconds = best.microseconds;
+        return;
+      }
+      log_warning(
+          fmt::format("the tactic '{}' is not used for {}: its result differs from the plain kernel's by {:.2g}",
+                      best.loaded.tactic->name, report.substr(0, report.find('\n')), distance));
+    }
+  }
+
+  std::shared_ptr<Device> device_;
+  Compiler* compiler_;
+  const plan::CompileOptions* options_;
+  Loader loader_;
+  DiskCache cache_;
+  std::set<std::string> missing_;
+};
+
+}  // namespace
+
+Choices choose_tactics(std::span<Decision> decisions, const std::shared_ptr<Device>& device, Compiler& compiler,
+                       const plan::CompileOptions& options) {
+  std::optional<Tuner> tuner;
+  if (device) tuner.emplace(device, compiler, options);
+  for (Decision& decision : decisions) {
+    drop_tactics(decision.candidates, [&](const Tactic& x) { return is_skipped(x) || (!tuner && x.calls_library()); });
+    for (Launch& launch : decision.candidates.tactics[0].launches) {
+      auto* kernel = std::get_if<KernelLaunch>(&launch);
+      if (kernel != nullptr && kernel->is_plugin()) compiler.adopt_plugin(*kernel);
+    }
+    if (tuner) tuner->drop_missing_libraries(decision);
+    const int count = static_cast<int>(decision.candidates.tactics.size());
+    decision.chosen = options.forced_tactic ? *options.forced_tactic % count : decision.candidates.untuned;
+  }
+  if (tuner && !options.forced_tactic) tuner->tune(decisions);
+
+  Choices choices{select_decisions(decisions, options.forced_tactic.has_value()), ""};
+  const auto compile_chosen = [&] {
+    for (Decision* decision : choices.selected) request(compiler, decision->tactic());
+    compiler.finish();
+  };
+  compile_chosen();
+  if (!tuner) return choices;
+  std::vector<const Tactic*> chosen;
+  for (Decision* decision : choices.selected) {
+    tuner->settle(*decision);
+    chosen.push_back(&decision->tactic());
+  }
+  compile_chosen();
+  choices.libraries = tuner->loader().describe_libraries(chosen);
+  return choices;
+}
+
+}  // namespace tiercel::cuda

@@ -1,0 +1,10 @@
+tiercel_module(device tiercel_core)
+
+get_target_property(sources tiercel_device SOURCES)
+if(TIERCEL_WITH_CUDA)
+  list(FILTER sources EXCLUDE REGEX "/device/without_cuda/[^/]*$")
+  target_include_directories(tiercel_device SYSTEM PUBLIC ${TIERCEL_CUDA_INCLUDES})
+else()
+  list(FILTER sources EXCLUDE REGEX "/device/cuda/[^/]*$")
+endif()
+set_target_properties(tiercel_device PROPERTIES SOURCES "${sources}")

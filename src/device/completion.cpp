@@ -1,0 +1,26 @@
+#include "tiercel/completion.h"
+
+#include "core/fail.h"
+#include "device/signals.h"
+
+namespace tiercel {
+
+void Completion::wait() const {
+  if (signal_) signal_->wait();
+}
+
+bool Completion::ready() const { return !signal_ || signal_->poll(); }
+
+void Completion::then(std::function<void(const Error* failure)> callback) const {
+  if (!callback) fail(ErrorCode::invalid_argument, "the callback is empty");
+  // A copy, since the callback may destroy this Completion before `subscribe` returns.
+  std::shared_ptr<detail::Signal> signal = signal_;
+  if (!signal) {
+    auto ended = std::make_shared<detail::HostSignal>();
+    ended->finish();
+    signal = ended;
+  }
+  signal->subscribe(std::move(callback));
+}
+
+}  // namespace tiercel

@@ -1,0 +1,126 @@
+#include "device/cuda/platform.h"
+
+#include <array>
+#include <mutex>
+
+#include "core/background.h"
+#include "core/fail.h"
+#include "device/cuda/driver.h"
+#include "device/cuda/lane.h"
+
+namespace tiercel::detail {
+namespace {
+
+CUdeviceptr to_cuda(const void* address) { return reinterpret_cast<CUdeviceptr>(address); }
+using detail::to_cuda;
+
+/// What the driver knows of an address. All is zero for ordinary host memory.
+struct Allocation {
+  unsigned memory_type = 0;
+  unsigned managed = 0;
+  int ordinal = 0;
+  CUdeviceptr start = 0;
+  std::size_t bytes = 0;
+};
+
+class CudaPlatform final : public Platform {
+ public:
+  explicit CudaPlatform(std::shared_ptr<cuda::Device> device) : device_(std::move(device)) {}
+
+  [[nodiscard]] Device device() const override { return {DeviceKind::cuda, device_->ordinal()}; }
+  [[nodiscard]] std::string processor() const override { return device_->description().name; }
+  [[nodiscard]] int architecture() const override { return device_->description().architecture; }
+  [[nodiscard]] const std::shared_ptr<cuda::Device>& gpu() const { return device_; }
+
+  [[nodiscard]] std::shared_ptr<std::byte> allocate(std::size_t bytes) const override {
+    return device_->allocate(bytes);
+  }
+  [[nodiscard]] std::shared_ptr<std::byte> allocate_pinned(std::size_t bytes) const override {
+    return device_->allocate_pinned(bytes);
+  }
+  [[nodiscard]] std::size_t alignment(DType /*dtype*/) const override { return kDeviceAlignment; }
+
+  [[nodiscard]] std::size_t check_address(const void* address, std::string_view tensor) const override {
+    const Allocation found = locate(address);
+    if (found.memory_type == 0) {
+      fail(ErrorCode::invalid_argument,
+           "the address {} for '{}' is not memory that cuda:{} can reach; copy the data to the GPU, or use infer",
+           address, tensor, device_->ordinal());
+    }
+    if (found.memory_type == CU_MEMORYTYPE_DEVICE && found.managed == 0 && found.ordinal != device_->ordinal()) {
+      fail(ErrorCode::invalid_argument, "the memory for '{}' is on cuda:{}, but the engine is on cuda:{}", tensor,
+           found.ordinal, device_->ordinal());
+    }
+    const CUdeviceptr offset = to_cuda(address) - found.start;
+    return offset < found.bytes ? found.bytes - offset : kUnknownSize;
+  }
+  [[nodiscard]] bool is_pinned(const void* address) const override { return locate(address).memory_type != 0; }
+
+  [[nodiscard]] OwnedStream create_stream() const override {
+    // Keeping order with the default stream makes what PyTorch or CuPy queued there visible, with no care by the user.
+    auto stream = std::make_shared<cuda::Stream>(device_, CU_STREAM_DEFAULT);
+    return {reinterpret_cast<StreamHandle>(stream->get()), stream};
+  }
+  [[nodiscard]] std::unique_ptr<Lane> create_lane() const override { return make_cuda_lane(device_); }
+
+  [[nodiscard]] std::shared_ptr<Signal> record(StreamHandle stream) const override {
+    const cuda::Device::Scope scope(*device_);
+    auto signal = std::make_shared<CudaSignal>(device_, CU_EVENT_DEFAULT);
+    TIERCEL_CU(cuEventRecord, signal->event(), to_cuda(stream));
+    return signal;
+  }
+
+  void wait_for(StreamHandle stream, const std::shared_ptr<Signal>& signal) const override {
+    const auto* on_gpu = dynamic_cast<const CudaSignal*>(signal.get());
+    if (on_gpu == nullptr) return signal->wait();
+    const cuda::Device::Scope scope(*device_);
+    TIERCEL_CU(cuStreamWaitEvent, to_cuda(stream), on_gpu->event(), 0);
+  }
+
+  void copy(void* to, const void* from, std::size_t bytes, StreamHandle stream) const override {
+    if (bytes == 0) return;
+    const cuda::Device::Scope scope(*device_);
+    TIERCEL_CU(cuMemcpyAsync, to_cuda(to), to_cuda(from), bytes, to_cuda(stream));
+  }
+
+  void finish(StreamHandle stream) const override {
+    const cuda::Device::Scope scope(*device_);
+    if (cuda::is_capturing(to_cuda(stream))) {
+      fail(ErrorCode::unsupported,
+           "this run cannot be captured into a CUDA graph, because it must wait for the GPU: either a size depends on "
+           "data, or memory must grow, which one run at these shapes before the capture prevents");
+    }
+    const cuda::RelaxedCapture relaxed;
+    cuda::check(cuda::driver().cuStreamSynchronize(to_cuda(stream)), "work on the GPU");
+  }
+
+ private:
+  [[nodiscard]] Allocation locate(const void* address) const {
+    const cuda::Device::Scope scope(*device_);
+    Allocation found;
+    std::array attributes{CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED,
+                          CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+                          CU_POINTER_ATTRIBUTE_RANGE_SIZE};
+    std::array<void*, attributes.size()> fields{&found.memory_type, &found.managed, &found.ordinal, &found.start,
+                                                &found.bytes};
+    TIERCEL_CU(cuPointerGetAttributes, attributes.size(), attributes.data(), fields.data(), to_cuda(address));
+    return found;
+  }
+
+  std::shared_ptr<cuda::Device> device_;
+};
+
+}  // namespace
+
+std::shared_ptr<const Platform> open_cuda_platform(int index) {
+  auto platform = std::make_shared<CudaPlatform>(cuda::Device::open(index));
+  static std::once_flag driver_loaded;
+  std::call_once(driver_loaded, wait_at_exit);
+  return platform;
+}
+
+const std::shared_ptr<cuda::Device>& gpu_of(const Platform& platform) {
+  return dynamic_cast<const CudaPlatform&>(platform).gpu();
+}
+
+}  // namespace tiercel::detail

@@ -1,0 +1,4 @@
+find_package(nlohmann_json REQUIRED)
+
+tiercel_module(diagnostics tiercel_engine)
+target_link_libraries(tiercel_diagnostics PRIVATE nlohmann_json::nlohmann_json)

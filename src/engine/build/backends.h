@@ -1,0 +1,15 @@
+#pragma once
+
+#include <memory>
+
+#include "device/platform.h"
+#include "plan/backend.h"
+
+namespace tiercel::detail {
+
+/// The back end that compiles for a device. Only the CPU's takes `threads`.
+std::unique_ptr<plan::Backend> backend_for(const Platform& platform, int threads);
+/// In a build for the CPU alone this is an `unavailable` error.
+std::unique_ptr<plan::Backend> make_offline_cuda_backend(int architecture);
+
+}  // namespace tiercel::detail

@@ -1,0 +1,232 @@
+#include "engine/build/model.h"
+
+#include <algorithm>
+
+#include "core/errors.h"
+#include "core/log.h"
+#include "engine/build/backends.h"
+#include "engine/file/stored_plan.h"
+#include "engine/plugins/plugin_tuner.h"
+#include "plugin/lower.h"
+
+namespace tiercel::detail {
+namespace {
+
+constexpr std::size_t kKeptVariants = 16;
+
+plan::Pins to_plan(std::span<const Pin> pins) {
+  plan::Pins names;
+  for (const Pin& pin : pins) {
+    if (pin.operands) names.operands.insert(pin.node);
+    if (pin.results) names.results.insert(pin.node);
+  }
+  return names;
+}
+
+const char* kind_of(const Target& target) { return target.device().kind == DeviceKind::cpu ? "cpu" : "cuda"; }
+
+std::vector<TensorInfo> describe_ports(const std::vector<std::string>& names, const std::vector<onnx::Port>& ports,
+                                       bool are_inputs) {
+  std::vector<TensorInfo> infos;
+  infos.reserve(ports.size());
+  for (std::size_t position = 0; position < ports.size(); ++position) {
+    const onnx::Port& port = ports[position];
+    infos.push_back({.name = names[position],
+                     .dtype = port.dtype,
+                     .shape = port.dims.value_or(Dims()),
+                     .is_input = are_inputs,
+                     .has_rank = port.dims.has_value()});
+  }
+  return infos;
+}
+
+Variant make_variant(const onnx::ImportedModel& imported, const ir::Graph& graph, const CompileSegment& compile) {
+  Variant variant;
+  variant.inputs = describe_ports(imported.input_names, imported.inputs, true);
+  variant.outputs = describe_ports(imported.output_names, imported.outputs, false);
+  variant.needs = imported.needs;
+  variant.size_count = imported.typical_sizes.size();
+  if (variant.needs.empty()) variant.program = compile_program(graph, compile);
+  return variant;
+}
+
+}  // namespace
+
+std::unique_ptr<plan::Backend> Target::backend() const {
+  if (make_backend) return make_backend();
+  return platform ? backend_for(*platform, threads) : make_offline_cuda_backend(architecture);
+}
+
+Model::Model(Portable portable, const std::optional<std::filesystem::path>& path, Target target,
+             const ProgressCallback& progress)
+    : portable_(std::move(portable)), target_(std::move(target)), backend_(target_.backend()) {
+  const auto read_and_keep = [&](const std::string& location) {
+    Blob& kept = portable_.external_files[location];
+    if (!kept) kept = blob_of(read_external_file(*path, location));
+    return kept();
+  };
+  compile_general(path ? OpenExternal(read_and_keep) : nullptr, progress);
+}
+
+Model::Model(EngineFile file, const std::string& name, Target target, const ProgressCallback& progress)
+    : portable_(std::move(file.portable)), target_(std::move(target)), backend_(target_.backend()) {
+  if (std::optional<Variant> restored = restore(file.plan, name)) {
+    adopt(std::move(*restored));
+    return;
+  }
+  portable_.model = blob_of(portable_.model());
+  for (auto& [location, blob] : portable_.external_files) blob = blob_of(blob());
+  compile_general(stored_external_files(), progress);
+}
+
+std::optional<Variant> Model::restore(const StoredPlan& plan, const std::string& name) {
+  std::string reason;
+  if (plan.device != kind_of(target_)) {
+    reason = fmt::format("it was built for the device '{}'", plan.device);
+  } else if (plan.blobs.empty()) {
+    return std::nullopt;
+  } else if (plan.format != plan_format()) {
+    reason = fmt::format("it was built by Tiercel {}, and this is {}", plan.format, plan_format());
+  } else {
+    try {
+      return restore_plan(plan.blobs, *backend_);
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::unsupported) throw;
+      reason = error.what();
+    }
+  }
+  log_warning(fmt::format("compiling the engine '{}' again for {}, because {}; save it to keep the result", name,
+                          to_string(target_.device()), reason));
+  return std::nullopt;
+}
+
+void Model::adopt(Variant general) {
+  for (TensorInfo& input : general.inputs) {
+    const auto profile = portable_.shapes.find(input.name);
+    if (profile != portable_.shapes.end() && !portable_.adapters.replaces(input.name)) input.profile = profile->second;
+  }
+  interface_ = Interface(general.inputs, general.outputs, portable_.adapters);
+  general_ = std::make_shared<const Variant>(std::move(general));
+}
+
+onnx::ImportOptions Model::general_options() const {
+  onnx::ImportOptions options{.separate_resizes = target_.device().kind == DeviceKind::cpu,
+                              .stored_calls = portable_.plugins};
+  for (const auto& [input, profile] : portable_.shapes) options.shapes[input] = {profile.min, profile.opt, profile.max};
+  return options;
+}
+
+Model::OpenExternal Model::stored_external_files() const {
+  return [this, opened = std::map<std::string, Bytes>()](const std::string& location) mutable {
+    const auto stored = portable_.external_files.find(location);
+    if (stored == portable_.external_files.end()) {
+      fail(ErrorCode::invalid_engine, "the engine lacks the external data '{}' of '{}'; build it again", location,
+           portable_.name);
+    }
+    if (!opened.contains(location)) opened[location] = stored->second();
+    return opened[location];
+  };
+}
+
+onnx::ImportedModel Model::read_graph(const onnx::ImportOptions& options, OpenExternal open_external) const {
+  return adapt(onnx::import_model({portable_.name, portable_.model(), std::move(open_external)}, options),
+               portable_.adapters);
+}
+
+Variant Model::compile(const onnx::ImportedModel& imported, const ProgressCallback& progress) {
+  const plan::CompileOptions settings{.precision = portable_.precision,
+                                      .pins = to_plan(portable_.pins),
+                                      .typical_sizes = imported.typical_sizes,
+                                      .cache_directory = target_.cache_directory,
+                                      .progress = progress};
+  const auto compile_segment = [&](const ir::Graph& segment) { return backend_->compile(segment, settings); };
+  if (!plugin::has_plugins(imported.graph)) return make_variant(imported, imported.graph, compile_segment);
+
+  TunedPlugins tuned = tune_plugins(imported.graph, target_, *backend_, settings, portable_.plugins);
+  // Once there is a general variant, other threads may be reading the portable part.
+  if (!general_) portable_.plugins = std::move(tuned.calls);
+  Variant variant = make_variant(imported, tuned.graph, compile_segment);
+  variant.program.updates = std::move(tuned.updates);
+  return variant;
+}
+
+void Model::compile_general(OpenExternal open_external, const ProgressCallback& progress) {
+  if (progress) progress("reading", 0, 1);
+  const onnx::ImportedModel imported = read_graph(general_options(), std::move(open_external));
+  if (progress) progress("reading", 1, 1);
+  adopt(compile(imported, progress));
+}
+
+Choice Model::choose(std::span<const Dims> shapes, const ReadInput& read_input) {
+  const auto attempt = [&](bool assume_equal_sizes) {
+    Choice choice{specialise(shapes, read_input, assume_equal_sizes)};
+    if (choice.variant) choice.sizes = choice.variant->sizes_for(shapes);
+    return choice;
+  };
+  try {
+    return attempt(true);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::invalid_argument) throw;
+  }
+  // Exporters give one name to sizes that differ, and a dynamic size of 1 may be broadcast.
+  return attempt(false);
+}
+
+std::shared_ptr<const Variant> Model::specialise(std::span<const Dims> shapes, const ReadInput& read_input,
+                                                 bool assume_equal_sizes) {
+  if (assume_equal_sizes && general_->needs.empty()) return general_;
+
+  onnx::ImportOptions options = general_options();
+  options.assume_equal_sizes = assume_equal_sizes;
+  std::string facts = assume_equal_sizes ? "" : "unequal ";
+  auto variant =
+      assume_equal_sizes ? general_ : obtain(facts, options, shapes, "sizes that it took to be equal differ");
+  while (!variant->needs.empty()) {
+    std::string reason;
+    for (const onnx::Need& need : variant->needs) {
+      const std::string& name = general_->inputs[need.input].name;
+      const Dims& shape = shapes[need.input];
+      if (need.values && !read_input) return nullptr;
+      facts += fmt::format("{}{}{}", need.input, need.values ? "=" : ":", format_dims(shape));
+      reason += fmt::format("{} the {} of '{}'", reason.empty() ? "its structure depends on" : " and",
+                            need.values ? "values" : "shape", name);
+      options.shapes[name] = {shape, shape, shape};
+      if (!need.values) continue;
+      const Array& values = options.fixed_values[name] = read_input(need.input);
+      facts.append(values.data<char>(), values.bytes());
+    }
+    variant = obtain(facts, options, shapes, reason);
+  }
+  return variant;
+}
+
+std::shared_ptr<const Variant> Model::obtain(const std::string& facts, const onnx::ImportOptions& options,
+                                             std::span<const Dims> shapes, const std::string& reason) {
+  if (auto known = recall(facts)) return known;
+  const std::lock_guard compiling(compiler_mutex_);
+  if (auto known = recall(facts)) return known;
+
+  const onnx::ImportedModel imported = read_graph(options, stored_external_files());
+  if (imported.needs.empty()) {
+    static_cast<void>(
+        make_variant(imported, imported.graph, [](const ir::Graph&) { return nullptr; }).sizes_for(shapes));
+    log_info(fmt::format("compiling '{}' for these inputs, because {}", portable_.name, reason));
+  }
+  auto variant = std::make_shared<const Variant>(compile(imported, nullptr));
+  const std::lock_guard lock(variants_mutex_);
+  variants_.emplace_front(facts, variant);
+  if (variants_.size() > kKeptVariants) variants_.pop_back();
+  return variant;
+}
+
+std::shared_ptr<const Variant> Model::recall(const std::string& facts) {
+  const std::lock_guard lock(variants_mutex_);
+  const auto found = std::ranges::find_if(variants_, [&](const auto& entry) { return entry.first == facts; });
+  if (found == variants_.end()) return nullptr;
+  variants_.splice(variants_.begin(), variants_, found);
+  return found->second;
+}
+
+EngineFile Model::to_file() const { return {portable_, {plan_format(), kind_of(target_), store_plan(*general_)}}; }
+
+}  // namespace tiercel::detail

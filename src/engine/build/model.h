@@ -1,0 +1,96 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "device/platform.h"
+#include "engine/build/variant.h"
+#include "engine/file/engine_file.h"
+
+namespace tiercel::detail {
+
+/// Where and how a model is compiled.
+struct Target {
+  std::shared_ptr<const Platform> platform;  ///< Null where the engine is only compiled, for `architecture`.
+  int architecture = 0;
+  int threads = 0;
+  std::string cache_directory;
+  /// For a reference: makes a back end in place of the platform's.
+  std::function<std::unique_ptr<plan::Backend>()> make_backend;
+
+  [[nodiscard]] std::unique_ptr<plan::Backend> backend() const;
+  [[nodiscard]] Device device() const { return platform ? platform->device() : Device{DeviceKind::cuda, 0}; }
+};
+
+/// A variant, with the sizes that some inputs give it.
+struct Choice {
+  std::shared_ptr<const Variant> variant;
+  Sizes sizes;
+};
+
+/// What stands behind an Engine. Threads may share it.
+class Model {
+ public:
+  /// Gives the values of the input at a position.
+  using ReadInput = std::function<Array(std::size_t position)>;
+
+  /// `path` is the ONNX file's, beside which its external data lies.
+  Model(Portable portable, const std::optional<std::filesystem::path>& path, Target target,
+        const ProgressCallback& progress);
+  Model(EngineFile file, const std::string& name, Target target, const ProgressCallback& progress);
+
+  [[nodiscard]] const Portable& portable() const { return portable_; }
+  [[nodiscard]] const Target& target() const { return target_; }
+  /// The variant that takes no facts for granted.
+  [[nodiscard]] const std::shared_ptr<const Variant>& general() const { return general_; }
+  [[nodiscard]] const Interface& interface() const { return interface_; }
+
+  /// The variant that runs on these inputs, which is compiled at first use. Shapes that suit none are an error.
+  /// There is no variant where the choice depends on the inputs' values and `read_input` is empty.
+  Choice choose(std::span<const Dims> shapes, const ReadInput& read_input);
+
+  [[nodiscard]] EngineFile to_file() const;
+
+ private:
+  using OpenExternal = std::function<Bytes(const std::string& location)>;
+
+  [[nodiscard]] onnx::ImportOptions general_options() const;
+  [[nodiscard]] OpenExternal stored_external_files() const;
+  [[nodiscard]] onnx::ImportedModel read_graph(const onnx::ImportOptions& options, OpenExternal open_external) const;
+  Variant compile(const onnx::ImportedModel& imported, const ProgressCallback& progress);
+  void compile_general(OpenExternal open_external, const ProgressCallback& progress);
+  std::optional<Variant> restore(const StoredPlan& plan, const std::string& name);
+  void adopt(Variant general);
+
+  /// `facts` names `options`. A variant that `shapes` do not suit is refused before time goes into compiling it.
+  std::shared_ptr<const Variant> obtain(const std::string& facts, const onnx::ImportOptions& options,
+                                        std::span<const Dims> shapes, const std::string& reason);
+  std::shared_ptr<const Variant> specialise(std::span<const Dims> shapes, const ReadInput& read_input,
+                                            bool assume_equal_sizes);
+  std::shared_ptr<const Variant> recall(const std::string& facts);
+
+  Portable portable_;
+  Target target_;
+  std::unique_ptr<plan::Backend> backend_;
+  std::shared_ptr<const Variant> general_;
+  Interface interface_;
+
+  std::mutex compiler_mutex_;
+  std::mutex variants_mutex_;
+  /// By the facts that they take for granted, the latest used first.
+  std::list<std::pair<std::string, std::shared_ptr<const Variant>>> variants_;
+};
+
+/// The library's way between an Engine and what stands behind it.
+struct EngineAccess {
+  static Engine engine(std::shared_ptr<Model> model) { return Engine(std::move(model)); }
+  static const std::shared_ptr<Model>& model(const Engine& engine) { return engine.model_; }
+};
+
+}  // namespace tiercel::detail

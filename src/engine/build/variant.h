@@ -1,0 +1,41 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "engine/build/program.h"
+#include "engine/run/runner.h"
+#include "onnx/import.h"
+#include "tiercel/engine.h"
+
+namespace tiercel::detail {
+
+/// The model compiled under some facts about its inputs. Nearly every model has one variant, which needs no facts.
+struct Variant {
+  std::vector<TensorInfo> inputs;
+  std::vector<TensorInfo> outputs;
+  /// Where this is not empty nothing was compiled, and the program is empty.
+  std::vector<onnx::Need> needs;
+  Program program;
+  std::size_t size_count = 0;
+
+  /// The sizes that these input shapes give. Shapes that break a requirement, or disagree, are an error.
+  [[nodiscard]] Sizes sizes_for(std::span<const Dims> shapes) const;
+  /// An output's shape before the run, with -1 for each dimension that depends on data.
+  [[nodiscard]] Dims predict_output(std::size_t position, const Sizes& sizes) const;
+  /// The most bytes that the profiles allow in an input or output, or zero where they set no limit.
+  [[nodiscard]] std::size_t largest_bytes(const ir::Type& type) const;
+
+ private:
+  [[nodiscard]] bool depends_on_data(const Expr& dim) const;
+};
+
+/// Checks a shape against a tensor's rank, its fixed dimensions and its profile.
+void check_shape(const TensorInfo& info, const Dims& shape);
+
+/// "input 'x'".
+std::string label(const TensorInfo& info);
+
+}  // namespace tiercel::detail

@@ -1,0 +1,76 @@
+#include "engine/file/portable.h"
+
+#include <algorithm>
+
+#include "core/errors.h"
+#include "engine/file/file_kind.h"
+
+namespace tiercel::detail {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool is_inside(const fs::path& file, const fs::path& folder) {
+  return !folder.empty() && std::ranges::mismatch(folder, file).in1 == folder.end();
+}
+
+void check_profile(const std::string& input, const Profile& profile) {
+  const auto& [min, opt, max] = profile;
+  if (!std::ranges::equal(min, opt, std::less_equal()) || !std::ranges::equal(opt, max, std::less_equal()) ||
+      std::ranges::any_of(min, [](std::int64_t dim) { return dim < 0; })) {
+    fail(
+        ErrorCode::invalid_argument,
+        "the shapes for input '{}' must have one rank, and 0 <= min <= opt <= max on each axis; they are {}, {} and {}",
+        input, format_dims(min), format_dims(opt), format_dims(max));
+  }
+}
+
+}  // namespace
+
+Portable portable_from(Bytes model, std::string name, const BuildOptions& options) {
+  if (starts_with(model.data, kEngineMagic)) {
+    fail(ErrorCode::invalid_model, "'{}' is not an ONNX model: it is a Tiercel engine; load it instead", name);
+  }
+  if (const auto mistake = recognise_mistake(model.data)) {
+    fail(ErrorCode::invalid_model, "'{}' is not an ONNX model: it is {}", name, *mistake);
+  }
+  for (const auto& [input, profile] : options.shapes) check_profile(input, profile);
+  return {std::move(name),
+          blob_of(std::move(model)),
+          {},
+          options.precision,
+          options.shapes,
+          {options.state, options.preprocess, options.warps}};
+}
+
+Bytes read_external_file(const fs::path& model, const std::string& location) {
+  const auto refuse = [&] {
+    fail(ErrorCode::invalid_model,
+         "'{}' names the external data '{}', which is outside its folder; move the file there", model.string(),
+         location);
+  };
+  const fs::path relative = fs::path(location).lexically_normal();
+  if (relative.empty() || relative.is_absolute() || *relative.begin() == ".." ||
+      location.find('\0') != std::string::npos) {
+    refuse();
+  }
+  const fs::path folder = model.has_parent_path() ? model.parent_path() : ".";
+  std::error_code problem;
+  const fs::path file = fs::canonical(folder / relative, problem);
+  if (problem) {
+    fail(ErrorCode::io, "cannot read '{}', the external data of '{}': {}; keep the two files together",
+         (folder / relative).string(), model.string(), problem.message());
+  }
+  // In a Hugging Face cache the model and its data are both links into one other folder.
+  if (!is_inside(file, fs::canonical(folder, problem)) &&
+      file.parent_path() != fs::canonical(model, problem).parent_path()) {
+    refuse();
+  }
+  Bytes bytes = read_file(file);
+  if (starts_with(bytes.data, "version https://git-lfs")) {
+    fail(ErrorCode::invalid_model, "'{}' is {}", file.string(), recognise_mistake(bytes.data).value_or(""));
+  }
+  return bytes;
+}
+
+}  // namespace tiercel::detail

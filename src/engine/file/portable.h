@@ -1,0 +1,41 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+
+#include "engine/build/adapters/adapters.h"
+#include "engine/file/blob.h"
+#include "tiercel/engine.h"
+
+namespace tiercel::detail {
+
+/// A node that keeps float32 when the others go to 16 bits.
+struct Pin {
+  std::string node;
+  bool operands = false;  ///< It reads and multiplies float32.
+  bool results = false;   ///< It stores float32.
+  std::string reason;
+};
+
+/// All that an engine can be built from again, on any device and by any later release.
+struct Portable {
+  std::string name;  ///< The model's file, for messages.
+  Blob model;
+  std::map<std::string, Blob> external_files;  ///< By the location that the model gives.
+  Precision precision = Precision::fp32;
+  std::map<std::string, Profile> shapes;
+  Adapters adapters;
+  std::vector<Pin> pins;
+  /// How each plugin was tuned, with the kernels of the AOT ones.
+  std::vector<std::shared_ptr<const plugin::Call>> plugins;
+};
+
+/// Refuses what is plainly not ONNX.
+Portable portable_from(Bytes model, std::string name, const BuildOptions& options);
+
+/// The external file at `location`, which must lie in the folder of `model`.
+Bytes read_external_file(const std::filesystem::path& model, const std::string& location);
+
+}  // namespace tiercel::detail

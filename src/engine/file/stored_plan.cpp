@@ -1,0 +1,257 @@
+#include "engine/file/stored_plan.h"
+
+#include <algorithm>
+
+#include "core/fail.h"
+#include "engine/file/stored_numbers.h"
+#include "engine/plugins/stored_plugins.h"
+#include "plugin/call.h"
+#include "plugin/lower.h"
+#include "stored_plan_generated.h"
+#include "tiercel/tiercel.h"
+
+namespace tiercel::detail {
+namespace {
+
+using flatbuffers::Offset;
+
+class Writer {
+ public:
+  std::vector<Blob> store(const Variant& variant) {
+    builder_.Finish(stored::CreateVariant(builder_, write(variant.inputs), write(variant.outputs), variant.size_count,
+                                          write(variant.program)));
+    if (!complete_) return {};
+    blobs_.front() = blob_of(copy_bytes(std::as_bytes(std::span(builder_.GetBufferPointer(), builder_.GetSize()))));
+    return blobs_;
+  }
+
+ private:
+  Offset<stored::Expr> write(const Expr& expr) {
+    return stored::CreateExpr(builder_, builder_.CreateVector(encode_expr(expr)));
+  }
+
+  Offset<stored::Type> write(const ir::Type& type) {
+    return stored::CreateType(builder_, static_cast<std::uint8_t>(type.dtype), write(type.shape));
+  }
+
+  Offset<stored::Requirement> write(const ir::Requirement& requirement) {
+    return stored::CreateRequirement(builder_, write(requirement.non_negative),
+                                     builder_.CreateString(requirement.message));
+  }
+
+  Offset<stored::Port> write(const TensorInfo& info) {
+    return stored::CreatePort(builder_, builder_.CreateString(info.name), static_cast<std::uint8_t>(info.dtype),
+                              builder_.CreateVector(info.shape));
+  }
+
+  Offset<stored::RunSegment> write(const RunSegment& segment) {
+    std::vector<std::byte> plan = segment.executable->serialize();
+    complete_ &= !plan.empty();
+    blobs_.push_back(blob_of(take_bytes(std::move(plan))));
+    return stored::CreateRunSegmentDirect(builder_, blobs_.size() - 1, &segment.inputs, &segment.outputs);
+  }
+
+  Offset<stored::ReadSize> write(const ReadSize& step) {
+    return stored::CreateReadSize(builder_, step.slot, step.size, step.lower, step.upper,
+                                  builder_.CreateString(step.origin), write(step.requirements));
+  }
+
+  Offset<stored::WriteNonce> write(const WriteNonce& step) {
+    return stored::CreateWriteNonce(builder_, step.slot, step.first.has_value(), step.first.value_or(0));
+  }
+
+  Offset<stored::RunControl> write(const RunControl& step) {
+    return stored::CreateRunControl(builder_, write(step.programs), step.states, builder_.CreateVector(step.inputs),
+                                    builder_.CreateVector(step.outputs), write(step.requirements));
+  }
+
+  Offset<stored::RunPlugin> write(const RunPlugin& step) {
+    const std::vector<std::byte> call = encode_calls({&step.op.call, 1});
+    std::vector<std::uint8_t> overwrites;
+    for (const ir::Plugin::Result& result : step.op.results) overwrites.push_back(result.overwrites ? 1 : 0);
+    return stored::CreateRunPlugin(
+        builder_, builder_.CreateVector(reinterpret_cast<const std::uint8_t*>(call.data()), call.size()),
+        write(step.op.sizes), builder_.CreateVector(overwrites), builder_.CreateVector(step.inputs),
+        builder_.CreateVector(step.outputs));
+  }
+
+  Offset<stored::InputUpdate> write(const InputUpdate& update) {
+    return stored::CreateInputUpdate(builder_, update.input, update.output);
+  }
+
+  Offset<stored::Step> write(const Step& step) {
+    const auto wrap = [&]<typename Table>(Offset<Table> table) {
+      return stored::CreateStep(builder_, stored::AnyStepTraits<Table>::enum_value, table.Union());
+    };
+    return std::visit([&](const auto& chosen) { return wrap(write(chosen)); }, step);
+  }
+
+  Offset<stored::Program> write(const Program& program) {
+    return stored::CreateProgram(builder_, write(program.slots), program.input_count, write(program.requirements),
+                                 write(program.steps), write(program.last), write(program.updates));
+  }
+
+  template <typename Item>
+  auto write(const std::vector<Item>& items)
+      -> Offset<flatbuffers::Vector<decltype(this->write(std::declval<const Item&>()))>> {
+    std::vector<decltype(write(items.front()))> offsets;
+    offsets.reserve(items.size());
+    for (const Item& item : items) offsets.push_back(write(item));
+    return builder_.CreateVector(offsets);
+  }
+
+  flatbuffers::FlatBufferBuilder builder_;
+  std::vector<Blob> blobs_{1};
+  bool complete_ = true;
+};
+
+void require(bool holds) {
+  if (!holds) fail(ErrorCode::invalid_engine, "the engine's plan is malformed; build the engine again");
+}
+
+class PlanReader {
+ public:
+  PlanReader(const std::vector<Blob>& blobs, plan::Backend& backend) : blobs_(blobs), backend_(backend) {}
+
+  Variant restore() {
+    const Bytes bytes = blobs_.front()();
+    require(bytes.data.size() < FLATBUFFERS_MAX_BUFFER_SIZE);
+    flatbuffers::Verifier verifier(reinterpret_cast<const std::uint8_t*>(bytes.data.data()), bytes.data.size());
+    require(stored::VerifyVariantBuffer(verifier));
+    const stored::Variant& root = *stored::GetVariant(bytes.data.data());
+
+    Variant variant;
+    variant.size_count = size_count_ = root.size_count();
+    variant.inputs = read(*root.inputs());
+    variant.outputs = read(*root.outputs());
+    variant.program = read(*root.program());
+    for (TensorInfo& input : variant.inputs) input.is_input = true;
+    require(std::cmp_equal(variant.program.input_count, variant.inputs.size()) &&
+            variant.program.output_count() == variant.outputs.size());
+    return variant;
+  }
+
+ private:
+  [[nodiscard]] bool is_size(int id) const { return static_cast<std::size_t>(id) < size_count_; }
+  [[nodiscard]] bool is_slot(int slot) const { return static_cast<std::size_t>(slot) < slot_count_; }
+
+  Expr read(const stored::Expr& table) {
+    Expr expr = decode_expr(numbers_in(table.code()));
+    expr.for_each_size([&](int id) { require(is_size(id)); });
+    return expr;
+  }
+
+  ir::Type read(const stored::Type& table) { return {static_cast<DType>(table.dtype()), read(*table.shape())}; }
+
+  ir::Requirement read(const stored::Requirement& table) {
+    return {read(*table.non_negative()), table.message()->str()};
+  }
+
+  static TensorInfo read(const stored::Port& table) {
+    return {table.name()->str(), static_cast<DType>(table.dtype()), numbers_in(table.dims())};
+  }
+
+  std::vector<int> read_slots(const flatbuffers::Vector<int>& numbers) {
+    std::vector<int> slots(numbers.begin(), numbers.end());
+    require(std::ranges::all_of(slots, [&](int slot) { return is_slot(slot); }));
+    return slots;
+  }
+
+  RunSegment read(const stored::RunSegment& table) {
+    require(table.blob() < blobs_.size());
+    return {backend_.restore(blobs_[table.blob()]().data), read_slots(*table.inputs()), read_slots(*table.outputs())};
+  }
+
+  ReadSize read(const stored::ReadSize& table) {
+    require(is_slot(table.slot()) && is_size(table.size()));
+    return {table.slot(),  table.size(),          table.lower(),
+            table.upper(), table.origin()->str(), read(*table.requirements())};
+  }
+
+  WriteNonce read(const stored::WriteNonce& table) {
+    require(is_slot(table.slot()));
+    return {table.slot(), table.has_first() ? std::optional(table.first()) : std::nullopt};
+  }
+
+  RunControl read(const stored::RunControl& table) {
+    RunControl step{read(*table.programs()), table.states(), read_slots(*table.inputs()), read_slots(*table.outputs()),
+                    read(*table.requirements())};
+    const std::size_t conditions = step.is_loop() ? 1 : 0;
+    require(step.is_loop() || (step.programs.size() == 2 && step.states == 0));
+    require(static_cast<std::size_t>(step.states) <= step.outputs.size() &&
+            step.inputs.size() > conditions + step.states);
+    for (const Program& nested : step.programs) {
+      require(std::cmp_equal(nested.input_count, step.inputs.size() - 1) &&
+              nested.last.outputs.size() == conditions + step.outputs.size());
+    }
+    return step;
+  }
+
+  RunPlugin read(const stored::RunPlugin& table) {
+    const plugin::Calls calls = decode_calls(std::as_bytes(std::span(table.call()->data(), table.call()->size())));
+    const Shape sizes = read(*table.sizes());
+    require(calls.size() == 1 && !calls[0]->kernel);
+    const plugin::Signature& signature = calls[0]->signature;
+    require(sizes.size() == signature.input_sizes + signature.outputs.size());
+    RunPlugin step{plugin::op_for(with_definition(*calls[0]), sizes), read_slots(*table.inputs()),
+                   read_slots(*table.outputs())};
+    std::vector<ir::Plugin::Result>& results = step.op.results;
+    require(step.inputs.size() == signature.inputs.size() && step.outputs.size() == results.size() &&
+            table.overwrites()->size() == results.size());
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      results[i].overwrites = results[i].alias >= 0 && table.overwrites()->Get(i) != 0;
+    }
+    return step;
+  }
+
+  static InputUpdate read(const stored::InputUpdate& table) { return {table.input(), table.output()}; }
+
+  Step read(const stored::Step& table) {
+    if (const auto* plugin = table.step_as_RunPlugin()) return read(*plugin);
+    if (const auto* nonce = table.step_as_WriteNonce()) return read(*nonce);
+    if (const auto* control = table.step_as_RunControl()) return read(*control);
+    if (const auto* segment = table.step_as_RunSegment()) return read(*segment);
+    require(table.step_as_ReadSize() != nullptr);
+    return read(*table.step_as_ReadSize());
+  }
+
+  Program read(const stored::Program& table) {
+    const std::size_t outer_slot_count = std::exchange(slot_count_, table.slots()->size());
+    require(static_cast<std::size_t>(table.input_count()) <= slot_count_);
+    Program program{read(*table.slots()), table.input_count(), read(*table.requirements()),
+                    read(*table.steps()), read(*table.last()), read(*table.updates())};
+    for (const auto& [input, output] : program.updates) {
+      require(input >= 0 && input < program.input_count && output >= -1 && output < std::ssize(program.last.outputs));
+    }
+    slot_count_ = outer_slot_count;
+    return program;
+  }
+
+  template <typename Table>
+  auto read(const flatbuffers::Vector<Offset<Table>>& tables)
+      -> std::vector<decltype(this->read(std::declval<const Table&>()))> {
+    std::vector<decltype(read(std::declval<const Table&>()))> items;
+    items.reserve(tables.size());
+    for (const Table* table : tables) items.push_back(read(*table));
+    return items;
+  }
+
+  const std::vector<Blob>& blobs_;
+  plan::Backend& backend_;
+  std::size_t size_count_ = 0;
+  std::size_t slot_count_ = 0;
+};
+
+}  // namespace
+
+std::string plan_format() { return fmt::format("{}+{}", version(), TIERCEL_PLAN_SCHEMA_HASH); }
+
+std::vector<Blob> store_plan(const Variant& variant) {
+  return variant.needs.empty() ? Writer().store(variant) : std::vector<Blob>();
+}
+
+Variant restore_plan(const std::vector<Blob>& blobs, plan::Backend& backend) {
+  return PlanReader(blobs, backend).restore();
+}
+
+}  // namespace tiercel::detail

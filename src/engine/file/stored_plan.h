@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "engine/build/variant.h"
+#include "engine/file/blob.h"
+
+namespace tiercel::detail {
+
+/// Names this release's way of storing plans.
+std::string plan_format();
+
+/// No blobs where the back end would rather compile again, or nothing was compiled.
+std::vector<Blob> store_plan(const Variant& variant);
+
+/// Throws `unsupported` where the back end cannot use it. The inputs come without their profiles.
+Variant restore_plan(const std::vector<Blob>& blobs, plan::Backend& backend);
+
+}  // namespace tiercel::detail

@@ -1,0 +1,388 @@
+#include "tiercel/context.h"
+
+#include <algorithm>
+#include <atomic>
+
+#include "core/background.h"
+#include "device/access.h"
+#include "engine/run/executor.h"
+#include "engine/run/states.h"
+#include "engine/run/transfers.h"
+
+namespace tiercel {
+
+using detail::Binding;
+using detail::label;
+
+namespace {
+
+/// A request with all that running it needs, so that it can outlive its context.
+class Run final : public detail::Work {
+ public:
+  Run(const detail::Model& model, std::shared_ptr<detail::Executor> executor, const detail::States& states,
+      detail::Request request)
+      : model_(model),
+        executor_(std::move(executor)),
+        request_(std::move(request)),
+        state_shapes_(states.shapes_after(request_)) {}
+
+  void run(StreamHandle stream) override {
+    executor_->run(request_, stream);
+    if (!state_shapes_.empty()) detail::States::check_results(model_, request_, state_shapes_);
+  }
+  [[nodiscard]] const detail::Request& request() const { return request_; }
+  [[nodiscard]] const std::vector<Dims>& state_shapes() const { return state_shapes_; }
+
+ private:
+  const detail::Model& model_;  ///< The executor keeps it alive.
+  std::shared_ptr<detail::Executor> executor_;
+  detail::Request request_;
+  std::vector<Dims> state_shapes_;
+};
+
+std::optional<std::size_t> position_of(const std::vector<TensorInfo>& tensors, std::string_view name) {
+  const auto found = std::ranges::find(tensors, name, &TensorInfo::name);
+  return found == tensors.end() ? std::nullopt : std::optional<std::size_t>(found - tensors.begin());
+}
+
+std::string names_of(const std::vector<TensorInfo>& tensors) {
+  std::string names;
+  for (const TensorInfo& tensor : tensors) names += fmt::format("{}'{}'", names.empty() ? "" : ", ", tensor.name);
+  return names.empty() ? "none" : names;
+}
+
+bool is_fixed(const TensorInfo& info) { return info.has_rank && std::ranges::count(info.shape, -1) == 0; }
+
+}  // namespace
+
+struct Context::State {
+  /// Holds the context for one call.
+  class Lock {
+   public:
+    explicit Lock(State* state) : state_(state) {
+      if (state == nullptr) fail(ErrorCode::invalid_argument, "this context has been moved from");
+      if (state->busy.exchange(true, std::memory_order_acquire)) {
+        fail(ErrorCode::busy, "another thread is using this context; give each thread its own, or use a ContextPool");
+      }
+    }
+    Lock(const Lock&) = delete;
+    Lock& operator=(const Lock&) = delete;
+    ~Lock() { state_->busy.store(false, std::memory_order_release); }
+
+   private:
+    State* state_;
+  };
+
+  struct Port {
+    const TensorInfo& info;
+    Binding& binding;
+    std::size_t position;
+  };
+
+  explicit State(const std::shared_ptr<detail::Model>& shared_model)
+      : model(shared_model),
+        general(*model->general()),
+        platform(*model->target().platform),
+        executor(std::make_shared<detail::Executor>(model)),
+        transfers(platform, general),
+        lane(platform.create_lane()),
+        inputs(general.inputs.size()),
+        outputs(general.outputs.size()),
+        states(*model, inputs, outputs) {
+    for (std::size_t position = 0; position < inputs.size(); ++position) {
+      if (is_fixed(general.inputs[position])) inputs[position].shape = general.inputs[position].shape;
+    }
+  }
+
+  /// Among the inputs or the outputs. A state is not for the caller to name.
+  [[nodiscard]] std::optional<std::size_t> find(const std::vector<TensorInfo>& side, std::string_view name) const {
+    const std::optional<std::size_t> position = position_of(side, name);
+    if (position && states.holds(side[*position])) {
+      fail(ErrorCode::invalid_argument, "the context keeps '{}' as state; leave it out, or use state() and reset()",
+           name);
+    }
+    return position;
+  }
+
+  [[nodiscard]] std::size_t require(const std::vector<TensorInfo>& side, std::string_view name) const {
+    if (const auto position = find(side, name)) return *position;
+    const bool is_input = &side == &general.inputs;
+    fail(ErrorCode::invalid_argument, "the engine has no {0} '{1}'; its {0}s are {2}", is_input ? "input" : "output",
+         name, names_of(is_input ? model->interface().inputs : model->interface().outputs));
+  }
+
+  Port port(std::string_view name) {
+    if (const auto input = find(general.inputs, name)) return {general.inputs[*input], inputs[*input], *input};
+    if (const auto output = find(general.outputs, name)) {
+      return {general.outputs[*output], outputs[*output], *output};
+    }
+    fail(ErrorCode::invalid_argument, "the engine has no tensor '{}'; its inputs are {} and its outputs are {}", name,
+         names_of(model->interface().inputs), names_of(model->interface().outputs));
+  }
+
+  void bindings_changed() {
+    if (!current) return;  // Nothing has been queued since the last change.
+    current = nullptr;
+    lane->release_ended();
+  }
+
+  StreamHandle own_stream() {
+    if (stream_depth != detail::fork_depth()) {
+      stream = platform.create_stream();
+      stream_depth = detail::fork_depth();
+    }
+    return stream.handle;
+  }
+
+  [[nodiscard]] std::vector<Dims> input_shapes() const {
+    std::vector<Dims> shapes;
+    shapes.reserve(inputs.size());
+    for (std::size_t position = 0; position < inputs.size(); ++position) {
+      const std::optional<Dims>& shape = inputs[position].shape;
+      if (!shape) {
+        fail(ErrorCode::invalid_argument,
+             "{} has dynamic dimensions and no shape yet; bind a tensor, or call set_shape",
+             label(general.inputs[position]));
+      }
+      shapes.push_back(*shape);
+    }
+    return shapes;
+  }
+
+  std::shared_ptr<detail::Work> make_run() {
+    for (std::size_t position = 0; position < inputs.size(); ++position) {
+      if (!inputs[position].is_bound) {
+        fail(ErrorCode::invalid_argument, "{} is not bound; call bind or bind_address",
+             label(general.inputs[position]));
+      }
+    }
+    static_cast<void>(input_shapes());
+    states_moved = false;
+    return detail::guarded(
+        [&] { return std::make_shared<Run>(*model, executor, states, detail::Request(*model, inputs, outputs)); });
+  }
+
+  Completion enqueue(StreamHandle on) {
+    if (states_moved) current = nullptr;
+    if (!current) current = make_run();
+    try {
+      latest_signal = detail::guarded([&] { return lane->submit(on, current); });
+    } catch (...) {
+      latest = nullptr;
+      throw;
+    }
+    latest = current;
+    if (states.has_rings() && latest_signal->is_captured()) {
+      fail(ErrorCode::unsupported,
+           "a run that keeps a camera's history cannot be captured into a CUDA graph, since it uses another slot each "
+           "time; enqueue it directly, which launches one graph");
+    }
+    states_moved = states.advance(static_cast<const Run&>(*current).state_shapes());
+    return detail::Access::completion(latest_signal);
+  }
+
+  const TensorView& latest_result(std::size_t position) const {
+    // A captured run has no end to wait for, but where its outputs will be is known.
+    if (!latest_signal->is_captured()) latest_signal->wait();
+    return static_cast<const Run&>(*latest).request().results[position];
+  }
+
+  /// The tensors in the engine's order, with null for each state.
+  [[nodiscard]] std::vector<const TensorView*> check_inputs(const Inputs& given) const {
+    std::vector<const TensorView*> tensors(inputs.size());
+    for (const auto& [name, tensor] : given) {
+      const std::size_t position = require(general.inputs, name);
+      detail::check_tensor(general.inputs[position], tensor);
+      if (tensor.device.kind != DeviceKind::cpu) check_device(general.inputs[position], tensor);
+      tensors[position] = &tensor;
+    }
+    for (std::size_t position = 0; position < tensors.size(); ++position) {
+      if (tensors[position] != nullptr || states.holds(general.inputs[position])) continue;
+      fail(ErrorCode::invalid_argument, "{} is missing; the engine's inputs are {}", label(general.inputs[position]),
+           names_of(model->interface().inputs));
+    }
+    return tensors;
+  }
+
+  void check_device(const TensorInfo& info, const TensorView& tensor) const {
+    if (tensor.device == platform.device()) return;
+    fail(ErrorCode::invalid_argument, "the tensor for {} is on {}, but the engine is on {}; {}", label(info),
+         to_string(tensor.device), to_string(platform.device()),
+         tensor.device.kind == DeviceKind::cpu ? "move it there, or use infer" : "move it there");
+  }
+
+  std::vector<Tensor> infer(const std::vector<const TensorView*>& tensors, StreamHandle on) {
+    const bool on_host = platform.device().kind == DeviceKind::cpu;
+    std::vector<Binding> bindings;
+    bindings.reserve(tensors.size());
+    for (std::size_t position = 0; position < tensors.size(); ++position) {
+      if (tensors[position] == nullptr) {
+        bindings.push_back(inputs[position]);
+        continue;
+      }
+      const TensorView& tensor = *tensors[position];
+      const bool in_place = tensor.device == platform.device();
+      bindings.push_back({true, in_place ? tensor.data : transfers.upload(position, tensor, on), tensor.bytes(),
+                          tensor.shape, nullptr, tensor.read_only});
+    }
+    std::vector<Binding> targets(outputs.size());
+    for (const detail::StateLink& link : model->interface().links) targets[link.output] = outputs[link.output];
+    detail::Request request(*model, std::move(bindings), std::move(targets));
+    request.wants_new_outputs = on_host;
+    Run run(*model, executor, states, std::move(request));
+    lane->run_now([&] { run.run(on); });
+    states_moved |= states.advance(run.state_shapes());
+    for (std::size_t position = 0; position < tensors.size(); ++position) {
+      // What a plugin changed in place goes back to where it was uploaded from.
+      const TensorView* tensor = tensors[position];
+      if (tensor == nullptr || tensor->device == platform.device() || !executor->updated(position)) continue;
+      platform.copy(tensor->data, run.request().inputs[position].address, tensor->bytes(), on);
+    }
+
+    std::vector<TensorView> results;
+    results.reserve(outputs.size());
+    for (std::size_t position = 0; position < outputs.size(); ++position) {
+      if (!states.holds(general.outputs[position])) results.push_back(run.request().results[position]);
+    }
+    return on_host ? std::vector<Tensor>(results.begin(), results.end()) : transfers.download(results, on);
+  }
+
+  std::shared_ptr<detail::Model> model;
+  const detail::Variant& general;
+  const detail::Platform& platform;
+  std::shared_ptr<detail::Executor> executor;
+  detail::Transfers transfers;
+  detail::OwnedStream stream;
+  int stream_depth = -1;  ///< The `fork_depth` at which `stream` was made.
+  std::unique_ptr<detail::Lane> lane;
+  std::atomic<bool> busy = false;
+
+  std::vector<Binding> inputs;
+  std::vector<Binding> outputs;
+  detail::States states;
+  bool states_moved = false;              ///< Whether their bindings have changed since `current` was made.
+  std::shared_ptr<detail::Work> current;  ///< The Run of what is bound now, once that has been checked.
+  std::shared_ptr<detail::Work> latest;   ///< The Run whose outputs `output` gives.
+  std::shared_ptr<detail::Signal> latest_signal;
+};
+
+Context::Context(const std::shared_ptr<detail::Model>& model) : state_(std::make_unique<State>(model)) {}
+Context::Context(Context&& other) noexcept = default;
+Context& Context::operator=(Context&& other) noexcept = default;
+Context::~Context() = default;
+
+Outputs Context::infer(const Inputs& inputs) {
+  const State::Lock lock(state_.get());
+  State& state = *state_;
+  const std::vector<const TensorView*> tensors = state.check_inputs(inputs);
+  const StreamHandle stream = state.platform.device().kind == DeviceKind::cpu ? 0 : state.own_stream();
+  state.lane->drain();
+  state.latest = nullptr;
+  std::vector<Tensor> results;
+  try {
+    results = detail::guarded([&] { return state.infer(tensors, stream); });
+  } catch (...) {
+    state.platform.finish(stream);  // Copies from the caller's memory may still be queued.
+    throw;
+  }
+  Outputs outputs;
+  for (std::size_t position = 0; position < results.size(); ++position) {
+    outputs.emplace(state.model->interface().outputs[position].name, std::move(results[position]));
+  }
+  return outputs;
+}
+
+void Context::bind(std::string_view name, const TensorView& tensor) {
+  const State::Lock lock(state_.get());
+  const auto [info, binding, position] = state_->port(name);
+  detail::check_tensor(info, tensor, info.is_input || state_->general.needs.empty());
+  state_->check_device(info, tensor);
+  if (!info.is_input && tensor.read_only) {
+    fail(ErrorCode::invalid_argument, "the tensor for {} is read-only", label(info));
+  }
+  std::size_t capacity = tensor.bytes();
+  if (capacity > 0) capacity = std::min(capacity, state_->platform.check_address(tensor.data, name));
+  binding = {true, tensor.data, capacity, tensor.shape, tensor.owner, tensor.read_only};
+  state_->bindings_changed();
+}
+
+void Context::bind_address(std::string_view name, void* address) {
+  const State::Lock lock(state_.get());
+  const auto [info, binding, position] = state_->port(name);
+  const std::size_t capacity = address == nullptr ? 0 : state_->platform.check_address(address, name);
+  if (binding.is_bound && binding.address == address && binding.capacity == capacity && !binding.owner &&
+      (info.is_input || !binding.shape)) {
+    return;
+  }
+  binding = {true, address, capacity, info.is_input ? binding.shape : std::nullopt, nullptr};
+  state_->bindings_changed();
+}
+
+void Context::set_shape(std::string_view name, const Dims& shape) {
+  const State::Lock lock(state_.get());
+  const std::size_t position = state_->require(state_->general.inputs, name);
+  Binding& binding = state_->inputs[position];
+  if (binding.shape == shape) return;
+  detail::check_shape(state_->general.inputs[position], shape);
+  binding.shape = shape;
+  state_->bindings_changed();
+}
+
+Dims Context::shape(std::string_view name) {
+  const State::Lock lock(state_.get());
+  State& state = *state_;
+  const auto [info, binding, position] = state.port(name);
+  if (info.is_input) return binding.shape.value_or(info.shape);
+  if (state.general.needs.empty() && is_fixed(info)) return info.shape;
+
+  const std::vector<Dims> shapes = state.input_shapes();
+  const auto [variant, sizes] = detail::guarded([&] { return state.model->choose(shapes, nullptr); });
+  Dims shape = variant ? variant->predict_output(position, sizes) : Dims(info.shape.size(), -1);
+  const bool depends_on_data = !variant || std::ranges::count(shape, -1) > 0;
+  return depends_on_data && state.latest && state.latest == state.current ? state.latest_result(position).shape : shape;
+}
+
+Completion Context::enqueue() {
+  const State::Lock lock(state_.get());
+  return state_->enqueue(state_->own_stream());
+}
+
+Completion Context::enqueue(StreamHandle stream) {
+  const State::Lock lock(state_.get());
+  return state_->enqueue(stream);
+}
+
+Completion Context::enqueue(const Stream& stream) {
+  const State::Lock lock(state_.get());
+  if (stream.device() != state_->platform.device()) {
+    fail(ErrorCode::invalid_argument, "the stream is on {}, but the engine is on {}", to_string(stream.device()),
+         to_string(state_->platform.device()));
+  }
+  return state_->enqueue(stream.handle());
+}
+
+Tensor Context::output(std::string_view name) {
+  const State::Lock lock(state_.get());
+  const std::size_t position = state_->require(state_->general.outputs, name);
+  if (!state_->latest) fail(ErrorCode::invalid_argument, "output '{}' has no value yet; call enqueue first", name);
+  return Tensor(state_->latest_result(position));
+}
+
+Tensor Context::state(std::string_view input) {
+  const State::Lock lock(state_.get());
+  const std::vector<TensorInfo>& all = state_->model->interface().state;
+  const std::optional<std::size_t> number = position_of(all, input);
+  if (!number)
+    fail(ErrorCode::invalid_argument, "the engine has no state '{}'; its states are {}", input, names_of(all));
+  state_->lane->drain();
+  return Tensor(state_->states.current(*number));
+}
+
+void Context::reset() {
+  const State::Lock lock(state_.get());
+  state_->lane->drain();
+  state_->states_moved = true;
+  detail::guarded([&] { state_->states.reset(); });
+}
+
+}  // namespace tiercel

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "engine/run/runner.h"
+
+namespace tiercel::detail {
+
+/// One context's memory for an If or a Loop. The host reads each condition, and so waits for the device.
+class ControlRunner {
+ public:
+  virtual ~ControlRunner() = default;
+
+  /// Sets the sizes that the results define, and gives the results' addresses, which hold until the next run.
+  virtual std::vector<const void*> run(std::span<const void* const> operands, Sizes& sizes, StreamHandle stream) = 0;
+};
+
+/// `program` is the one that holds `step`. All three must outlive the result.
+std::unique_ptr<ControlRunner> make_control_runner(const RunControl& step, const Program& program,
+                                                   const Platform& platform);
+
+}  // namespace tiercel::detail

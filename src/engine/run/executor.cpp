@@ -1,0 +1,145 @@
+#include "engine/run/executor.h"
+
+#include <algorithm>
+
+#include "core/errors.h"
+
+namespace tiercel::detail {
+namespace {
+
+constexpr std::size_t kKeptWorkspaces = 4;
+
+bool overlaps_an_input(const Request& request, const Variant& variant, const void* address, std::size_t bytes) {
+  for (std::size_t position = 0; position < request.inputs.size(); ++position) {
+    const std::size_t input_bytes = byte_count(variant.inputs[position].dtype, request.shapes[position]);
+    if (overlap(address, bytes, request.inputs[position].address, input_bytes)) return true;
+  }
+  return false;
+}
+
+void refuse_shared_outputs(const Request& request, const Variant& variant) {
+  const std::vector<TensorView>& results = request.results;
+  for (std::size_t later = 0; later < results.size(); ++later) {
+    if (!request.outputs[later].is_bound) continue;
+    for (std::size_t other = 0; other < results.size(); ++other) {
+      if (other != later &&
+          overlap(results[later].data, results[later].bytes(), results[other].data, results[other].bytes())) {
+        fail(ErrorCode::invalid_argument, "{} and {} overlap in memory; give each its own",
+             label(variant.outputs[later]), label(variant.outputs[other]));
+      }
+    }
+  }
+}
+
+}  // namespace
+
+Executor::Executor(std::shared_ptr<Model> model)
+    : model_(std::move(model)),
+      platform_(*model_->target().platform),
+      input_buffers_(model_->general()->inputs.size()),
+      output_buffers_(model_->general()->outputs.size()),
+      staging_buffers_(output_buffers_.size()) {
+  if (model_->general()->needs.empty()) workspaces_.emplace_front(model_->general(), platform_);
+}
+
+void Executor::prepare(Request& request, StreamHandle stream) {
+  repeatable_request_ = 0;
+  const auto read = [&](std::size_t input) { return read_input(request, input, stream); };
+  auto [variant, sizes] = request.choice.variant ? request.choice : model_->choose(request.shapes, read);
+  sizes_ = std::move(sizes);
+  runner_ = &runner_for(variant, stream);
+  place_inputs(request, *variant, stream);
+  make(copies_in_, stream);
+  runner_->begin(inputs_, sizes_, stream);
+  place_outputs(request, *variant, stream);
+  if (request.choice.variant && variant->program.steps.empty()) repeatable_request_ = request.id;
+}
+
+Array Executor::read_input(const Request& request, std::size_t position, StreamHandle stream) const {
+  const DType dtype = model_->general()->inputs[position].dtype;
+  // A graph holds the narrow types as their bytes.
+  Array values(dtype > DType::bfloat16 ? DType::uint8 : dtype, request.shapes[position]);
+  platform_.finish(stream);  // First, since it refuses a stream that is being captured.
+  platform_.copy(values.data(), request.inputs[position].address, values.bytes(), stream);
+  platform_.finish(stream);
+  return values;
+}
+
+Runner& Executor::runner_for(const std::shared_ptr<const Variant>& variant, StreamHandle stream) {
+  const auto known = std::ranges::find(workspaces_, variant, &Workspace::variant);
+  if (known != workspaces_.end()) {
+    workspaces_.splice(workspaces_.begin(), workspaces_, known);
+  } else {
+    if (workspaces_.size() == kKeptWorkspaces) {
+      platform_.finish(stream);
+      workspaces_.pop_back();
+    }
+    workspaces_.emplace_front(variant, platform_);
+  }
+  return workspaces_.front().runner;
+}
+
+bool Executor::is_aligned(const void* address, DType dtype) const {
+  return address != nullptr && reinterpret_cast<std::uintptr_t>(address) % platform_.alignment(dtype) == 0;
+}
+
+void Executor::place_inputs(const Request& request, const Variant& variant, StreamHandle stream) {
+  inputs_.clear();
+  copies_in_.clear();
+  copies_out_.clear();
+  for (std::size_t position = 0; position < request.inputs.size(); ++position) {
+    const ir::Type& type = variant.program.slots[position];
+    void* address = request.inputs[position].address;
+    const bool is_updated = variant.program.updates_input(position);
+    if (is_updated && request.inputs[position].is_read_only) {
+      fail(ErrorCode::invalid_argument,
+           "a plugin changes {} in place, but its tensor is read-only; pass a writable copy",
+           label(variant.inputs[position]));
+    }
+    if (!is_aligned(address, type.dtype)) {
+      const std::size_t bytes = byte_count(type.dtype, request.shapes[position]);
+      void* staged = input_buffers_[position].fit(platform_, stream, bytes, variant.largest_bytes(type));
+      copies_in_.push_back({staged, address, bytes});
+      if (is_updated) copies_out_.push_back({address, staged, bytes});
+      address = staged;
+    }
+    inputs_.push_back(address);
+  }
+}
+
+void Executor::place_outputs(Request& request, const Variant& variant, StreamHandle stream) {
+  outputs_.clear();
+  request.results.clear();
+  for (std::size_t position = 0; position < request.outputs.size(); ++position) {
+    const ir::Type& type = variant.program.output(position);
+    const Binding& binding = request.outputs[position];
+    Buffer& buffer = output_buffers_[position];
+    TensorView result(binding.address, variant.outputs[position].dtype, evaluate(type.shape, sizes_),
+                      platform_.device());
+    const std::size_t bytes = result.bytes();
+
+    if (binding.is_bound) {
+      check_room(variant.outputs[position], binding, result.shape);
+      result.owner = binding.owner;
+    } else if (request.wants_new_outputs) {
+      const auto memory = platform_.allocate(bytes);
+      result.data = memory.get();
+      result.owner = memory;
+    } else {
+      result.data = buffer.fit(platform_, stream, bytes, variant.largest_bytes(type));
+      result.owner = buffer.memory();
+    }
+
+    // An output that is also an input, as a recurrent state is, is written only once every kernel has read it.
+    void* address = result.data;
+    if (!is_aligned(address, type.dtype) || overlaps_an_input(request, variant, address, bytes)) {
+      address = staging_buffers_[position].fit(platform_, stream, bytes, variant.largest_bytes(type));
+      copies_out_.push_back({result.data, address, bytes});
+    }
+    outputs_.push_back(address);
+    request.results.push_back(std::move(result));
+  }
+  refuse_shared_outputs(request, variant);
+}
+
+}  // namespace tiercel::detail

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <list>
+#include <memory>
+#include <vector>
+
+#include "engine/run/request.h"
+#include "engine/run/runner.h"
+
+namespace tiercel::detail {
+
+/// The part of a context that runs: it fits a request's memory to what the kernels need, and takes the program's steps.
+/// Its runs must be in order. On the CPU they are on the stream's thread, while the caller goes on binding.
+class Executor {
+ public:
+  explicit Executor(std::shared_ptr<Model> model);
+
+  /// Running the same request again allocates nothing, and goes straight to the back end.
+  void run(Request& request, StreamHandle stream) {
+    if (request.id == repeatable_request_) {
+      make(copies_in_, stream);
+    } else {
+      prepare(request, stream);
+    }
+    runner_->finish(outputs_, sizes_, stream);
+    make(copies_out_, stream);
+  }
+
+  /// Whether the latest run changed that input.
+  [[nodiscard]] bool updated(std::size_t input) const {
+    return workspaces_.front().variant->program.updates_input(input);
+  }
+
+ private:
+  struct Copy {
+    void* to;
+    const void* from;
+    std::size_t bytes;
+  };
+
+  struct Workspace {
+    Workspace(std::shared_ptr<const Variant> compiled, const Platform& platform)
+        : variant(std::move(compiled)), runner(variant->program, platform) {}
+
+    std::shared_ptr<const Variant> variant;
+    Runner runner;
+  };
+
+  void make(const std::vector<Copy>& copies, StreamHandle stream) const {
+    for (const Copy& copy : copies) platform_.copy(copy.to, copy.from, copy.bytes, stream);
+  }
+
+  void prepare(Request& request, StreamHandle stream);
+  Array read_input(const Request& request, std::size_t position, StreamHandle stream) const;
+  Runner& runner_for(const std::shared_ptr<const Variant>& variant, StreamHandle stream);
+  void place_inputs(const Request& request, const Variant& variant, StreamHandle stream);
+  void place_outputs(Request& request, const Variant& variant, StreamHandle stream);
+  [[nodiscard]] bool is_aligned(const void* address, DType dtype) const;
+
+  std::shared_ptr<Model> model_;
+  const Platform& platform_;
+  std::list<Workspace> workspaces_;      ///< The latest used first.
+  std::vector<Buffer> input_buffers_;    ///< For inputs that the kernels cannot read where they lie.
+  std::vector<Buffer> output_buffers_;   ///< For outputs that are not bound.
+  std::vector<Buffer> staging_buffers_;  ///< For outputs that the kernels cannot write where they lie.
+
+  std::uint64_t repeatable_request_ = 0;
+  Runner* runner_ = nullptr;
+  Sizes sizes_;
+  std::vector<const void*> inputs_;
+  std::vector<void*> outputs_;
+  std::vector<Copy> copies_in_;
+  std::vector<Copy> copies_out_;
+};
+
+}  // namespace tiercel::detail

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <unordered_map>
+#include <vector>
+
+#include "device/platform.h"
+#include "engine/build/program.h"
+
+namespace tiercel::detail {
+
+/// The values of the run-time sizes, by number.
+using Sizes = std::vector<std::int64_t>;
+
+/// One that does not hold is an `invalid_argument` error with its message.
+void check_requirements(std::span<const ir::Requirement> requirements, const Sizes& sizes);
+
+class ControlRunner;
+
+/// One context's memory for running a Program. A run has two parts, because the outputs can be given memory only once
+/// their sizes are known.
+class Runner {
+ public:
+  /// Both must outlive the runner.
+  Runner(const Program& program, const Platform& platform);
+  Runner(const Runner&) = delete;
+  Runner& operator=(const Runner&) = delete;
+  ~Runner();
+
+  /// Takes the program's steps, which set the sizes that depend on data. Its first requirements must hold.
+  void begin(std::span<const void* const> inputs, Sizes& sizes, StreamHandle stream);
+  /// Runs the last segment. With no steps, it may be called again and again on the inputs that `begin` was given.
+  void finish(std::span<void* const> outputs, const Sizes& sizes, StreamHandle stream) {
+    if (!program_.updates.empty()) return finish_and_update(outputs, sizes, stream);
+    last_->run({last_inputs_, outputs, sizes, stream});
+  }
+
+ private:
+  void take(const RunSegment& segment, Sizes& sizes, StreamHandle stream);
+  void take(const ReadSize& step, Sizes& sizes, StreamHandle stream);
+  void take(const WriteNonce& step, Sizes& sizes, StreamHandle stream);
+  void take(const RunControl& step, Sizes& sizes, StreamHandle stream);
+  void take(const RunPlugin& step, Sizes& sizes, StreamHandle stream);
+  void finish_and_update(std::span<void* const> outputs, const Sizes& sizes, StreamHandle stream);
+  [[nodiscard]] std::size_t bytes_of(int slot, const Sizes& sizes) const;
+  [[nodiscard]] std::vector<const void*> addresses_of(std::span<const int> slots) const;
+  /// Gives a slot memory of its own, for its shape under `sizes`.
+  void* place(int slot, const Sizes& sizes, StreamHandle stream);
+
+  const Program& program_;
+  const Platform& platform_;
+  std::vector<const void*> addresses_;  ///< By slot.
+  std::vector<Buffer> buffers_;         ///< By slot.
+  std::unordered_map<const RunSegment*, std::unique_ptr<plan::Instance>> instances_;
+  std::unordered_map<const RunControl*, std::unique_ptr<ControlRunner>> controls_;
+  std::unordered_map<const WriteNonce*, std::uint64_t> nonces_;
+  std::unique_ptr<plan::Instance> last_;
+  std::vector<const void*> last_inputs_;
+  std::vector<void*> all_outputs_;
+  std::shared_ptr<std::byte> pinned_scalar_;
+};
+
+}  // namespace tiercel::detail

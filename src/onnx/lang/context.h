@@ -1,0 +1,104 @@
+#pragma once
+
+#include <deque>
+#include <stdexcept>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "ir/builder.h"
+#include "onnx/lang/facts.h"
+
+namespace tiercel::onnx {
+
+/// Thrown where the graph's structure depends on something that is known only at run time. It names that thing.
+class Undecided : public std::runtime_error {
+ public:
+  Undecided(const std::string& what, std::vector<const ir::Value*> values, Shape expressions = {})
+      : std::runtime_error(what), values(std::move(values)), expressions(std::move(expressions)) {}
+
+  std::vector<const ir::Value*> values;
+  Shape expressions;
+};
+
+/// What is known about a run-time size when it is made.
+struct SizeInfo {
+  std::int64_t lower = 0;
+  std::int64_t upper = Expr::kUnbounded;
+  Expr typical;  ///< In terms of earlier sizes.
+  /// The values that decide it. Empty for a dimension of an input.
+  std::vector<const ir::Value*> sources;
+};
+
+/// The model's whole graph, a branch or a loop's body. All are built in one flat graph, so that constants and symbolic
+/// values are seen across them, and each is copied out when it is complete.
+struct Region {
+  ir::Builder builder;  ///< Its own, so that it shares no node with a region that may not run.
+  int first_value;      ///< Values with lower ids lie outside.
+  int first_size;
+  std::vector<ir::Value*> inputs;
+  std::vector<ir::Value*> outputs;
+  /// Control nodes. They are kept even if no value of theirs is used, since they may define sizes.
+  std::vector<const ir::Node*> controls;
+  std::vector<ir::Requirement> requirements;
+  /// By value id, the sizes that were bound to it.
+  std::unordered_map<int, Expr> bound;
+};
+
+/// The state of one import: the graph, its sizes, and what is known about its values.
+class Context {
+ public:
+  /// Both are as in `ImportOptions`.
+  explicit Context(bool assumes_equal_sizes, bool separates_resizes = false);
+  Context(const Context&) = delete;
+  Context& operator=(const Context&) = delete;
+  Context(Context&&) = delete;
+  Context& operator=(Context&&) = delete;
+  ~Context() = default;
+
+  ir::Builder& builder() { return regions_.back().builder; }
+  Facts& facts() { return facts_; }
+  [[nodiscard]] bool separates_resizes() const { return separates_resizes_; }
+
+  ir::Value* add_input(DType dtype, Shape shape);
+  std::vector<ir::Value*> add_control(ir::Op op, std::vector<ir::Value*> operands);
+
+  Expr new_size(SizeInfo info);
+  /// A size that takes the value of an int64 scalar.
+  Expr bind_size(ir::Value* value, std::int64_t lower, std::int64_t upper, const Expr& typical);
+  [[nodiscard]] const std::vector<SizeInfo>& sizes() const { return sizes_; }
+
+  /// Takes two dimensions that are broadcast to be equal, although one might be 1, if the engine can fall back on
+  /// another import when they are not. False where it cannot.
+  bool assume_equal(const Expr& a, const Expr& b);
+  /// The same for any condition on the inputs' sizes that nearly always holds.
+  bool assume(const Expr& non_negative);
+  /// The dimension that two others broadcast to.
+  Expr broadcast_dimension(const Expr& a, const Expr& b);
+
+  /// Runs `build` in a new region. It gives the region's outputs.
+  Region build_region(const std::function<std::vector<ir::Value*>()>& build);
+  /// Adds the values that a region takes from outside, other than constants.
+  void collect_captures(const Region& region, std::vector<ir::Value*>& captures);
+  /// A graph whose inputs are the region's own, and then the captures.
+  ir::Graph outline(const Region& region, const std::vector<ir::Value*>& captures);
+
+ private:
+  std::vector<const ir::Node*> nodes_of(const Region& region);
+  [[nodiscard]] bool may_assume(const Expr& non_negative) const;
+  [[nodiscard]] Shape members_of(const Expr& dim) const;
+  bool is_captured(const Region& region, const ir::Value* value);
+
+  bool assumes_equal_sizes_;
+  bool separates_resizes_;
+  ir::Graph graph_;
+  Facts facts_{graph_};
+  std::vector<SizeInfo> sizes_;
+  std::deque<Region> regions_;
+  /// They belong to the outermost region, wherever they were made.
+  std::vector<ir::Requirement> assumptions_;
+  /// By hash, each dimension that `broadcast_dimension` made, with the plain ones that it stands for.
+  std::unordered_multimap<std::size_t, std::pair<Expr, Shape>> broadcasts_;
+};
+
+}  // namespace tiercel::onnx

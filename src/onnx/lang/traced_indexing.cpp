@@ -1,0 +1,142 @@
+#include <algorithm>
+
+#include "core/fail.h"
+#include "onnx/lang/traced.h"
+
+namespace tiercel::onnx {
+namespace {
+
+/// Constant indices above this many are left for the passes to fold, and are not inspected.
+constexpr std::int64_t kMostInspectedIndices = std::int64_t{1} << 20U;
+
+std::optional<Array> known_indices(const Tensor& indices) {
+  check(is_integer(indices.dtype()), "indices must be integers");
+  return indices.size().upper() <= kMostInspectedIndices ? try_known(indices) : std::nullopt;
+}
+
+/// Splits coordinates into the op's addressing and its index operands.
+ir::Addressing address(const std::vector<Coordinate>& coordinates, const Shape& space,
+                       std::vector<ir::Value*>& operands) {
+  ir::Addressing addressing;
+  for (const Coordinate& coordinate : coordinates) {
+    if (const auto* indices = std::get_if<Tensor>(&coordinate)) {
+      addressing.emplace_back();
+      operands.push_back(
+          broadcast(indices->dtype() == DType::int32 ? *indices : cast(*indices, DType::int64), space).value());
+    } else {
+      addressing.emplace_back(std::get<Expr>(coordinate));
+    }
+  }
+  return addressing;
+}
+
+/// Indices `start`, `start + step` and so on.
+struct Progression {
+  Expr start;
+  std::int64_t step = 1;
+};
+
+std::optional<Progression> as_progression(const Tensor& indices) {
+  if (indices.size() == 1) {
+    if (const std::optional<Shape> value = try_sizes(indices)) return Progression{value->front()};
+  }
+  if (const auto* iota = flattened(indices).value()->made_by<ir::Iota>()) {
+    const std::optional<Affine> line = as_affine(iota->value, 1);
+    if (line && line->strides[0].is_constant() && line->strides[0] != 0) {
+      return Progression{line->base, line->strides[0].constant()};
+    }
+  }
+  const std::optional<Array> values = known_indices(indices);
+  if (!values || values->size() < 2) return std::nullopt;
+  const auto value = [&](std::int64_t i) { return Expr(values->get(i).integer()); };
+  const Expr step = value(1) - value(0);
+  for (std::int64_t i = 2; i < values->size(); ++i) {
+    if (value(i) - value(i - 1) != step) return std::nullopt;
+  }
+  return step == 0 ? std::nullopt : std::optional(Progression{value(0), step.constant()});
+}
+
+}  // namespace
+
+Tensor gather(const Tensor& data, const Shape& space, const std::vector<Coordinate>& coordinates) {
+  std::vector operands{data.value()};
+  ir::Gather op{address(coordinates, space, operands)};
+  if (data.size() == 0) return full(data.context(), data.dtype(), space, 0);
+  return data.with(data.builder().add(std::move(op), std::move(operands)));
+}
+
+Tensor scatter(const Tensor& data, const Tensor& updates, const std::vector<Coordinate>& coordinates,
+               std::optional<ScalarOp> combine) {
+  check(data.dtype() == updates.dtype(), "the data and the updates differ in type");
+  std::vector operands{data.value(), updates.value()};
+  ir::Scatter op{address(coordinates, updates.shape(), operands), combine};
+  if (data.size() == 0 || updates.size() == 0) return data;
+  return data.with(data.builder().add(std::move(op), std::move(operands)));
+}
+
+Tensor take(const Tensor& x, int axis, const Tensor& indices) {
+  const Expr& extent = x.dim(axis);
+  if (const std::optional<Progression> line = as_progression(indices)) {
+    const Expr count = indices.size();
+    const Expr last = line->start + ((count - 1) * line->step);
+    const Expr margin = min(min(line->start, last), extent - 1 - max(line->start, last));
+    if (margin.upper() >= 0) {
+      require(x.context(), count.lower() > 0 ? margin : max(margin, -count), "an index is out of range");
+      return split_axis(slice(x, axis, line->start, count, line->step), axis, indices.shape());
+    }
+  }
+  Shape space(x.shape().begin(), x.shape().begin() + axis);
+  space.insert(space.end(), indices.shape().begin(), indices.shape().end());
+  space.insert(space.end(), x.shape().begin() + axis + 1, x.shape().end());
+  Shape index_shape = indices.shape();
+  index_shape.resize(space.size() - axis, 1);
+
+  const Shape loop = indices_of(space);
+  std::vector<Coordinate> coordinates(loop.begin(), loop.begin() + axis);
+  coordinates.emplace_back(reshape(indices, index_shape));
+  coordinates.insert(coordinates.end(), loop.begin() + axis + indices.rank(), loop.end());
+  return gather(x, space, coordinates);
+}
+
+Tensor take_along(const Tensor& x, int axis, const Tensor& indices) {
+  check(indices.rank() == x.rank(), "the data and the indices differ in rank");
+  std::vector<Coordinate> coordinates;
+  for (int other = 0; other < x.rank(); ++other) {
+    if (other != axis) require(x.context(), x.dim(other) - indices.dim(other), "the indices are larger than the data");
+    coordinates.emplace_back(Expr::index(other, indices.dim(other)));
+  }
+  coordinates.at(axis) = indices;
+  return gather(x, indices.shape(), coordinates);
+}
+
+Tensor from_end(const Tensor& indices, const Expr& extent) {
+  if (const std::optional<Array> values = known_indices(indices)) {
+    bool has_negative = false;
+    for (std::int64_t i = 0; i < values->size(); ++i) {
+      const std::int64_t index = values->get(i).integer();
+      if (index >= extent.upper() || index < -extent.upper()) {
+        fail(ErrorCode::invalid_model, "the index {} is outside an axis of size {}", index, extent.to_string());
+      }
+      has_negative |= index < 0;
+    }
+    if (!has_negative) return indices;
+  }
+  const auto* iota = indices.value()->made_by<ir::Iota>();
+  const bool are_positions =
+      indices.value()->made_by<ir::ArgReduce>() != nullptr || indices.value()->made_by<ir::TopK>() != nullptr;
+  if ((iota != nullptr && iota->value.is_non_negative()) || are_positions) return indices;
+  return select(less(indices, 0), indices + extent, indices);
+}
+
+Tensor positions_of(const Tensor& mask) {
+  Context& context = mask.context();
+  const Expr& length = mask.dim(0);
+  const Tensor ones = cast(mask, length.upper() <= highest(DType::int32).integer() ? DType::int32 : DType::int64);
+  const Expr count = to_count(sum(ones, {0}), length);
+  // Elements that are not wanted all write zero to one spare slot, so that it does not matter which is last.
+  const Tensor slots = select(mask, running_sum(ones, 0) - 1, count);
+  const Tensor positions = select(mask, iota(context, length), 0);
+  return slice(scatter(full(context, DType::int64, {count + 1}, 0), positions, {slots}), 0, 0, count);
+}
+
+}  // namespace tiercel::onnx
