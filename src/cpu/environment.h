@@ -9,7 +9,7 @@ namespace tiercel::cpu {
 
 /// What a kernel is planned against. Steps may keep a reference to it.
 struct Environment {
-  std::vector<plan::Buffer> buffers;
+  std::vector<plan::KernelBuffer> buffers;
   Routines routines;
   Index threads = 1;
 };

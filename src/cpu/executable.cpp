@@ -38,7 +38,7 @@ std::vector<std::int64_t> complete_sizes(const plan::Schedule& schedule, std::ve
       sizes[id] = std::clamp(id < given ? sizes[id] : kMiddling, atom.lower, atom.upper);
     });
   };
-  for (const plan::Buffer& buffer : schedule.buffers) complete(buffer.elements);
+  for (const plan::KernelBuffer& buffer : schedule.buffers) complete(buffer.elements);
   for (const plan::Kernel& kernel : schedule.kernels) for_each_expr(kernel, complete);
   return sizes;
 }
@@ -46,7 +46,7 @@ std::vector<std::int64_t> complete_sizes(const plan::Schedule& schedule, std::ve
 /// How many addresses name each buffer.
 std::vector<int> count_addresses(const plan::Kernel& kernel, std::vector<int> counts) {
   const auto count = [&](const plan::Address& address) { ++counts[address.buffer]; };
-  for (const plan::Program& operand : kernel.operands) for_each_address(operand, count);
+  for (const plan::ScalarProgram& operand : kernel.operands) for_each_address(operand, count);
   for_each_address(kernel.epilogue, count);
   return counts;
 }
@@ -66,7 +66,7 @@ Executable::Executable(plan::Schedule schedule, const Routines& routines, std::s
   choose_tactics(typical_sizes, options);
   plan_fixed_steps(banding);
   weight_bytes_ = packed_weights_.taken_bytes();
-  for (const plan::Buffer& buffer : buffers()) weight_bytes_ += buffer.data.bytes();
+  for (const plan::KernelBuffer& buffer : buffers()) weight_bytes_ += buffer.data.bytes();
   placement_at_bounds_ = place_at_bounds();
   arena_bytes_ =
       placement_at_bounds_ ? placement_at_bounds_->bytes : plan::place_blocks(blocks_at(typical_sizes)).bytes;
@@ -76,7 +76,7 @@ void Executable::choose_tactics(std::span<const std::int64_t> typical_sizes, con
   std::vector<int> readers(buffers().size());
   for (const PlannedKernel& planned : kernels_) readers = count_addresses(planned.kernel, std::move(readers));
   std::vector<std::byte*> constants;
-  for (const plan::Buffer& buffer : buffers()) constants.push_back(buffer.data.data());
+  for (const plan::KernelBuffer& buffer : buffers()) constants.push_back(buffer.data.data());
   Team team(pool_);
 
   std::size_t done = 0;
@@ -135,7 +135,7 @@ void Executable::note_lifetimes(std::span<const int> step_of_kernel, std::span<c
     const plan::Kernel& kernel = kernels_[number].kernel;
     for (const int buffer : kernel.reads() + kernel.writes()) {
       std::vector<int>& steps = unsized_blocks_[buffer].steps;
-      const bool is_temporary = buffers()[buffer].kind == plan::Buffer::Kind::temporary;
+      const bool is_temporary = buffers()[buffer].kind == plan::KernelBuffer::Kind::temporary;
       if (is_temporary && (steps.empty() || steps.back() != step_of_kernel[number]))
         steps.push_back(step_of_kernel[number]);
     }
@@ -225,7 +225,7 @@ std::vector<plan::StepInfo> Executable::steps() const {
       tactics += (tactics.empty() ? "" : " + ") + planned.tactic.name;
       tactic_count = std::max(tactic_count, planned.tactic_count);
       for (const int buffer : planned.kernel.writes()) {
-        const bool is_temporary = buffers()[buffer].kind == plan::Buffer::Kind::temporary;
+        const bool is_temporary = buffers()[buffer].kind == plan::KernelBuffer::Kind::temporary;
         if (is_temporary && unsized_blocks_[buffer].steps.empty()) inner_buffers.push_back(buffer);
       }
     }

@@ -38,7 +38,7 @@ class Executable final : public plan::Executable {
 
   /// Plans for these sizes, unless it has done so lately.
   [[nodiscard]] std::shared_ptr<const SizedPlan> plan_for(std::span<const std::int64_t> sizes) const;
-  [[nodiscard]] const std::vector<plan::Buffer>& buffers() const { return environment_.buffers; }
+  [[nodiscard]] const std::vector<plan::KernelBuffer>& buffers() const { return environment_.buffers; }
   [[nodiscard]] const std::shared_ptr<ThreadPool>& pool() const { return pool_; }
   /// For each of `steps`, the kernel whose place in a SizedPlan has it.
   [[nodiscard]] std::vector<std::size_t> last_kernels() const;

@@ -14,7 +14,7 @@ void for_each_atom(const Expr& expr, const std::function<void(const Atom&)>& vis
   }
 }
 
-void for_each_address(const plan::Program& program, const std::function<void(const plan::Address&)>& visit) {
+void for_each_address(const plan::ScalarProgram& program, const std::function<void(const plan::Address&)>& visit) {
   for (const plan::Instruction& instruction : program.instructions) {
     if (const auto* load = std::get_if<plan::Load>(&instruction.what)) visit(load->address);
   }
@@ -30,7 +30,7 @@ void for_each_expr(const plan::Address& address, const std::function<void(const 
   }
 }
 
-void for_each_expr(const plan::Program& program, const std::function<void(const Expr&)>& visit) {
+void for_each_expr(const plan::ScalarProgram& program, const std::function<void(const Expr&)>& visit) {
   std::ranges::for_each(program.space, visit);
   for (const plan::Instruction& instruction : program.instructions) {
     if (const auto* index = std::get_if<plan::IndexValue>(&instruction.what)) visit(index->value);
@@ -40,7 +40,7 @@ void for_each_expr(const plan::Program& program, const std::function<void(const 
 }
 
 void for_each_expr(const plan::Kernel& kernel, const std::function<void(const Expr&)>& visit) {
-  for (const plan::Program& operand : kernel.operands) for_each_expr(operand, visit);
+  for (const plan::ScalarProgram& operand : kernel.operands) for_each_expr(operand, visit);
   for_each_expr(kernel.epilogue, visit);
   const auto visit_windows = [&](const auto* anchor) {
     if (!anchor) return;

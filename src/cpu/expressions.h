@@ -10,10 +10,10 @@ namespace tiercel::cpu {
 void for_each_atom(const Expr& expr, const std::function<void(const Atom&)>& visit);
 
 /// Calls `visit` with each address, loads before stores.
-void for_each_address(const plan::Program& program, const std::function<void(const plan::Address&)>& visit);
+void for_each_address(const plan::ScalarProgram& program, const std::function<void(const plan::Address&)>& visit);
 
 void for_each_expr(const plan::Address& address, const std::function<void(const Expr&)>& visit);
-void for_each_expr(const plan::Program& program, const std::function<void(const Expr&)>& visit);
+void for_each_expr(const plan::ScalarProgram& program, const std::function<void(const Expr&)>& visit);
 void for_each_expr(const plan::Kernel& kernel, const std::function<void(const Expr&)>& visit);
 
 bool uses_axis(const plan::Address& address, int axis);

@@ -10,14 +10,14 @@ namespace {
 
 constexpr double kHoistedBytes = 1 << 20;
 
-double upper_bytes(const plan::Buffer& buffer) {
+double upper_bytes(const plan::KernelBuffer& buffer) {
   return static_cast<double>(buffer.elements.upper()) * static_cast<double>(item_size(buffer.dtype));
 }
 
 }  // namespace
 
 plan::Schedule hoist_late_readers(plan::Schedule schedule) {
-  const std::vector<plan::Buffer>& buffers = schedule.buffers;
+  const std::vector<plan::KernelBuffer>& buffers = schedule.buffers;
   const auto count = static_cast<int>(schedule.kernels.size());
   std::vector<int> last_reader(buffers.size(), -1);
   for (int k = 0; k < count; ++k) {
@@ -34,14 +34,14 @@ plan::Schedule hoist_late_readers(plan::Schedule schedule) {
     double written = 0;
     int earliest = -1;
     for (const int buffer : reads) {
-      if (buffers[buffer].kind == plan::Buffer::Kind::temporary && last_reader[buffer] == k)
+      if (buffers[buffer].kind == plan::KernelBuffer::Kind::temporary && last_reader[buffer] == k)
         freed += upper_bytes(buffers[buffer]);
     }
     for (const int buffer : writes) written += upper_bytes(buffers[buffer]);
     for (const int buffer : reads + writes) earliest = std::max(earliest, last_use[buffer]);
     places[k] = freed >= kHoistedBytes && written < freed ? earliest : k;
     for (const int buffer : reads + writes) {
-      if (buffers[buffer].kind != plan::Buffer::Kind::constant) last_use[buffer] = places[k];
+      if (buffers[buffer].kind != plan::KernelBuffer::Kind::constant) last_use[buffer] = places[k];
     }
   }
 

@@ -13,7 +13,7 @@ constexpr int kFarthestKernels = 32;
 
 /// The buffers that the epilogue loads at its one store's position, and that the kernel uses nowhere else.
 std::vector<int> find_candidates(plan::Kernel& kernel) {
-  const plan::Program& epilogue = kernel.epilogue;
+  const plan::ScalarProgram& epilogue = kernel.epilogue;
   if (epilogue.stores.size() != 1 || !epilogue.stores[0].address.lookups.empty()) return {};
   std::vector<int> used;
   kernel.for_each_address([&](const plan::Address& address) { used.push_back(address.buffer); });
@@ -32,7 +32,7 @@ std::vector<int> find_candidates(plan::Kernel& kernel) {
 }  // namespace
 
 plan::Schedule update_in_place(plan::Schedule schedule) {
-  const std::vector<plan::Buffer>& buffers = schedule.buffers;
+  const std::vector<plan::KernelBuffer>& buffers = schedule.buffers;
   std::vector<const plan::Kernel*> last_reader(buffers.size());
   std::vector<int> writers(buffers.size());
   for (const plan::Kernel& kernel : schedule.kernels) {
@@ -47,9 +47,9 @@ plan::Schedule update_in_place(plan::Schedule schedule) {
     const std::vector<int> used = kernel.reads() + kernel.writes();
     for (const int source : find_candidates(kernel)) {
       const int target = kernel.epilogue.stores[0].address.buffer;
-      const plan::Buffer& from = buffers[source];
-      const plan::Buffer& to = buffers[target];
-      if (from.kind == plan::Buffer::Kind::temporary && to.kind == from.kind && to.dtype == from.dtype &&
+      const plan::KernelBuffer& from = buffers[source];
+      const plan::KernelBuffer& to = buffers[target];
+      if (from.kind == plan::KernelBuffer::Kind::temporary && to.kind == from.kind && to.dtype == from.dtype &&
           to.elements == from.elements && last_reader[source] == &kernel && writers[target] == 1 && last_user[source] &&
           &kernel - last_user[source] <= kFarthestKernels) {
         homes[target] = homes[source];

@@ -14,10 +14,10 @@ constexpr std::byte kPoison{0xFF};
 class Instance final : public plan::Instance {
  public:
   explicit Instance(const Executable& executable) : executable_(executable), team_(executable.pool()) {
-    const std::vector<plan::Buffer>& buffers = executable.buffers();
+    const std::vector<plan::KernelBuffer>& buffers = executable.buffers();
     for (std::size_t i = 0; i < buffers.size(); ++i) {
       addresses_.push_back(buffers[i].data.data());
-      if (buffers[i].kind == plan::Buffer::Kind::input || buffers[i].kind == plan::Buffer::Kind::output)
+      if (buffers[i].kind == plan::KernelBuffer::Kind::input || buffers[i].kind == plan::KernelBuffer::Kind::output)
         bound_.push_back(i);
     }
   }
@@ -69,8 +69,8 @@ class Instance final : public plan::Instance {
   void prepare(const plan::RunArguments& arguments) {
     if (!plan_ || !std::ranges::equal(plan_->sizes, arguments.sizes)) adopt(executable_.plan_for(arguments.sizes));
     for (const std::size_t i : bound_) {
-      const plan::Buffer& buffer = executable_.buffers()[i];
-      const bool is_input = buffer.kind == plan::Buffer::Kind::input;
+      const plan::KernelBuffer& buffer = executable_.buffers()[i];
+      const bool is_input = buffer.kind == plan::KernelBuffer::Kind::input;
       addresses_[i] = static_cast<std::byte*>(is_input ? const_cast<void*>(arguments.inputs[buffer.position])
                                                        : arguments.outputs[buffer.position]);
     }

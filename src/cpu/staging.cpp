@@ -37,29 +37,29 @@ class Stager {
   }
 
  private:
-  [[nodiscard]] bool is_strided_lanes(const plan::Program& operand) const {
+  [[nodiscard]] bool is_strided_lanes(const plan::ScalarProgram& operand) const {
     const plan::Address* address = operand.as_load();
     return address && address->guards.empty() && as_affine(address->offset, rank_of(operand)) &&
            schedule_.buffers[address->buffer].dtype == lane_type(dtype_of(operand));
   }
 
   /// Schedules `producer` to store its epilogue's last value, with the axes in `order`, and returns the load of it.
-  plan::Program store(plan::Kernel producer, const Axes& order) {
-    plan::Program& program = producer.epilogue;
+  plan::ScalarProgram store(plan::Kernel producer, const Axes& order) {
+    plan::ScalarProgram& program = producer.epilogue;
     const DType dtype = dtype_of(program);
     Expr offset = 0;
     for (const int axis : order) offset = offset * program.space[axis] + Expr::index(axis, program.space[axis]);
     const plan::Address address = {static_cast<int>(schedule_.buffers.size()), offset};
-    schedule_.buffers.push_back({plan::Buffer::Kind::temporary, -1, lane_type(dtype), product(program.space)});
+    schedule_.buffers.push_back({plan::KernelBuffer::Kind::temporary, -1, lane_type(dtype), product(program.space)});
     program.stores = {{address, static_cast<int>(program.instructions.size()) - 1}};
-    plan::Program load = {program.space, {{plan::Load{address}, dtype}}};
+    plan::ScalarProgram load = {program.space, {{plan::Load{address}, dtype}}};
     schedule_.kernels.push_back(std::move(producer));
     return load;
   }
 
   void stage_conv(plan::Kernel& kernel) {
     auto& conv = std::get<ir::Conv>(*kernel.anchor);
-    plan::Program& input = kernel.operands[0];
+    plan::ScalarProgram& input = kernel.operands[0];
     const int channels = rank_of(input) - 1;
     const auto is_contiguous = [&](int axis) { return is_contiguous_along(*input.as_load(), input.space, axis); };
     const ConvForm form = form_of(conv, kernel.operands[1].space);
@@ -73,7 +73,7 @@ class Stager {
   }
 
   /// Moves the padding from the windows into the load, if any window can cross a border.
-  static bool pad_input(ir::Conv& conv, plan::Program& input) {
+  static bool pad_input(ir::Conv& conv, plan::ScalarProgram& input) {
     Shape space = input.space;
     bool crosses = false;
     for (std::size_t i = 0; i < conv.windows.size(); ++i) {
@@ -101,7 +101,7 @@ class Stager {
 
   void stage_pool(plan::Kernel& kernel) {
     auto& pool = std::get<ir::WindowReduce>(*kernel.anchor);
-    plan::Program& input = kernel.operands[0];
+    plan::ScalarProgram& input = kernel.operands[0];
     const Axes order = axes_between(0, rank_of(input));
     if (!is_strided_lanes(input)) input = store({.epilogue = input, .origins = kernel.origins}, order);
 
@@ -118,7 +118,7 @@ class Stager {
       Shape space = input.space;
       space[axis] = window.output;
       first.windows[axis] = std::exchange(window, {.output = space[axis]});
-      const plan::Program result = {space, {{plan::AnchorResult{0}, dtype_of(input)}}};
+      const plan::ScalarProgram result = {space, {{plan::AnchorResult{0}, dtype_of(input)}}};
       input = store({std::move(first), {input}, result, kernel.origins}, order);
     }
   }

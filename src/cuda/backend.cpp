@@ -25,7 +25,7 @@ class PlanWriter {
 
   void add_step(Decision& decision, std::vector<int> predecessors) {
     const plan::Kernel& kernel = decision.problem.kernel;
-    Step step{std::move(decision.tactic()), {}, std::move(predecessors), product(kernel.epilogue.space), false, {}};
+    PlanStep step{std::move(decision.tactic()), {}, std::move(predecessors), product(kernel.epilogue.space), false, {}};
     step.is_backwards =
         !step.tactic.calls_library() && !step.predecessors.empty() && !plan.steps[step.predecessors[0]].is_backwards;
     const std::vector<bool> used = step.tactic.used_slots();
@@ -48,7 +48,7 @@ class PlanWriter {
   std::vector<std::byte> weights;
 
  private:
-  [[nodiscard]] plan::StepInfo describe(const Decision& decision, const Step& step) const {
+  [[nodiscard]] plan::StepInfo describe(const Decision& decision, const PlanStep& step) const {
     const Problem& problem = decision.problem;
     std::vector<const plan::Kernel*> kernels{&schedule_->kernels[decision.kernel]};
     if (problem.next) kernels.push_back(&schedule_->kernels[decision.kernel + 1]);
@@ -76,14 +76,14 @@ class PlanWriter {
     weights.resize(start);
     weights.insert(weights.end(), data.data(), data.data() + data.bytes());
     plan.weight_bytes = weights.size();
-    return add_buffer(
-        {plan::Buffer::Kind::constant, static_cast<std::int64_t>(start), static_cast<std::int64_t>(data.bytes())});
+    return add_buffer({plan::KernelBuffer::Kind::constant, static_cast<std::int64_t>(start),
+                       static_cast<std::int64_t>(data.bytes())});
   }
 
   int buffer_for(const Decision& decision, const Slot& slot, std::size_t number) {
-    if (slot.kind == Slot::Kind::workspace) return add_buffer({plan::Buffer::Kind::temporary, 0, slot.bytes()});
+    if (slot.kind == Slot::Kind::workspace) return add_buffer({plan::KernelBuffer::Kind::temporary, 0, slot.bytes()});
     if (slot.kind == Slot::Kind::derived) return add_constant(derive(slot, decision.constants[slot.source]));
-    const plan::Buffer& source = schedule_->buffers[decision.buffers[number]];
+    const plan::KernelBuffer& source = schedule_->buffers[decision.buffers[number]];
     const auto [known, is_new] = buffers_.try_emplace(&source);
     if (is_new) {
       known->second =
@@ -94,7 +94,7 @@ class PlanWriter {
 
   const plan::Schedule* schedule_;
   const Compiler* compiler_;
-  std::map<const plan::Buffer*, int> buffers_;
+  std::map<const plan::KernelBuffer*, int> buffers_;
   std::map<const std::string*, int> modules_;
 };
 
@@ -109,7 +109,7 @@ class Backend final : public plan::Backend {
   }
 
   [[nodiscard]] ir::Graph optimize(const ir::Graph& graph, const plan::CompileOptions& options) const override {
-    const Target target{description_, options.precision, options.typical_sizes};
+    const GpuTarget target{description_, options.precision, options.typical_sizes};
     const passes::Capabilities capabilities{
         .takes_attention =
             [&](const ir::Node& node) { return !options.pins.holds_operands(node) && takes_attention(target, node); },
@@ -119,7 +119,7 @@ class Backend final : public plan::Backend {
   }
 
   std::unique_ptr<plan::Executable> compile(const ir::Graph& graph, const plan::CompileOptions& options) override {
-    const Target target{description_, options.precision, options.typical_sizes};
+    const GpuTarget target{description_, options.precision, options.typical_sizes};
     plan::FusionPolicy policy = fusion_policy(target);
     policy.pins = options.pins;
     plan::Schedule schedule = plan::fuse(optimize(graph, options), policy);

@@ -49,7 +49,7 @@ std::shared_ptr<const Platform> open_platform(Device device) {
   return device.kind == DeviceKind::cpu ? cpu_platform() : open_cuda_platform(device.index);
 }
 
-std::byte* Buffer::fit(const Platform& platform, StreamHandle stream, std::size_t bytes, std::size_t reserve) {
+std::byte* GrowingBuffer::fit(const Platform& platform, StreamHandle stream, std::size_t bytes, std::size_t reserve) {
   if (memory_ && bytes <= capacity_) return memory_.get();
   // Growing by half keeps a size that creeps upwards from allocating at every run.
   const std::size_t capacity = std::max({bytes, reserve, memory_ ? capacity_ + capacity_ / 2 : 0});

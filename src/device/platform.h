@@ -85,7 +85,7 @@ std::shared_ptr<const Platform> cpu_platform();
 std::shared_ptr<const Platform> open_cuda_platform(int index);
 
 /// Device memory that grows and is never given back, so that a steady run allocates nothing.
-class Buffer {
+class GrowingBuffer {
  public:
   /// Room for `bytes`, with no contents kept. It grows to `reserve` where that is more.
   /// Every run that used the buffer must come before this point of `stream`.

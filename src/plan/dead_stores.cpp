@@ -7,7 +7,7 @@ namespace tiercel::plan {
 void remove_dead_stores(Schedule& schedule) {
   std::vector<bool> is_read(schedule.buffers.size());
   for (auto kernel = schedule.kernels.rbegin(); kernel != schedule.kernels.rend(); ++kernel) {
-    Program& epilogue = kernel->epilogue;
+    ScalarProgram& epilogue = kernel->epilogue;
     // A plugin writes all its results, read or not.
     if (kernel->anchored_by<ir::Plugin>() != nullptr) {
       for (const int buffer : kernel->writes()) is_read[buffer] = true;
@@ -15,7 +15,7 @@ void remove_dead_stores(Schedule& schedule) {
     std::erase_if(epilogue.stores, [&](const Store& store) {
       const int buffer = store.address.buffer;
       return product(epilogue.space) == 0 || ir::never_holds(store.address.guards) ||
-             (schedule.buffers[buffer].kind == Buffer::Kind::temporary && !is_read[buffer]);
+             (schedule.buffers[buffer].kind == KernelBuffer::Kind::temporary && !is_read[buffer]);
     });
     if (epilogue.stores.empty()) continue;
     epilogue.remove_dead_instructions();
@@ -24,11 +24,11 @@ void remove_dead_stores(Schedule& schedule) {
   std::erase_if(schedule.kernels, [](const Kernel& kernel) { return kernel.epilogue.stores.empty(); });
 
   std::vector<int> numbers(schedule.buffers.size());
-  std::vector<Buffer> kept;
+  std::vector<KernelBuffer> kept;
   for (std::size_t i = 0; i < numbers.size(); ++i) {
-    const Buffer::Kind kind = schedule.buffers[i].kind;
+    const KernelBuffer::Kind kind = schedule.buffers[i].kind;
     numbers[i] = static_cast<int>(kept.size());
-    if (is_read[i] || kind == Buffer::Kind::input || kind == Buffer::Kind::output) {
+    if (is_read[i] || kind == KernelBuffer::Kind::input || kind == KernelBuffer::Kind::output) {
       kept.push_back(std::move(schedule.buffers[i]));
     }
   }
@@ -49,7 +49,7 @@ void trim_unread_columns(Schedule& schedule) {
     for (Store& store : kernel.epilogue.stores) {
       Address& target = store.address;
       std::vector<Address>& others = uses[target.buffer];
-      if (schedule.buffers[target.buffer].kind != Buffer::Kind::temporary || !target.lookups.empty() ||
+      if (schedule.buffers[target.buffer].kind != KernelBuffer::Kind::temporary || !target.lookups.empty() ||
           target.offset != flatten(indices_of(space), space)) {
         continue;
       }

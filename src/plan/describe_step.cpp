@@ -26,7 +26,7 @@ Expr multiply_adds(const Kernel& kernel) {
   return pairs * (is_attention ? left.back() + kernel.operands[2].space.back() : left.back());
 }
 
-Expr scalar_operations(const Program& program) {
+Expr scalar_operations(const ScalarProgram& program) {
   const auto applies = [](const Instruction& instruction) { return std::holds_alternative<Apply>(instruction.what); };
   return product(program.space) * static_cast<std::int64_t>(std::ranges::count_if(program.instructions, applies));
 }
@@ -38,7 +38,8 @@ Expr operations_of(const Kernel& kernel) {
     return product(kernel.epilogue.space) * kPerSample * std::ssize(cameras_of(kernel));
   }
   Expr count = scalar_operations(kernel.epilogue);
-  for (const Program& operand : kernel.operands) count = count + product(operand.space) + scalar_operations(operand);
+  for (const ScalarProgram& operand : kernel.operands)
+    count = count + product(operand.space) + scalar_operations(operand);
   return count;
 }
 
@@ -56,7 +57,7 @@ struct Traffic {
   std::map<int, Expr> read;
   std::map<int, Expr> written;
 
-  void add(const Program& program) {
+  void add(const ScalarProgram& program) {
     const auto count = [&](std::map<int, Expr>& side, const Address& address) {
       side[address.buffer] = side[address.buffer] + reach_of(address, program.space);
     };
@@ -68,11 +69,11 @@ struct Traffic {
 };
 
 /// The inputs and outputs have the model's types whatever the precision, so they count only where nothing else does.
-DType widest_type(const Traffic& traffic, std::span<const Buffer> buffers) {
-  const auto rank = [](const Buffer& buffer) {
-    return std::tuple(is_float(buffer.dtype), buffer.kind == Buffer::Kind::temporary, item_size(buffer.dtype));
+DType widest_type(const Traffic& traffic, std::span<const KernelBuffer> buffers) {
+  const auto rank = [](const KernelBuffer& buffer) {
+    return std::tuple(is_float(buffer.dtype), buffer.kind == KernelBuffer::Kind::temporary, item_size(buffer.dtype));
   };
-  const Buffer* widest = nullptr;
+  const KernelBuffer* widest = nullptr;
   for (const auto* side : {&traffic.read, &traffic.written}) {
     for (const auto& [number, elements] : *side) {
       if (widest == nullptr || rank(buffers[number]) > rank(*widest)) widest = &buffers[number];
@@ -83,7 +84,7 @@ DType widest_type(const Traffic& traffic, std::span<const Buffer> buffers) {
 
 }  // namespace
 
-StepInfo describe_step(std::span<const Kernel* const> kernels, std::span<const Buffer> buffers,
+StepInfo describe_step(std::span<const Kernel* const> kernels, std::span<const KernelBuffer> buffers,
                        std::span<const int> private_buffers) {
   StepInfo info{.shape = kernels.front()->epilogue.space};
   ir::Origins origins;
@@ -95,7 +96,7 @@ StepInfo describe_step(std::span<const Kernel* const> kernels, std::span<const B
     ir::merge_origins(origins, kernel->origins);
     info.operations = info.operations + operations_of(*kernel);
     if (is_product(*kernel)) info.multiplies = buffers[kernel->operands[1].as_load()->buffer].dtype;
-    for (const Program& operand : kernel->operands) traffic.add(operand);
+    for (const ScalarProgram& operand : kernel->operands) traffic.add(operand);
     traffic.add(kernel->epilogue);
     if (kernel->anchored_by<ir::Warp>() != nullptr) {
       for (const WarpCamera& camera : cameras_of(*kernel)) traffic.read[camera.frame] = product(kernel->epilogue.space);
@@ -112,7 +113,7 @@ StepInfo describe_step(std::span<const Kernel* const> kernels, std::span<const B
   }
   for (const auto* side : {&traffic.read, &traffic.written}) {
     for (const auto& [number, elements] : *side) {
-      const Buffer& buffer = buffers[number];
+      const KernelBuffer& buffer = buffers[number];
       info.bytes = info.bytes + min(elements, buffer.elements) * static_cast<std::int64_t>(item_size(buffer.dtype));
     }
   }

@@ -8,7 +8,7 @@
 namespace tiercel::plan {
 
 /// All but the tactic of a step that runs these kernels. `private_buffers` pass between them and never reach memory.
-StepInfo describe_step(std::span<const Kernel* const> kernels, std::span<const Buffer> buffers,
+StepInfo describe_step(std::span<const Kernel* const> kernels, std::span<const KernelBuffer> buffers,
                        std::span<const int> private_buffers = {});
 
 }  // namespace tiercel::plan

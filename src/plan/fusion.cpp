@@ -41,11 +41,11 @@ class Fuser {
   Schedule run() {
     for (int i = 0; i < std::ssize(graph_->inputs()); ++i) {
       const Value* input = graph_->inputs()[i];
-      storage_.set_home(input, storage_.add(Buffer::Kind::input, i, input->dtype, input->shape));
+      storage_.set_home(input, storage_.add(KernelBuffer::Kind::input, i, input->dtype, input->shape));
     }
     for (int i = 0; i < std::ssize(graph_->outputs); ++i) {
       const Value* output = graph_->outputs[i];
-      unwritten_outputs_.emplace(output->id, add_buffer(Buffer::Kind::output, i, output->dtype, output));
+      unwritten_outputs_.emplace(output->id, add_buffer(KernelBuffer::Kind::output, i, output->dtype, output));
     }
     for (const auto& node : graph_->nodes()) {
       visit(*node);
@@ -87,17 +87,17 @@ class Fuser {
     if (const auto output = unwritten_outputs_.find(value->id); output != unwritten_outputs_.end()) {
       return unwritten_outputs_.extract(output).mapped();
     }
-    return add_buffer(Buffer::Kind::temporary, 0, storage_.stored_type(value), value);
+    return add_buffer(KernelBuffer::Kind::temporary, 0, storage_.stored_type(value), value);
   }
 
-  int add_buffer(Buffer::Kind kind, int position, DType dtype, const Value* value) {
+  int add_buffer(KernelBuffer::Kind kind, int position, DType dtype, const Value* value) {
     const int buffer = storage_.add(kind, position, dtype, value->shape);
     tensors_[buffer] = value->id;
     return buffer;
   }
 
   void add_anchor(const ir::Node& node) {
-    std::vector<Program> operands;
+    std::vector<ScalarProgram> operands;
     std::set<int> needed;
     ir::Origins origins = node.origins;
     for (std::size_t i = 0; i < node.operands.size(); ++i) {
@@ -145,11 +145,11 @@ class Fuser {
         tensors_[results.back()] = node.operands[alias]->id;
         store(node.operands[alias], Access::dense(results.back(), value.shape));
       }
-      const bool is_input = storage_.buffers[results.back()].kind == Buffer::Kind::input;
+      const bool is_input = storage_.buffers[results.back()].kind == KernelBuffer::Kind::input;
       tensors_[results.back()] = is_input ? -1 : value.id;
       shared[alias] = results.back();
     }
-    std::vector<Program> operands;
+    std::vector<ScalarProgram> operands;
     std::set<int> needed;
     for (const Value* operand : node.operands) {
       const auto in_place = shared.find(operands.size());
@@ -180,10 +180,14 @@ class Fuser {
     const Value* operand = anchor.operands[position];
     const DType wanted = storage_.operand_type(anchor);
     if (const std::optional<Access> access = storage_.access(operand, wanted)) {
-      const Buffer& buffer = storage_.buffers[access->buffer];
+      const KernelBuffer& buffer = storage_.buffers[access->buffer];
       const bool is_dense = access->guards.empty() && access->offset == Access::dense(0, operand->shape).offset;
-      const OperandAccess question{&anchor,       static_cast<int>(position),         buffer.dtype,
-                                   wanted,        buffer.kind == Buffer::Kind::input, access->offset,
+      const OperandAccess question{&anchor,
+                                   static_cast<int>(position),
+                                   buffer.dtype,
+                                   wanted,
+                                   buffer.kind == KernelBuffer::Kind::input,
+                                   access->offset,
                                    access->guards};
       if ((is_dense && buffer.dtype == wanted) || policy_->reads_in_place(question)) return *access;
     }
@@ -193,7 +197,7 @@ class Fuser {
   Access dense_copy(const Value* value, DType dtype) {
     const auto [copy, is_new] = dense_copies_.try_emplace({value->id, dtype});
     if (is_new) {
-      copy->second = add_buffer(Buffer::Kind::temporary, 0, dtype, value);
+      copy->second = add_buffer(KernelBuffer::Kind::temporary, 0, dtype, value);
       store(value, Access::dense(copy->second, value->shape));
     }
     return Access::dense(copy->second, value->shape);
@@ -283,7 +287,7 @@ class Fuser {
     const int count = static_cast<int>(groups_.size());
     for (int number = count - 1; number >= std::max(0, count - kSiblingReach); --number) {
       const Group& group = groups_[number];
-      const Program& program = group.epilogue.program;
+      const ScalarProgram& program = group.epilogue.program;
       if (!group.anchor && program.space == value->shape && program.instructions.size() <= kLongestEpilogue &&
           program.stores.front().address.lookups.empty() && group.depth == depth_after(needed) &&
           std::ranges::includes(group.predecessors, needed)) {
@@ -327,7 +331,7 @@ class Fuser {
     }
   }
 
-  void add_writers_of_loads(const Program& program, std::set<int>& needed) {
+  void add_writers_of_loads(const ScalarProgram& program, std::set<int>& needed) {
     for (const Instruction& instruction : program.instructions) {
       if (const auto* load = std::get_if<Load>(&instruction.what)) {
         needed.insert(writers_[load->address.buffer].begin(), writers_[load->address.buffer].end());

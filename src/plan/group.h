@@ -18,7 +18,7 @@ struct Group {
   Group(Storage& storage, Shape space) : epilogue(storage, std::move(space)) {}
 
   std::optional<ir::Op> anchor;
-  std::vector<Program> operands;
+  std::vector<ScalarProgram> operands;
   ProgramWriter epilogue;
   std::map<int, Held> held;  ///< By value.
   std::set<int> written;     ///< Buffers.

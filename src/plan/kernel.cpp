@@ -25,7 +25,7 @@ void substitute(Address& address, const Substitution& change) {
   }
 }
 
-Program substituted(Program program, const Substitution& change) {
+ScalarProgram substituted(ScalarProgram program, const Substitution& change) {
   for (Instruction& instruction : program.instructions) {
     std::visit(ir::Overloaded{[&](IndexValue& index) { index.value = change(index.value); },
                               [&](GuardTest& test) { substitute(test.guards, change); },
@@ -65,7 +65,7 @@ std::string text_of(const Instruction& instruction) {
       instruction.what);
 }
 
-std::string text_of(const Program& program, std::string_view role) {
+std::string text_of(const ScalarProgram& program, std::string_view role) {
   std::string text = fmt::format("  {} {}:", role, tiercel::to_string(program.space));
   for (std::size_t i = 0; i < program.instructions.size(); ++i) {
     text += fmt::format(" v{} = {};", i, text_of(program.instructions[i]));
@@ -76,24 +76,24 @@ std::string text_of(const Program& program, std::string_view role) {
 
 }  // namespace
 
-const Address* Program::as_load() const {
+const Address* ScalarProgram::as_load() const {
   const Load* load = instructions.size() == 1 ? std::get_if<Load>(&instructions[0].what) : nullptr;
   return load != nullptr && load->address.lookups.empty() ? &load->address : nullptr;
 }
 
-Program Program::reindexed(Shape new_space, std::span<const Expr> indices) const {
-  Program result = substituted(*this, [&](const Expr& expr) { return expr.with_indices(indices); });
+ScalarProgram ScalarProgram::reindexed(Shape new_space, std::span<const Expr> indices) const {
+  ScalarProgram result = substituted(*this, [&](const Expr& expr) { return expr.with_indices(indices); });
   result.space = std::move(new_space);
   return result;
 }
 
-Program Program::with_sizes(std::span<const std::int64_t> sizes) const {
-  Program result = substituted(*this, [&](const Expr& expr) { return expr.with_sizes(sizes); });
+ScalarProgram ScalarProgram::with_sizes(std::span<const std::int64_t> sizes) const {
+  ScalarProgram result = substituted(*this, [&](const Expr& expr) { return expr.with_sizes(sizes); });
   result.space = to_shape(evaluate(space, sizes));
   return result;
 }
 
-void Program::remove_dead_instructions() {
+void ScalarProgram::remove_dead_instructions() {
   const auto for_each_operand = [](Instruction& instruction, const std::function<void(int&)>& visit) {
     if (auto* apply = std::get_if<Apply>(&instruction.what)) std::ranges::for_each(apply->operands, visit);
     if (auto* neighbour = std::get_if<Neighbour>(&instruction.what)) visit(neighbour->value);
@@ -126,7 +126,7 @@ void Program::remove_dead_instructions() {
 }
 
 void Kernel::for_each_address(const std::function<void(Address&)>& visit) {
-  const auto in_program = [&](Program& program) {
+  const auto in_program = [&](ScalarProgram& program) {
     for (Instruction& instruction : program.instructions) {
       if (auto* load = std::get_if<Load>(&instruction.what)) visit(load->address);
     }
@@ -138,7 +138,7 @@ void Kernel::for_each_address(const std::function<void(Address&)>& visit) {
 
 std::vector<int> Kernel::reads() const {
   std::vector<int> buffers;
-  const auto in_program = [&](const Program& program) {
+  const auto in_program = [&](const ScalarProgram& program) {
     for (const Instruction& instruction : program.instructions) {
       if (const auto* load = std::get_if<Load>(&instruction.what)) buffers.push_back(load->address.buffer);
     }
@@ -159,7 +159,7 @@ std::vector<int> Kernel::writes() const {
 
 Kernel Kernel::with_sizes(std::span<const std::int64_t> sizes) const {
   Kernel result{anchor, {}, epilogue.with_sizes(sizes), origins};
-  for (const Program& operand : operands) result.operands.push_back(operand.with_sizes(sizes));
+  for (const ScalarProgram& operand : operands) result.operands.push_back(operand.with_sizes(sizes));
   if (!result.anchor) return result;
   std::visit(
       [&](auto& op) {
@@ -184,7 +184,7 @@ std::string Schedule::to_string() const {
       text += fmt::format(" b{}:{}", buffer, tiercel::to_string(buffers[buffer].dtype));
     }
     text += "\n";
-    for (const Program& operand : kernel.operands) text += text_of(operand, "operand");
+    for (const ScalarProgram& operand : kernel.operands) text += text_of(operand, "operand");
     text += text_of(kernel.epilogue, "over");
   }
   return text;

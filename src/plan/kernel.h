@@ -12,7 +12,7 @@
 namespace tiercel::plan {
 
 /// A flat run of elements that kernels read or write.
-struct Buffer {
+struct KernelBuffer {
   enum class Kind : std::uint8_t { input, output, constant, temporary };
 
   Kind kind;
@@ -94,7 +94,7 @@ struct Store {
 };
 
 /// Straight-line scalar code that runs once for every index of `space`.
-struct Program {
+struct ScalarProgram {
   Shape space;
   std::vector<Instruction> instructions;
   /// Empty for an anchor's operand, whose value is the last instruction.
@@ -103,8 +103,8 @@ struct Program {
   /// The address, where the whole program is one load with no lookups.
   [[nodiscard]] const Address* as_load() const;
   /// The same program with `indices`, which are expressions over `new_space`, in place of its own.
-  [[nodiscard]] Program reindexed(Shape new_space, std::span<const Expr> indices) const;
-  [[nodiscard]] Program with_sizes(std::span<const std::int64_t> sizes) const;
+  [[nodiscard]] ScalarProgram reindexed(Shape new_space, std::span<const Expr> indices) const;
+  [[nodiscard]] ScalarProgram with_sizes(std::span<const std::int64_t> sizes) const;
   /// Keeps only the instructions that a store needs.
   void remove_dead_instructions();
 };
@@ -114,9 +114,9 @@ struct Kernel {
   /// Reduce, ArgReduce, WindowReduce, Scan, TopK, MatMul, Conv, Softmax, Norm or Attention.
   std::optional<ir::Op> anchor;
   /// The operands of MatMul and Conv, and Q, K and V, are always plain loads (`as_load`).
-  std::vector<Program> operands;
+  std::vector<ScalarProgram> operands;
   /// Runs over the anchor's results. It never loads what this kernel stores.
-  Program epilogue;
+  ScalarProgram epilogue;
   ir::Origins origins;
 
   template <typename T>
@@ -132,7 +132,7 @@ struct Kernel {
 
 /// A whole graph as kernels, in an order in which they can run. Several kernels may write parts of one buffer.
 struct Schedule {
-  std::vector<Buffer> buffers;
+  std::vector<KernelBuffer> buffers;
   std::vector<Kernel> kernels;
 
   [[nodiscard]] std::string to_string() const;

@@ -22,7 +22,7 @@ class ProgramWriter {
   Address indexed_address(const Access& data, const Shape& data_shape, const ir::Addressing& addressing,
                           std::span<ir::Value* const> indices, const ir::IndexMap& position);
 
-  Program program;
+  ScalarProgram program;
   ir::Origins origins;
 
  private:

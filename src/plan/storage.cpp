@@ -12,7 +12,7 @@ Storage::Storage(const ir::Graph& graph, DType narrow_type, const Pins& pins)
   if (narrow_type != DType::float32) policy_.emplace(graph, pins);
 }
 
-int Storage::add(Buffer::Kind kind, int position, DType dtype, const Shape& shape) {
+int Storage::add(KernelBuffer::Kind kind, int position, DType dtype, const Shape& shape) {
   buffers.push_back({kind, position, dtype, product(shape), {}});
   return static_cast<int>(buffers.size()) - 1;
 }
@@ -35,7 +35,7 @@ DType Storage::operand_type(const ir::Node& anchor) const {
 int Storage::constant_buffer(const ir::Value* value, DType dtype) {
   const auto [entry, is_new] = constants_.try_emplace({value->id, dtype});
   if (is_new) {
-    entry->second = add(Buffer::Kind::constant, 0, dtype, value->shape);
+    entry->second = add(KernelBuffer::Kind::constant, 0, dtype, value->shape);
     buffers.back().data = value->made_by<ir::Constant>()->data.converted(dtype);
   }
   return entry->second;

@@ -24,7 +24,7 @@ class Storage {
  public:
   Storage(const ir::Graph& graph, DType narrow_type, const Pins& pins);
 
-  int add(Buffer::Kind kind, int position, DType dtype, const Shape& shape);
+  int add(KernelBuffer::Kind kind, int position, DType dtype, const Shape& shape);
   /// The type in which a value is kept between kernels.
   [[nodiscard]] DType stored_type(const ir::Value* value) const;
   /// The type in which MatMul, Conv or Attention wants its operands.
@@ -38,7 +38,7 @@ class Storage {
 
   /// How a Gather reads its data, where that is not `access`.
   std::map<const ir::Node*, Access> gather_sources;
-  std::vector<Buffer> buffers;
+  std::vector<KernelBuffer> buffers;
 
  private:
   int constant_buffer(const ir::Value* value, DType dtype);

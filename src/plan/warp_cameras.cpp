@@ -7,7 +7,7 @@ namespace tiercel::plan {
 std::vector<WarpCamera> cameras_of(const Kernel& kernel) {
   const ir::Warp& warp = *kernel.anchored_by<ir::Warp>();
   const auto buffer_of = [&](std::size_t position) {
-    const Program& operand = kernel.operands[position];
+    const ScalarProgram& operand = kernel.operands[position];
     const Address* load = operand.as_load();
     expect(load != nullptr && load->offset == flatten(indices_of(operand.space), operand.space),
            "a warp's operands to lie in memory");

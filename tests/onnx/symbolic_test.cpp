@@ -11,19 +11,19 @@ namespace {
 /// Random arithmetic on small vectors of sizes, of the kinds that exporters write.
 class ShapeProgram {
  public:
-  ShapeProgram(Context& context, unsigned seed) : random_(seed) {
+  ShapeProgram(ImportContext& context, unsigned seed) : random_(seed) {
     const Expr a = context.new_size({});
     const Expr b = context.new_size({.lower = 1, .upper = 20});
     values_ = {from_sizes(context, {a, b, 3}), from_sizes(context, {-1, a + 2, 0}), from_sizes(context, {4, 2, 7})};
   }
 
-  Tensor next() { return values_.emplace_back(step(pick(), pick())); }
+  Traced next() { return values_.emplace_back(step(pick(), pick())); }
 
  private:
-  Tensor pick() { return values_[random_() % values_.size()]; }
+  Traced pick() { return values_[random_() % values_.size()]; }
 
-  Tensor step(const Tensor& x, const Tensor& y) {
-    const auto real = [](const Tensor& value) { return cast(value, DType::float32); };
+  Traced step(const Traced& x, const Traced& y) {
+    const auto real = [](const Traced& value) { return cast(value, DType::float32); };
     switch (random_() % 12) {
       case 0: return x + y;
       case 1: return x - y;
@@ -41,18 +41,18 @@ class ShapeProgram {
   }
 
   std::mt19937 random_;
-  Tensors values_;
+  TracedList values_;
 };
 
 TEST(Symbolic, AgreesWithTheReferenceAtEverySize) {
   for (unsigned seed = 0; seed < 300; ++seed) {
-    Context context(false);
+    ImportContext context(false);
     std::vector<Shape> predictions;
     const Region region = context.build_region([&] {
       ShapeProgram program(context, seed);
       std::vector<ir::Value*> outputs;
       for (int step = 0; step < 5; ++step) {
-        const Tensor value = program.next();
+        const Traced value = program.next();
         predictions.push_back(try_sizes(value).value());
         outputs.push_back(value.value());
       }
@@ -70,11 +70,11 @@ TEST(Symbolic, AgreesWithTheReferenceAtEverySize) {
 }
 
 TEST(Symbolic, OnlyWhatComesAtRunTimeBecomesANewSize) {
-  Context context(false);
+  ImportContext context(false);
   context.build_region([&] {
     const Expr n = context.new_size({});
-    const Tensor given(context, context.add_input(DType::int64, {1}));
-    const Tensor list = concat({from_sizes(context, {n * 2, 3}), given}, 0);
+    const Traced given(context, context.add_input(DType::int64, {1}));
+    const Traced list = concat({from_sizes(context, {n * 2, 3}), given}, 0);
     EXPECT_EQ(to_sizes(list), (Shape{n * 2, 3, Expr::size(1)}));
     EXPECT_EQ(known_scalar(at(list, 0, 1), "an axis").integer(), 3);
     EXPECT_THROW(known(list, "axes"), Undecided);
@@ -83,13 +83,13 @@ TEST(Symbolic, OnlyWhatComesAtRunTimeBecomesANewSize) {
 }
 
 TEST(Regions, CaptureValuesButCopyConstants) {
-  Context context(false);
+  ImportContext context(false);
   const Region region = context.build_region([&] {
-    const Tensor condition(context, context.add_input(DType::boolean, {}));
-    const Tensor x(context, context.add_input(DType::float32, {2}));
-    const Tensor weights = sqrt(full(context, DType::float32, {2}, 9.0));
+    const Traced condition(context, context.add_input(DType::boolean, {}));
+    const Traced x(context, context.add_input(DType::float32, {2}));
+    const Traced weights = sqrt(full(context, DType::float32, {2}, 9.0));
     return std::vector{
-        branch(condition, [&] { return Tensors{x * weights}; }, [&] { return Tensors{weights}; })[0].value()};
+        branch(condition, [&] { return TracedList{x * weights}; }, [&] { return TracedList{weights}; })[0].value()};
   });
   const ir::Graph graph = context.outline(region, {});
   ASSERT_EQ(graph.nodes().size(), 3U) << graph.to_string();

@@ -37,7 +37,7 @@ class Guarded {
 
  private:
   /// It leaves tensors no better aligned than a back end may ask.
-  static constexpr std::ptrdiff_t kGuardBytes = 256 + detail::kDeviceAlignment;
+  static constexpr std::ptrdiff_t kGuardBytes = 256 + tiercel::detail::kDeviceAlignment;
 
   const Target* target_;
   std::vector<std::byte> sent_;

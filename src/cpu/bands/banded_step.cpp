@@ -16,7 +16,7 @@ Range kept_lines(const Stretch& stretch, std::size_t band, int buffer) {
 }
 
 /// By inner buffer, in their order.
-plan::Placement place_inner_buffers(const Chain& chain, const std::vector<plan::Buffer>& buffers) {
+plan::Placement place_inner_buffers(const Chain& chain, const std::vector<plan::KernelBuffer>& buffers) {
   std::vector<plan::Block> blocks;
   for (const auto& [number, line] : chain.inner_buffers) {
     plan::Block& block = blocks.emplace_back();
@@ -29,7 +29,7 @@ plan::Placement place_inner_buffers(const Chain& chain, const std::vector<plan::
       }
     }
     for (int k = 0; k < std::ssize(chain.profiles); ++k) {
-      if (outlives_a_band || std::ranges::count(chain.profiles[k].uses, number, &Profile::Use::buffer) > 0) {
+      if (outlives_a_band || std::ranges::count(chain.profiles[k].uses, number, &LineProfile::Use::buffer) > 0) {
         block.steps.push_back(k);
       }
     }
@@ -39,8 +39,8 @@ plan::Placement place_inner_buffers(const Chain& chain, const std::vector<plan::
 
 class BandedStep final : public Step {
  public:
-  BandedStep(const Chain& chain, std::span<const plan::Kernel* const> kernels, const std::vector<plan::Buffer>& buffers,
-             const PartPlanner& plan_part)
+  BandedStep(const Chain& chain, std::span<const plan::Kernel* const> kernels,
+             const std::vector<plan::KernelBuffer>& buffers, const PartPlanner& plan_part)
       : buffer_count_(std::ssize(buffers)), placement_(place_inner_buffers(chain, buffers)) {
     for (Index outer = 0; outer < element_count(chain.profiles.front().outer); ++outer) {
       for (const Stretch& stretch : chain.stretches) {
@@ -90,8 +90,9 @@ class BandedStep final : public Step {
     std::vector<std::shared_ptr<const Step>> steps;
   };
 
-  [[nodiscard]] std::vector<Inner> locate_inner_buffers(const Chain& chain, const std::vector<plan::Buffer>& buffers,
-                                                        Index outer, const Stretch& stretch, std::size_t band) const {
+  [[nodiscard]] std::vector<Inner> locate_inner_buffers(const Chain& chain,
+                                                        const std::vector<plan::KernelBuffer>& buffers, Index outer,
+                                                        const Stretch& stretch, std::size_t band) const {
     const Index outer_count = element_count(chain.profiles.front().outer);
     std::vector<Inner> located;
     for (const auto& [number, line] : chain.inner_buffers) {
@@ -112,7 +113,7 @@ class BandedStep final : public Step {
 }  // namespace
 
 std::unique_ptr<Step> make_banded_step(const Chain& chain, std::span<const plan::Kernel* const> kernels,
-                                       const std::vector<plan::Buffer>& buffers, const PartPlanner& plan_part) {
+                                       const std::vector<plan::KernelBuffer>& buffers, const PartPlanner& plan_part) {
   return std::make_unique<BandedStep>(chain, kernels, buffers, plan_part);
 }
 

@@ -13,6 +13,6 @@ using PartPlanner = std::function<std::shared_ptr<const Step>(int kernel, const 
 
 /// Runs a whole chain. Its inner buffers live in each thread's scratch memory, one band at a time.
 std::unique_ptr<Step> make_banded_step(const Chain& chain, std::span<const plan::Kernel* const> kernels,
-                                       const std::vector<plan::Buffer>& buffers, const PartPlanner& plan_part);
+                                       const std::vector<plan::KernelBuffer>& buffers, const PartPlanner& plan_part);
 
 }  // namespace tiercel::cpu

@@ -48,23 +48,23 @@ class Candidate {
   /// Whether every buffer that the chain writes and uses again is used line by line, and some are used nowhere else.
   bool sort_buffers(std::span<const Lifetime> lifetimes) {
     std::map<int, int> use_counts;
-    for (const Profile& profile : chain_.profiles) {
-      for (const Profile::Use& use : profile.uses) {
+    for (const LineProfile& profile : chain_.profiles) {
+      for (const LineProfile::Use& use : profile.uses) {
         ++use_counts[use.buffer];
         if (use.writes) written_lines_[use.buffer] = use.lines;
       }
     }
-    for (const Profile& profile : chain_.profiles) {
-      for (const Profile::Use& use : profile.uses) {
+    for (const LineProfile& profile : chain_.profiles) {
+      for (const LineProfile::Use& use : profile.uses) {
         const auto written = written_lines_.find(use.buffer);
         if (written == written_lines_.end() || use_counts[use.buffer] == 1) continue;
         if (use.lines == 0 || use.lines != written->second) return false;
       }
     }
     for (const auto& [number, lines] : written_lines_) {
-      const plan::Buffer& buffer = environment_.buffers[number];
+      const plan::KernelBuffer& buffer = environment_.buffers[number];
       const auto [first, last] = lifetimes[number];
-      if (lines == 0 || buffer.kind != plan::Buffer::Kind::temporary || first < chain_.first_kernel ||
+      if (lines == 0 || buffer.kind != plan::KernelBuffer::Kind::temporary || first < chain_.first_kernel ||
           last >= chain_.end_kernel())
         continue;
       chain_.inner_buffers[number] = buffer.elements.constant() / outer_count() / lines;
@@ -82,14 +82,16 @@ class Candidate {
     Band band = {std::vector<Range>(chain_.profiles.size())};
     const auto share_of = [&](Index count) { return Range{last.first * count / lines(), last.end * count / lines()}; };
     for (auto k = std::ssize(chain_.profiles) - 1; k >= 0; --k) {
-      const Profile& profile = chain_.profiles[k];
+      const LineProfile& profile = chain_.profiles[k];
       Range& own = band.lines[k];
       // A result that is not stored by lines is shared out as the kernel's own lines are.
-      const auto share = [&](const Profile::Use& use) { return share_of(use.lines > 0 ? use.lines : profile.lines); };
-      for (const Profile::Use& use : profile.uses) {
+      const auto share = [&](const LineProfile::Use& use) {
+        return share_of(use.lines > 0 ? use.lines : profile.lines);
+      };
+      for (const LineProfile::Use& use : profile.uses) {
         if (use.writes) own = own.joined(is_inner(use) ? band.inner_lines[use.buffer] : share(use));
       }
-      for (const Profile::Use& use : profile.uses) {
+      for (const LineProfile::Use& use : profile.uses) {
         const Range touched = use.is_windowed ? profile.operand_range(own) : own;
         if (is_inner(use)) {
           band.inner_lines[use.buffer] = band.inner_lines[use.buffer].joined(touched);
@@ -107,13 +109,13 @@ class Candidate {
     Band band = {traced.lines};
     std::map<int, Index> updated_ends;
     for (auto k = std::ssize(chain_.profiles) - 1; k >= 0; --k) {
-      const Profile& profile = chain_.profiles[k];
+      const LineProfile& profile = chain_.profiles[k];
       Range& own = band.lines[k];
       own = {std::max(own.first, before.lines[k].end), std::max(own.end, before.lines[k].end)};
-      for (const Profile::Use& use : profile.uses) {
+      for (const LineProfile::Use& use : profile.uses) {
         if (use.writes) updated_ends[use.buffer] = std::max(updated_ends[use.buffer], before.lines[k].end);
       }
-      for (const Profile::Use& use : profile.uses) {
+      for (const LineProfile::Use& use : profile.uses) {
         if (!is_inner(use)) continue;
         const Range touched = use.is_windowed ? profile.operand_range(own) : own;
         if (touched.size() > 0 && touched.first < updated_ends[use.buffer]) return std::nullopt;
@@ -151,7 +153,7 @@ class Candidate {
     double weight_bytes = 0;
     double gain = 0;
     for (std::size_t k = 0; k < chain_.profiles.size(); ++k) {
-      const Profile& profile = chain_.profiles[k];
+      const LineProfile& profile = chain_.profiles[k];
       // Lines computed twice, and a strip of rows that is not full.
       const double twice = static_cast<double>(first.lines[k].size()) / static_cast<double>(profile.lines) - share;
       gain -= profile.cycles * std::max(0.0, twice) * static_cast<double>(stretches - 1);
@@ -160,7 +162,7 @@ class Candidate {
       gain -= count * kCyclesPerCall;
       weight_bytes += profile.weight_bytes;
       gain -= waiting(profile, stretches);
-      for (const Profile::Use& use : profile.uses) gain += is_inner(use) ? saving(use.buffer, later) : 0;
+      for (const LineProfile::Use& use : profile.uses) gain += is_inner(use) ? saving(use.buffer, later) : 0;
     }
     for (const auto& [buffer, line] : chain_.inner_buffers) {
       const double kept = static_cast<double>(bytes_in(later, buffer)) * count - static_cast<double>(bytes_of(buffer));
@@ -172,7 +174,7 @@ class Candidate {
   [[nodiscard]] Index threads() const { return environment_.threads; }
 
  private:
-  [[nodiscard]] bool is_inner(const Profile::Use& use) const { return chain_.inner_buffers.contains(use.buffer); }
+  [[nodiscard]] bool is_inner(const LineProfile::Use& use) const { return chain_.inner_buffers.contains(use.buffer); }
 
   [[nodiscard]] Index item_bytes(int buffer) const {
     return static_cast<Index>(item_size(environment_.buffers[buffer].dtype));
@@ -185,7 +187,7 @@ class Candidate {
   }
 
   /// At the end the other threads wait for the last stretch. A kernel with few lines works in only that many stretches.
-  [[nodiscard]] double waiting(const Profile& profile, Index stretches) const {
+  [[nodiscard]] double waiting(const LineProfile& profile, Index stretches) const {
     const Index tasks = std::min(stretches, profile.lines) * outer_count();
     const double share = tasks % threads() == 0 ? 0.15 : 1.0;
     return profile.cycles / static_cast<double>(tasks) * static_cast<double>(threads() - 1) * share;
@@ -223,7 +225,7 @@ struct Offer {
 void make_offers(const Candidate& candidate, bool always, double afterwards, std::vector<Offer>& offers) {
   const Index outer_count = candidate.outer_count();
   const bool has_windows =
-      std::ranges::any_of(candidate.chain().profiles, [](const Profile& p) { return p.window.size > 1; });
+      std::ranges::any_of(candidate.chain().profiles, [](const LineProfile& p) { return p.window.size > 1; });
   // Winograd's tiles are four lines high.
   for (Index height = has_windows && !always ? 4 : 1; height < candidate.lines(); height *= 2) {
     const Index bands = divide_up(candidate.lines(), height);
@@ -265,13 +267,13 @@ std::vector<Chain> find_chains(std::span<const plan::Kernel* const> kernels, con
   for (int k = 0; k < count; ++k) {
     for (const int number : kernels[k]->reads() + kernels[k]->writes()) {
       lifetimes[number] = {lifetimes[number].first < 0 ? k : lifetimes[number].first, k};
-      const plan::Buffer& buffer = environment.buffers[number];
+      const plan::KernelBuffer& buffer = environment.buffers[number];
       const double bytes = static_cast<double>(buffer.elements.upper()) * static_cast<double>(item_size(buffer.dtype));
-      if (buffer.kind == plan::Buffer::Kind::temporary && bytes >= kLargeBytes) touches_large[k] = true;
+      if (buffer.kind == plan::KernelBuffer::Kind::temporary && bytes >= kLargeBytes) touches_large[k] = true;
     }
   }
-  std::vector<std::vector<std::optional<Profile>>> profiles(kDeepestAxis + 1,
-                                                            std::vector<std::optional<Profile>>(count));
+  std::vector<std::vector<std::optional<LineProfile>>> profiles(kDeepestAxis + 1,
+                                                                std::vector<std::optional<LineProfile>>(count));
   for (int axis = 0; axis <= kDeepestAxis; ++axis) {
     for (int k = 0; k < count; ++k) {
       if (is_fixed[k] && touches_large[k]) profiles[axis][k] = profile_of(*kernels[k], axis, environment.buffers);
@@ -284,7 +286,7 @@ std::vector<Chain> find_chains(std::span<const plan::Kernel* const> kernels, con
     best[first].gain = best[first + 1].gain;
     std::deque<Candidate> candidates;
     std::vector<Offer> offers;
-    for (const std::vector<std::optional<Profile>>& along_axis : profiles) {
+    for (const std::vector<std::optional<LineProfile>>& along_axis : profiles) {
       Chain chain = {first};
       for (int k = first; k < std::min(count, first + kLongestChain) && along_axis[k] &&
                           along_axis[k]->outer == along_axis[first]->outer;

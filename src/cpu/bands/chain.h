@@ -22,7 +22,7 @@ using Stretch = std::vector<Band>;
 /// The tensors that pass only between them then stay in the cache, and are never whole in memory.
 struct Chain {
   int first_kernel = 0;
-  std::vector<Profile> profiles;
+  std::vector<LineProfile> profiles;
   std::map<int, Index> inner_buffers;  ///< With the elements in a line of each.
   std::vector<Stretch> stretches;
 

@@ -31,7 +31,7 @@ bool can_cut(const plan::Kernel& kernel, int axis) {
     if (window && *window != ir::Window{.output = kernel.operands[0].space[outer]}) return false;
   }
   if (kernel.anchored_by<ir::MatMul>()) {
-    const plan::Program& right = kernel.operands[1];
+    const plan::ScalarProgram& right = kernel.operands[1];
     return std::ranges::none_of(axes_between(0, rank_of(right) - 2),
                                 [&](int batch) { return uses_axis(*right.as_load(), batch); });
   }
@@ -45,7 +45,7 @@ bool can_cut(const plan::Kernel& kernel, int axis) {
       *kernel.anchor);
 }
 
-Index lines_of(const plan::Address& address, const Shape& space, int axis, const plan::Buffer& buffer) {
+Index lines_of(const plan::Address& address, const Shape& space, int axis, const plan::KernelBuffer& buffer) {
   const std::span<const Expr> leading = std::span(space).first(axis + 1);
   const Index count = product(leading).constant();
   if (!buffer.elements.is_constant() || count == 0 || buffer.elements.constant() % count != 0) return 0;
@@ -65,7 +65,7 @@ Index lines_of(const plan::Address& address, const Shape& space, int axis, const
   return lower >= 0 && upper < line ? space[axis].constant() : 0;
 }
 
-void estimate(const plan::Kernel& kernel, int axis, Profile& profile) {
+void estimate(const plan::Kernel& kernel, int axis, LineProfile& profile) {
   constexpr double kProductsPerCycle = 14;
   constexpr double kCyclesPerPass = 0.15;
   const auto results = static_cast<double>(product(kernel.epilogue.space).constant());
@@ -84,7 +84,7 @@ void estimate(const plan::Kernel& kernel, int axis, Profile& profile) {
   profile.rows_per_line = extent_of(kernel.epilogue, axes_between(axis + 1, rank_of(kernel.epilogue) - 1));
 }
 
-plan::Program cut(const plan::Program& program, const Dims& outer_dims, Index outer, Range lines) {
+plan::ScalarProgram cut(const plan::ScalarProgram& program, const Dims& outer_dims, Index outer, Range lines) {
   Shape space = program.space;
   const std::size_t axis = outer_dims.size();
   std::fill_n(space.begin(), axis, 1);
@@ -102,7 +102,7 @@ Range Range::joined(Range other) const {
   return {std::min(first, other.first), std::max(end, other.end)};
 }
 
-Range Profile::operand_range(Range results) const {
+Range LineProfile::operand_range(Range results) const {
   const Index first = results.first * window.stride - window.pad.constant();
   const Index end = first + (results.size() - 1) * window.stride + (window.size - 1) * window.dilation + 1;
   return results.size() <= 0
@@ -110,14 +110,15 @@ Range Profile::operand_range(Range results) const {
              : Range{std::clamp<Index>(first, 0, operand_lines), std::clamp<Index>(end, 0, operand_lines)};
 }
 
-std::optional<Profile> profile_of(const plan::Kernel& kernel, int axis, const std::vector<plan::Buffer>& buffers) {
+std::optional<LineProfile> profile_of(const plan::Kernel& kernel, int axis,
+                                      const std::vector<plan::KernelBuffer>& buffers) {
   if (!can_cut(kernel, axis)) return std::nullopt;
   const Shape& space = kernel.epilogue.space;
-  Profile profile = {.outer = evaluate(std::span(space).first(axis), {}), .lines = space[axis].constant()};
+  LineProfile profile = {.outer = evaluate(std::span(space).first(axis), {}), .lines = space[axis].constant()};
   profile.operand_lines = kernel.anchor ? kernel.operands[0].space[axis].constant() : profile.lines;
   if (const ir::Window* window = window_along(kernel, axis)) profile.window = *window;
 
-  const auto note_loads = [&](const plan::Program& program, bool is_operand, bool follows_lines) {
+  const auto note_loads = [&](const plan::ScalarProgram& program, bool is_operand, bool follows_lines) {
     for (const plan::Instruction& instruction : program.instructions) {
       const auto* load = std::get_if<plan::Load>(&instruction.what);
       if (!load) continue;
@@ -136,7 +137,7 @@ std::optional<Profile> profile_of(const plan::Kernel& kernel, int axis, const st
   return profile;
 }
 
-plan::Kernel cut(plan::Kernel kernel, const Profile& profile, Index outer, Range lines) {
+plan::Kernel cut(plan::Kernel kernel, const LineProfile& profile, Index outer, Range lines) {
   const Range read = profile.operand_range(lines);
   kernel.epilogue = cut(kernel.epilogue, profile.outer, outer, lines);
   for (std::size_t i = 0; i < kernel.operands.size(); ++i) {

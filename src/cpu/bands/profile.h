@@ -22,7 +22,7 @@ struct Range {
 
 /// How a kernel with no run-time sizes can be cut along one axis. The axes before it are taken one index at a time.
 /// A line is all that lies at one position on the axis.
-struct Profile {
+struct LineProfile {
   struct Use {
     int buffer;
     bool writes;
@@ -45,9 +45,10 @@ struct Profile {
   [[nodiscard]] Range operand_range(Range results) const;
 };
 
-std::optional<Profile> profile_of(const plan::Kernel& kernel, int axis, const std::vector<plan::Buffer>& buffers);
+std::optional<LineProfile> profile_of(const plan::Kernel& kernel, int axis,
+                                      const std::vector<plan::KernelBuffer>& buffers);
 
 /// The kernel that computes some lines at one row-major position on the outer axes.
-plan::Kernel cut(plan::Kernel kernel, const Profile& profile, Index outer, Range lines);
+plan::Kernel cut(plan::Kernel kernel, const LineProfile& profile, Index outer, Range lines);
 
 }  // namespace tiercel::cpu

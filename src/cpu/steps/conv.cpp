@@ -72,7 +72,7 @@ double product_cost(const Routines& routines, double products, double weights) {
 
 std::vector<Tactic> conv_tactics(const Request& request) {
   const ir::Conv& conv = *request.general.anchored_by<ir::Conv>();
-  const plan::Program& weights = request.general.operands[1];
+  const plan::ScalarProgram& weights = request.general.operands[1];
   if (lane_type(dtype_of(weights)) != DType::float32) return {plain_conv_tactic()};
   const bool fixed = has_fixed_weights(request, axes_between(0, rank_of(weights)));
   const ConvForm form = form_of(conv, weights.space);
@@ -80,7 +80,7 @@ std::vector<Tactic> conv_tactics(const Request& request) {
   if (form == ConvForm::planar) return {planar_tactic()};
 
   const bool thin = form == ConvForm::thin;
-  const plan::Program& result = request.typical.epilogue;
+  const plan::ScalarProgram& result = request.typical.epilogue;
   const auto pixels = static_cast<double>(extent_of(result, axes_between(0, rank_of(result) - 1)));
   const auto weight_count = static_cast<double>(product(request.typical.operands[1].space).constant());
   std::vector<Tactic> tactics = {{thin ? "gathered gemm" : "implicit gemm",

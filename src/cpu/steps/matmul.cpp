@@ -5,14 +5,14 @@ namespace tiercel::cpu {
 namespace {
 
 /// Batch axes after the last that the second operand depends on count as rows, which share its matrix.
-int count_distinct_batch_axes(const plan::Program& operand) {
+int count_distinct_batch_axes(const plan::ScalarProgram& operand) {
   int axes = rank_of(operand) - 2;
   while (axes > 0 && !uses_axis(*operand.as_load(), axes - 1)) --axes;
   return axes;
 }
 
 Weights weights_of(const plan::Kernel& kernel, int batch_axes, const Environment& environment, const float* packed) {
-  const plan::Program& operand = kernel.operands[1];
+  const plan::ScalarProgram& operand = kernel.operands[1];
   const Axes batch = axes_between(0, batch_axes);
   const int rank = rank_of(operand);
   return {make_grid(operand, batch + Axes{rank - 1}, {rank - 2}), extent_of(operand, batch), 1, environment, packed};
@@ -43,7 +43,7 @@ class MatMulStep final : public ProductStep {
 }  // namespace
 
 std::vector<Tactic> matmul_tactics(const Request& request) {
-  const plan::Program& right = request.general.operands[1];
+  const plan::ScalarProgram& right = request.general.operands[1];
   if (lane_type(dtype_of(right)) != DType::float32) return {plain_matmul_tactic()};
 
   const int batch_axes = count_distinct_batch_axes(right);

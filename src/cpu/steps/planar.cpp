@@ -58,7 +58,7 @@ class PlanarStep final : public Step {
                           });
   }
 
-  static Grid lines_of(const plan::Program& epilogue) {
+  static Grid lines_of(const plan::ScalarProgram& epilogue) {
     const int channels = rank_of(epilogue) - 1;
     return make_grid(epilogue, axes_between(0, channels - 1) + Axes{channels}, {channels - 1});
   }

@@ -62,9 +62,9 @@ Weights::Panels Weights::panels(Worker& worker, Index batch, Index group, Tile p
 }
 
 bool has_fixed_weights(const Request& request, const Axes& axes) {
-  const plan::Program& operand = request.general.operands[1];
+  const plan::ScalarProgram& operand = request.general.operands[1];
   const plan::Address& address = *operand.as_load();
-  bool fixed = request.environment.buffers[address.buffer].kind == plan::Buffer::Kind::constant;
+  bool fixed = request.environment.buffers[address.buffer].kind == plan::KernelBuffer::Kind::constant;
   for_each_expr(address, [&](const Expr& expr) { fixed = fixed && !expr.uses_sizes(); });
   return fixed && std::ranges::all_of(axes, [&](int axis) { return operand.space[axis].is_constant(); });
 }

@@ -9,7 +9,7 @@ namespace tiercel::cpu {
 namespace {
 
 /// The instruction that uses `value`, where it is an Apply and nothing else does.
-std::optional<int> sole_user(const plan::Program& program, int value) {
+std::optional<int> sole_user(const plan::ScalarProgram& program, int value) {
   Index uses = std::ranges::count(program.stores, value, &plan::Store::value);
   std::optional<int> user;
   for (int i = 0; i < std::ssize(program.instructions); ++i) {

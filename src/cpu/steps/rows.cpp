@@ -76,14 +76,14 @@ class RowStep final : public Step {
   }
 
   /// Very short rows would waste the lanes of an operand that is computed. It is then seen as lines of many rows each.
-  [[nodiscard]] Index count_rows_per_line(const plan::Program& operand, const AxisRoles& axes) const {
+  [[nodiscard]] Index count_rows_per_line(const plan::ScalarProgram& operand, const AxisRoles& axes) const {
     const bool is_last = !axes.kept.empty() && !axes.combined.empty() && axes.kept.back() < axes.combined.front();
     if (!is_last || length_ >= kMaxLanes / 2 || operand.as_load()) return 1;
     const Index rows = operand.space[axes.kept.back()].constant();
     return rows >= 4 * kMaxLanes && rows <= 16 * kBlockElements ? rows : 1;
   }
 
-  [[nodiscard]] Grid operand_grid(const plan::Program& operand, const AxisRoles& axes) const {
+  [[nodiscard]] Grid operand_grid(const plan::ScalarProgram& operand, const AxisRoles& axes) const {
     if (rows_per_line_ == 1) return make_grid(operand, axes.kept, axes.combined);
     return make_grid(operand, {axes.kept.begin(), axes.kept.end() - 1}, Axes{axes.kept.back()} + axes.combined);
   }
@@ -185,7 +185,7 @@ std::vector<Tactic> row_tactics(const Request& /*request*/) { return {tactic_of<
 
 std::vector<Tactic> reduce_tactics(const Request& request) {
   const AxisRoles axes(request.typical);
-  const plan::Program& operand = request.typical.operands[0];
+  const plan::ScalarProgram& operand = request.typical.operands[0];
   bool kept_axis_is_contiguous = false;
   for_each_address(operand, [&](const plan::Address& address) {
     const Dims strides = first_strides(address, rank_of(operand));

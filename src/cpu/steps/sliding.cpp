@@ -6,7 +6,7 @@
 
 namespace tiercel::cpu {
 
-StridedOperand::StridedOperand(const plan::Program& operand) : dims(evaluate(operand.space, {})) {
+StridedOperand::StridedOperand(const plan::ScalarProgram& operand) : dims(evaluate(operand.space, {})) {
   const plan::Address* address = operand.as_load();
   expect(address != nullptr, "a window's operand to be staged");
   buffer = address->buffer;

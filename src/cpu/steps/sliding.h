@@ -11,7 +11,7 @@ namespace tiercel::cpu {
 
 /// An operand that is one unguarded load with constant strides.
 struct StridedOperand {
-  explicit StridedOperand(const plan::Program& operand);
+  explicit StridedOperand(const plan::ScalarProgram& operand);
 
   int buffer;
   Index base;

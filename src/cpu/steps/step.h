@@ -54,9 +54,9 @@ Tactic tactic_of(std::string name, double cost = 0) {
           }};
 }
 
-inline int rank_of(const plan::Program& program) { return static_cast<int>(program.space.size()); }
-inline DType dtype_of(const plan::Program& operand) { return operand.instructions.back().dtype; }
-inline Index extent_of(const plan::Program& program, const Axes& axes) {
+inline int rank_of(const plan::ScalarProgram& program) { return static_cast<int>(program.space.size()); }
+inline DType dtype_of(const plan::ScalarProgram& operand) { return operand.instructions.back().dtype; }
+inline Index extent_of(const plan::ScalarProgram& program, const Axes& axes) {
   Index count = 1;
   for (const int axis : axes) count *= program.space[axis].constant();
   return count;

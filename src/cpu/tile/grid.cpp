@@ -15,7 +15,7 @@ struct Split {
 };
 
 /// An axis that falls into two, of which the outer would move some quotient in whole steps.
-std::optional<Split> find_split(const plan::Program& program) {
+std::optional<Split> find_split(const plan::ScalarProgram& program) {
   std::optional<Split> found;
   const auto consider = [&](const Atom& atom) {
     const bool divides = atom.kind == Atom::Kind::quotient || atom.kind == Atom::Kind::remainder;
@@ -94,7 +94,7 @@ Dims first_strides(const plan::Address& address, int rank) {
   return strides;
 }
 
-Grid make_grid(const plan::Program& program, const Axes& row_axes, const Axes& column_axes) {
+Grid make_grid(const plan::ScalarProgram& program, const Axes& row_axes, const Axes& column_axes) {
   Grid grid;
   std::vector<Expr> indices(program.space.size(), 0);
   const auto take = [&](const Axes& axes) {
@@ -116,12 +116,12 @@ Grid make_grid(const plan::Program& program, const Axes& row_axes, const Axes& c
   return grid;
 }
 
-Grid make_grid(const plan::Program& program) {
+Grid make_grid(const plan::ScalarProgram& program) {
   const int last = static_cast<int>(program.space.size()) - 1;
   return make_grid(program, axes_between(0, last), {last});
 }
 
-Grid choose_grid(const plan::Program& program) {
+Grid choose_grid(const plan::ScalarProgram& program) {
   Grid flat = make_grid(program, {}, axes_between(0, static_cast<int>(program.space.size())));
   if (flat.rank() <= 1 || flat.program.stores.empty()) return flat;
 

@@ -15,7 +15,7 @@ Axes operator+(Axes a, const Axes& b);
 
 /// A program with no run-time sizes, seen as a matrix: its leading axes number the rows, and the others the columns.
 struct Grid {
-  plan::Program program;
+  plan::ScalarProgram program;
   Dims dims;
   int row_rank = 0;
   Index rows = 0;
@@ -35,11 +35,11 @@ struct Tile {
 
 /// Rows and columns each count through their axes in row-major order. An axis in neither list is held at zero.
 /// Axes are split where the program divides their indices, which makes most addresses affine.
-Grid make_grid(const plan::Program& program, const Axes& row_axes, const Axes& column_axes);
+Grid make_grid(const plan::ScalarProgram& program, const Axes& row_axes, const Axes& column_axes);
 /// The last axis gives the columns.
-Grid make_grid(const plan::Program& program);
+Grid make_grid(const plan::ScalarProgram& program);
 /// For a program that may run in any order: the columns follow its first store through memory.
-Grid choose_grid(const plan::Program& program);
+Grid choose_grid(const plan::ScalarProgram& program);
 
 /// How far the first step along each axis moves an address.
 Dims first_strides(const plan::Address& address, int rank);

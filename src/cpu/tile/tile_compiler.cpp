@@ -18,7 +18,7 @@ class TileProgram::Compiler {
         compiled_(grid.program.instructions.size(), -1) {}
 
   void compile() {
-    const plan::Program& program = grid_.program;
+    const plan::ScalarProgram& program = grid_.program;
     if (program.stores.empty()) {
       const int value = value_of(static_cast<int>(program.instructions.size()) - 1);
       spread_to(value, kBothWays);

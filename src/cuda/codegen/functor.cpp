@@ -9,12 +9,12 @@ namespace tiercel::cuda {
 namespace {
 
 using plan::Address;
-using plan::Program;
+using plan::ScalarProgram;
 
 constexpr int kRunWidth = 8;
 
 /// The program with its last axis split into vectors and lanes.
-Program with_lanes(const Program& program, int width) {
+ScalarProgram with_lanes(const ScalarProgram& program, int width) {
   expect(program.space.back().is_multiple_of(width), "a vector width that divides the axis");
   Shape space = program.space;
   space.back() = space.back() / width;
@@ -58,7 +58,7 @@ std::string index_list(std::size_t rank, std::string_view type) {
 /// Writes each instruction once where all lanes agree on it, and else as an array.
 class BodyWriter {
  public:
-  BodyWriter(Symbols& symbols, const Program& program, int width)
+  BodyWriter(Symbols& symbols, const ScalarProgram& program, int width)
       : symbols_(&symbols),
         program_(with_lanes(program, width)),
         width_(width),
@@ -214,7 +214,7 @@ class BodyWriter {
   }
 
   Symbols* symbols_;
-  Program program_;
+  ScalarProgram program_;
   int width_;
   int lane_axis_;
   std::vector<Named> values_;
@@ -223,7 +223,7 @@ class BodyWriter {
 
 }  // namespace
 
-std::string loader_text(Symbols& symbols, std::string_view name, const Program& program, int width) {
+std::string loader_text(Symbols& symbols, std::string_view name, const ScalarProgram& program, int width) {
   const BodyWriter writer(symbols, program, width);
   const std::size_t rank = program.space.size();
   return writer.opening(name) +
@@ -235,7 +235,8 @@ std::string loader_text(Symbols& symbols, std::string_view name, const Program& 
              writer.body(), writer.for_lanes(), writer.last_value());
 }
 
-std::string epilogue_text(Symbols& symbols, std::string_view name, const Program& program, int width, int results) {
+std::string epilogue_text(Symbols& symbols, std::string_view name, const ScalarProgram& program, int width,
+                          int results) {
   const BodyWriter writer(symbols, program, width);
   const std::string indices = index_list(program.space.size(), "");
   std::string parameters = index_list(program.space.size(), "Index ");
@@ -253,8 +254,8 @@ std::string epilogue_text(Symbols& symbols, std::string_view name, const Program
              prefix, parameters, writer.body(), indices, arguments);
 }
 
-std::string locator_text(Symbols& symbols, std::string_view name, const Program& program) {
-  const Program lanes = with_lanes(program, kRunWidth);
+std::string locator_text(Symbols& symbols, std::string_view name, const ScalarProgram& program) {
+  const ScalarProgram lanes = with_lanes(program, kRunWidth);
   const Address& address = *lanes.as_load();
   return fmt::format(
       "struct {} {{\n  static constexpr bool kIsContiguous = true;\n"
@@ -267,7 +268,7 @@ std::string locator_text(Symbols& symbols, std::string_view name, const Program&
 
 bool has_aligned_runs(const Address& address, const Shape& space, int width) {
   if (!space.back().is_multiple_of(width)) return false;
-  const Program lanes = with_lanes({space, {{plan::Load{address}, DType::float32}}, {}}, width);
+  const ScalarProgram lanes = with_lanes({space, {{plan::Load{address}, DType::float32}}, {}}, width);
   return start_of_run(std::get<plan::Load>(lanes.instructions[0].what).address, lanes.space).has_value();
 }
 

@@ -12,16 +12,16 @@ namespace tiercel::cuda {
 constexpr int kInRegisters = -1;
 
 /// `Value`, and `read(args, indices..., Value* out)`.
-std::string loader_text(Symbols& symbols, std::string_view name, const plan::Program& program, int width);
+std::string loader_text(Symbols& symbols, std::string_view name, const plan::ScalarProgram& program, int width);
 
 /// `Inputs fetch(args, indices...)` starts the loads, `finish(args, inputs, indices..., results...)` does the rest,
 /// and `run(args, indices..., results...)` does both.
-std::string epilogue_text(Symbols& symbols, std::string_view name, const plan::Program& program, int width,
+std::string epilogue_text(Symbols& symbols, std::string_view name, const plan::ScalarProgram& program, int width,
                           int results);
 
 /// `locate(args, indices...)` gives the `address` of 8 elements and whether it is `valid`, for a program that
 /// `has_aligned_runs`.
-std::string locator_text(Symbols& symbols, std::string_view name, const plan::Program& program);
+std::string locator_text(Symbols& symbols, std::string_view name, const plan::ScalarProgram& program);
 
 /// Whether every `width` neighbours along the last axis lie side by side, aligned, and under the same guards.
 bool has_aligned_runs(const plan::Address& address, const Shape& space, int width);

@@ -91,17 +91,18 @@ KernelSource& KernelSource::reduction(ir::ScalarOp combine, DType dtype) {
   return *this;
 }
 
-KernelSource& KernelSource::loader(std::string_view name, const plan::Program& program, int width) {
+KernelSource& KernelSource::loader(std::string_view name, const plan::ScalarProgram& program, int width) {
   text_ += loader_text(symbols_, name, program, width);
   return *this;
 }
 
-KernelSource& KernelSource::locator(std::string_view name, const plan::Program& program) {
+KernelSource& KernelSource::locator(std::string_view name, const plan::ScalarProgram& program) {
   text_ += locator_text(symbols_, name, program);
   return *this;
 }
 
-KernelSource& KernelSource::epilogue(const plan::Program& program, int width, int results, std::string_view name) {
+KernelSource& KernelSource::epilogue(const plan::ScalarProgram& program, int width, int results,
+                                     std::string_view name) {
   text_ += epilogue_text(symbols_, name, program, width, results);
   return *this;
 }

@@ -30,9 +30,10 @@ class KernelSource {
   KernelSource& reduction(ir::ScalarOp combine, DType dtype);
 
   /// See `functor.h`.
-  KernelSource& loader(std::string_view name, const plan::Program& program, int width = 1);
-  KernelSource& locator(std::string_view name, const plan::Program& program);
-  KernelSource& epilogue(const plan::Program& program, int width, int results = 1, std::string_view name = "Epilogue");
+  KernelSource& loader(std::string_view name, const plan::ScalarProgram& program, int width = 1);
+  KernelSource& locator(std::string_view name, const plan::ScalarProgram& program);
+  KernelSource& epilogue(const plan::ScalarProgram& program, int width, int results = 1,
+                         std::string_view name = "Epilogue");
 
   /// `name(sums, a, b, adds)`: a warpgroup's product of 64×16 by 16×`columns`, both in shared memory.
   KernelSource& shared_product(std::string_view name, DType dtype, int columns);

@@ -33,7 +33,7 @@ void fields(auto& io, Is<plan::StepInfo> auto& x) {
      x.bytes, x.results);
 }
 void fields(auto& io, Is<PlanBuffer> auto& x) { io(x.kind, x.position, x.bytes); }
-void fields(auto& io, Is<Step> auto& x) { io(x.tactic, x.buffers, x.predecessors, x.work, x.is_backwards, x.info); }
+void fields(auto& io, Is<PlanStep> auto& x) { io(x.tactic, x.buffers, x.predecessors, x.work, x.is_backwards, x.info); }
 void fields(auto& io, Is<Plan> auto& x) {
   io(x.architecture, x.libraries, x.typical_sizes, x.buffers, x.steps, x.modules, x.weight_bytes);
 }

@@ -8,8 +8,8 @@ namespace {
 int slot_for(Decision& decision, const plan::Schedule& schedule, int number) {
   const auto slot = std::ranges::find(decision.buffers, number) - decision.buffers.begin();
   if (slot == std::ssize(decision.buffers)) {
-    const plan::Buffer& buffer = schedule.buffers[number];
-    const bool is_constant = buffer.kind == plan::Buffer::Kind::constant;
+    const plan::KernelBuffer& buffer = schedule.buffers[number];
+    const bool is_constant = buffer.kind == plan::KernelBuffer::Kind::constant;
     decision.problem.slots.push_back(
         {is_constant ? Slot::Kind::constant : Slot::Kind::activation, buffer.dtype, buffer.elements});
     decision.buffers.push_back(number);
@@ -35,7 +35,7 @@ std::optional<int> passed_buffer(const plan::Kernel& first, const plan::Kernel& 
 
 }  // namespace
 
-Decision decision_for(const plan::Schedule& schedule, plan::Kernel kernel, const Target& target) {
+Decision decision_for(const plan::Schedule& schedule, plan::Kernel kernel, const GpuTarget& target) {
   Decision decision;
   decision.problem.kernel = with_slots(std::move(kernel), decision, schedule);
   decision.problem.target = &target;
@@ -43,7 +43,7 @@ Decision decision_for(const plan::Schedule& schedule, plan::Kernel kernel, const
   return decision;
 }
 
-std::vector<Decision> decisions_for(const plan::Schedule& schedule, const Target& target) {
+std::vector<Decision> decisions_for(const plan::Schedule& schedule, const GpuTarget& target) {
   std::vector<Decision> decisions;
   std::vector<int> readers(schedule.buffers.size());
   std::vector<int> stores(schedule.buffers.size());
@@ -63,7 +63,7 @@ std::vector<Decision> decisions_for(const plan::Schedule& schedule, const Target
     pair.problem.next = with_slots(schedule.kernels[i + 1], pair, schedule);
     pair.problem.passed = slot_for(pair, schedule, *passed);
     pair.problem.passes_privately =
-        readers[*passed] == 1 && schedule.buffers[*passed].kind == plan::Buffer::Kind::temporary;
+        readers[*passed] == 1 && schedule.buffers[*passed].kind == plan::KernelBuffer::Kind::temporary;
     pair.candidates = candidates_for(pair.problem);
     if (pair.candidates.tactics.size() > 1) decisions.push_back(std::move(pair));
   }

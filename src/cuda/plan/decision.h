@@ -20,10 +20,10 @@ struct Decision {
   [[nodiscard]] Tactic& tactic() { return candidates.tactics[chosen]; }
 };
 
-Decision decision_for(const plan::Schedule& schedule, plan::Kernel kernel, const Target& target);
+Decision decision_for(const plan::Schedule& schedule, plan::Kernel kernel, const GpuTarget& target);
 
 /// One decision for each kernel, in order, and then one for each pair that some tactic can run as one.
-std::vector<Decision> decisions_for(const plan::Schedule& schedule, const Target& target);
+std::vector<Decision> decisions_for(const plan::Schedule& schedule, const GpuTarget& target);
 
 /// The decisions that make up the plan, in order: a pair stands for its two kernels where it was faster than they.
 std::vector<Decision*> select_decisions(std::span<Decision> decisions, bool is_forced);

@@ -21,7 +21,7 @@ bool halves_image(const plan::Kernel& pool) {
 }
 
 bool only_stores_convolution(const plan::Kernel& kernel, const Shape& image) {
-  const plan::Program& epilogue = kernel.epilogue;
+  const plan::ScalarProgram& epilogue = kernel.epilogue;
   return kernel.anchored_by<ir::Conv>() != nullptr && !is_pooled(kernel) && epilogue.space == image &&
          epilogue.instructions.size() == 1 && epilogue.stores.size() == 1 &&
          is_dense(epilogue.stores[0].address, image);
@@ -47,7 +47,7 @@ void fuse_pools(plan::Schedule& schedule, const std::function<bool(const plan::K
   for (plan::Kernel& pool : schedule.kernels) {
     if (!halves_image(pool)) continue;
     const int between = pool.operands[0].as_load()->buffer;
-    if (schedule.buffers[between].kind != plan::Buffer::Kind::temporary || users[between] != 2) continue;
+    if (schedule.buffers[between].kind != plan::KernelBuffer::Kind::temporary || users[between] != 2) continue;
     plan::Kernel* conv = writer[between];
     if (conv == nullptr || !only_stores_convolution(*conv, pool.operands[0].space)) continue;
     plan::Kernel joined{conv->anchor, conv->operands, pool.epilogue, conv->origins};

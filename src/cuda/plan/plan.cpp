@@ -15,7 +15,8 @@ std::vector<plan::Block> Plan::blocks(std::span<const std::int64_t> sizes) const
   std::vector<plan::Block> result(buffers.size());
   for (int step = 0; step < std::ssize(steps); ++step) {
     for (const int buffer : steps[step].buffers) {
-      if (buffer >= 0 && buffers[buffer].kind == plan::Buffer::Kind::temporary) result[buffer].steps.push_back(step);
+      if (buffer >= 0 && buffers[buffer].kind == plan::KernelBuffer::Kind::temporary)
+        result[buffer].steps.push_back(step);
     }
   }
   for (std::size_t i = 0; i < buffers.size(); ++i) {
@@ -30,7 +31,7 @@ std::vector<plan::Block> Plan::blocks(std::span<const std::int64_t> sizes) const
 plan::Placement Plan::place(std::span<const plan::Block> blocks, std::size_t guard_bytes) const {
   std::vector<std::vector<int>> predecessors;
   if (steps.size() <= kMostParallelSteps) {
-    for (const Step& step : steps) predecessors.push_back(step.predecessors);
+    for (const PlanStep& step : steps) predecessors.push_back(step.predecessors);
   }
   return plan::place_blocks(blocks, predecessors, guard_bytes);
 }

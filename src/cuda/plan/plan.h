@@ -10,13 +10,13 @@
 namespace tiercel::cuda {
 
 struct PlanBuffer {
-  plan::Buffer::Kind kind = plan::Buffer::Kind::temporary;
+  plan::KernelBuffer::Kind kind = plan::KernelBuffer::Kind::temporary;
   /// Which input or output it is, or where a constant begins in the weights.
   std::int64_t position = 0;
   Expr bytes;
 };
 
-struct Step {
+struct PlanStep {
   Tactic tactic;
   std::vector<int> buffers;       ///< By slot; -1 for one that is not used.
   std::vector<int> predecessors;  ///< The steps that it waits for, without those that they wait for.
@@ -33,7 +33,7 @@ struct Plan {
   std::string libraries;
   Dims typical_sizes;
   std::vector<PlanBuffer> buffers;
-  std::vector<Step> steps;
+  std::vector<PlanStep> steps;
   std::vector<std::string> modules;  ///< Machine code.
   std::size_t weight_bytes = 0;
 

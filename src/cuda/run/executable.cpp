@@ -52,7 +52,7 @@ class Executable final : public plan::Executable {
 
   [[nodiscard]] std::vector<plan::StepInfo> steps() const override {
     std::vector<plan::StepInfo> steps;
-    for (const Step& step : plan_.steps) steps.push_back(step.info);
+    for (const PlanStep& step : plan_.steps) steps.push_back(step.info);
     return steps;
   }
 
@@ -70,7 +70,7 @@ class Executable final : public plan::Executable {
     }
     Loader& loader = loader_.emplace(loaded_.device);
     std::vector<const Tactic*> tactics;
-    for (const Step& step : plan_.steps) tactics.push_back(&step.tactic);
+    for (const PlanStep& step : plan_.steps) tactics.push_back(&step.tactic);
     std::string libraries;
     try {
       libraries = loader.describe_libraries(tactics);
@@ -80,7 +80,7 @@ class Executable final : public plan::Executable {
     if (libraries != plan_.libraries) {
       fail(ErrorCode::unsupported, "it was tuned with {}, and here there is {}", plan_.libraries, libraries);
     }
-    for (const Step& step : plan_.steps) {
+    for (const PlanStep& step : plan_.steps) {
       std::optional<LoadedTactic> loaded = loader.load(
           step.tactic,
           [&](const KernelLaunch& kernel) -> const std::string& { return plan_.modules.at(kernel.module); });

@@ -11,7 +11,7 @@
 namespace tiercel::cuda {
 namespace {
 
-using Kind = plan::Buffer::Kind;
+using Kind = plan::KernelBuffer::Kind;
 
 constexpr std::size_t kMostGraphs = 16;
 constexpr std::size_t kGuardBytes = 256;
@@ -52,7 +52,7 @@ class Instance final : public plan::Instance {
     prepare(arguments);
     TIERCEL_CU(cuStreamSynchronize, stream);
     for (std::size_t number = 0; number < plan_->steps.size(); ++number) {
-      const Step& step = plan_->steps[number];
+      const PlanStep& step = plan_->steps[number];
       if (step.work.evaluate(arguments.sizes) <= 0) continue;
       std::vector<std::byte*> results;
       for (const plan::StepResult& result : step.info.results) results.push_back(address_of(result.buffer, arguments));
@@ -134,7 +134,7 @@ class Instance final : public plan::Instance {
 
   void add_step(LaunchGraph& graph, int number, const plan::RunArguments& arguments,
                 std::span<const int> predecessors) const {
-    const Step& step = plan_->steps[number];
+    const PlanStep& step = plan_->steps[number];
     const NvtxRange range(step.info);
     const bool has_work = step.work.evaluate(arguments.sizes) > 0;
     graph.add(has_work ? &loaded_->steps[number] : nullptr, pointers_of(number, arguments), predecessors);

@@ -11,13 +11,13 @@
 namespace tiercel::cuda {
 namespace {
 
-using plan::Program;
+using plan::ScalarProgram;
 
 /// Attention with every program over (batch, row, column).
 struct Heads {
   explicit Heads(const Problem& problem) : scale(problem.kernel.anchored_by<ir::Attention>()->scale) {
     const int batch_rank = static_cast<int>(problem.kernel.epilogue.space.size()) - 2;
-    for (const Program& operand : problem.kernel.operands) operands.push_back(as_matrices(operand, batch_rank));
+    for (const ScalarProgram& operand : problem.kernel.operands) operands.push_back(as_matrices(operand, batch_rank));
     epilogue = as_matrices(problem.kernel.epilogue, batch_rank);
     element = problem.slots[operands[0].as_load()->buffer].dtype;
   }
@@ -41,8 +41,8 @@ struct Heads {
     return source;
   }
 
-  std::vector<Program> operands;
-  Program epilogue;
+  std::vector<ScalarProgram> operands;
+  ScalarProgram epilogue;
   DType element;
   double scale;
 };
@@ -67,7 +67,7 @@ void add_mma(const Problem& problem, const Heads& heads, int warps, int split, C
   Tactic& tactic = candidates.add(problem, fmt::format("flash mma {}x{} split {}", 16 * warps, tile_keys, split));
   const Expr rows = heads.batch() * heads.queries();
   const int sums = tactic.add_workspace(DType::float32, split > 1 ? rows * split * (heads.value_size() + 2) : 0);
-  const Program no_bias{{1, 1, 1}, {{plan::Literal{}, DType::float32}}, {}};
+  const ScalarProgram no_bias{{1, 1, 1}, {{plan::Literal{}, DType::float32}}, {}};
   heads.common(problem, tactic)
       .constant("kWarps", warps)
       .constant("kTileKeys", tile_keys)

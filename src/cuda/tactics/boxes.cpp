@@ -49,7 +49,7 @@ void shuffle_rows(TensorMap& map) {
   map.box = {map.box[0], 2, 4, 4, map.box[1] / 32};
 }
 
-std::optional<Boxes> describe_boxes(const plan::Program& operand, int box_rows, int box_columns) {
+std::optional<Boxes> describe_boxes(const plan::ScalarProgram& operand, int box_rows, int box_columns) {
   const plan::Address& address = *operand.as_load();
   const Shape& space = operand.space;
   if (!address.guards.empty() || !has_aligned_runs(address, space, 8)) return std::nullopt;

@@ -8,7 +8,7 @@
 namespace tiercel::cuda {
 namespace {
 
-using plan::Program;
+using plan::ScalarProgram;
 
 std::optional<LibraryTensor> strided(const std::vector<Slot>& slots, const plan::Address& address, const Shape& space) {
   const std::optional<Affine> affine = as_affine(address.offset, static_cast<int>(space.size()));
@@ -29,7 +29,7 @@ std::optional<LibraryTensor> strided(const std::vector<Slot>& slots, const plan:
 }
 
 /// Fills in the call's bias, residual, ReLU and result, if those are the whole epilogue.
-bool take_epilogue(const Program& epilogue, Tactic& tactic, LibraryCall& call) {
+bool take_epilogue(const ScalarProgram& epilogue, Tactic& tactic, LibraryCall& call) {
   const DType dtype = call.operands[0].dtype;
   const auto whole = [&](const plan::Address& address) {
     const bool fits = is_dense(address, epilogue.space) && tactic.slots[address.buffer].dtype == dtype;
@@ -76,8 +76,8 @@ bool take_epilogue(const Program& epilogue, Tactic& tactic, LibraryCall& call) {
   }
 }
 
-void add_choices(const Problem& problem, const std::string& library, const LibraryCall& bare, const Program& epilogue,
-                 bool fuses, int choices, Candidates& candidates) {
+void add_choices(const Problem& problem, const std::string& library, const LibraryCall& bare,
+                 const ScalarProgram& epilogue, bool fuses, int choices, Candidates& candidates) {
   Tactic tactic{library, problem.slots, {}};
   LibraryCall call = bare;
   if (fuses && !take_epilogue(epilogue, tactic, call)) return;
@@ -89,7 +89,7 @@ void add_choices(const Problem& problem, const std::string& library, const Libra
         dense_address(tactic.add_workspace(call.operands[0].dtype, product(epilogue.space)), epilogue.space);
     call.result = strided(tactic.slots, raw, epilogue.space).value_or(LibraryTensor{});
     tactic.launches.emplace_back(call);
-    Program rest = epilogue;
+    ScalarProgram rest = epilogue;
     for (plan::Instruction& instruction : rest.instructions) {
       if (std::holds_alternative<plan::AnchorResult>(instruction.what)) instruction.what = plan::Load{raw};
     }
@@ -124,8 +124,8 @@ void add_library_calls(const Problem& problem, Candidates& candidates) {
   const plan::Kernel& kernel = problem.kernel;
   LibraryCall call;
   call.allows_tf32 = problem.target->precision == Precision::tf32;
-  std::vector<Program> operands = kernel.operands;
-  Program epilogue = kernel.epilogue;
+  std::vector<ScalarProgram> operands = kernel.operands;
+  ScalarProgram epilogue = kernel.epilogue;
   const int rank = static_cast<int>(epilogue.space.size());
   if (const auto* conv = kernel.anchored_by<ir::Conv>()) {
     call.kind = LibraryCall::Kind::convolution;
@@ -135,19 +135,19 @@ void add_library_calls(const Problem& problem, Candidates& candidates) {
     call.scale = attention->scale;
     // Its plans take long to build, and short sequences are not where it is strong.
     constexpr std::int64_t kFewestTokens = 256;
-    const auto is_short = [&](const Program& operand) { return operand.space[rank - 2].lower() < kFewestTokens; };
+    const auto is_short = [&](const ScalarProgram& operand) { return operand.space[rank - 2].lower() < kFewestTokens; };
     if (operands.size() > 3 || std::ranges::any_of(operands, is_short)) return;
     const int heads = std::max(rank - 3, 0);
     const std::vector<std::vector<int>> groups{
         axes_between(0, heads), axes_between(heads, rank - 2), {rank - 2}, {rank - 1}};
-    for (Program& operand : operands) operand = grouped(operand, groups);
+    for (ScalarProgram& operand : operands) operand = grouped(operand, groups);
     epilogue = grouped(epilogue, groups);
   } else {
     const Product product(problem);
     operands = {product.left, product.right};
     epilogue = product.epilogue;
   }
-  for (const Program& operand : operands) {
+  for (const ScalarProgram& operand : operands) {
     const std::optional<LibraryTensor> tensor = strided(problem.slots, *operand.as_load(), operand.space);
     if (!tensor || (!call.operands.empty() && tensor->dtype != call.operands[0].dtype)) return;
     call.operands.push_back(*tensor);

@@ -18,7 +18,7 @@ struct MmaTile {
   [[nodiscard]] int shared_bytes() const { return stages * (rows + columns) * ((2 * depth) + 16); }
 };
 
-void add_operand(KernelSource& source, std::string_view name, const Tactic& tactic, const plan::Program& operand,
+void add_operand(KernelSource& source, std::string_view name, const Tactic& tactic, const plan::ScalarProgram& operand,
                  DType element) {
   if (is_copyable(tactic.slots, operand, element)) {
     source.locator(name, operand);
@@ -31,7 +31,7 @@ void add_mma_tile(const Problem& problem, const Product& product, const MmaTile&
   if (tile.shared_bytes() > problem.target->device.shared_bytes_per_block) return;
   Tactic& tactic =
       candidates.add(problem, fmt::format("mma {}x{}x{} turns {}", tile.rows, tile.columns, tile.depth, tile.turns));
-  const plan::Program right = padded_weights(product, tactic, 8, 1);
+  const plan::ScalarProgram right = padded_weights(product, tactic, 8, 1);
   KernelSource source(problem, tactic);
   add_operand(source, "Left", tactic, product.left, product.element);
   add_operand(source, "Right", tactic, right, product.element);

@@ -12,7 +12,7 @@
 namespace tiercel::cuda {
 namespace {
 
-using plan::Program;
+using plan::ScalarProgram;
 
 constexpr int kWidestRow = 256;
 
@@ -20,7 +20,7 @@ bool fits_one_tile(const Expr& columns) {
   return columns.is_constant() && columns.is_multiple_of(kPatchColumns) && columns.constant() <= kWidestRow;
 }
 
-bool loads_from(const Program& program, int slot) {
+bool loads_from(const ScalarProgram& program, int slot) {
   return std::ranges::any_of(program.instructions, [&](const plan::Instruction& instruction) {
     const auto* load = std::get_if<plan::Load>(&instruction.what);
     return load != nullptr && load->address.buffer == slot;
@@ -29,7 +29,7 @@ bool loads_from(const Program& program, int slot) {
 
 /// Appends the next kernel's operand to the epilogue, which holds the element that it would load from `passed`.
 /// Its value is left in the epilogue's registers. False if it loads another element.
-bool append_operand(Program& epilogue, const plan::Store& passed, const Program& operand) {
+bool append_operand(ScalarProgram& epilogue, const plan::Store& passed, const ScalarProgram& operand) {
   std::vector<int> numbers;
   for (plan::Instruction instruction : operand.instructions) {
     if (auto* apply = std::get_if<plan::Apply>(&instruction.what)) {
@@ -66,7 +66,7 @@ void add_norm(const Problem& problem, const plan::Kernel& next, Product product,
   }
   // The product's rows may be the norm's in another order, and some may be padding that it has not.
   const ir::IndexMap position{{0, row, column}, passed.address.guards};
-  const auto at_products_rows = [&](const Program& program) {
+  const auto at_products_rows = [&](const ScalarProgram& program) {
     return guarded(as_matrices(program, 0).reindexed(product.epilogue.space, position.coordinates), position.guards);
   };
   if (problem.passes_privately) stores.erase(found);

@@ -15,7 +15,7 @@ void add_plugin(const Problem& problem, Candidates& candidates) {
   KernelLaunch launch{.entry = given.name, .source = given.code};
   launch.plugin = {call.signature.id, is_cuda_source(given.code), static_cast<int>(kernel.operands.size()),
                    plugin::substitute(given.geometry, op.sizes), plugin::substitute(given.arguments, op.sizes)};
-  for (const plan::Program& operand : kernel.operands) launch.slots.push_back(operand.as_load()->buffer);
+  for (const plan::ScalarProgram& operand : kernel.operands) launch.slots.push_back(operand.as_load()->buffer);
   for (const plan::Store& store : kernel.epilogue.stores) launch.slots.push_back(store.address.buffer);
   const std::string name = fmt::format("{} {}", call.signature.id, call.choice.to_string());
   candidates.add(problem, name).launches.emplace_back(std::move(launch));

@@ -10,11 +10,11 @@
 namespace tiercel::cuda {
 namespace {
 
-using plan::Program;
+using plan::ScalarProgram;
 
 constexpr int kThreads = 256;
 
-void launch_flat(const Problem& problem, Tactic& tactic, const Program& flat, int width) {
+void launch_flat(const Problem& problem, Tactic& tactic, const ScalarProgram& flat, int width) {
   const Expr vectors = flat.space[0] / width;
   KernelSource(problem, tactic)
       .constant("kThreads", kThreads)
@@ -24,7 +24,7 @@ void launch_flat(const Problem& problem, Tactic& tactic, const Program& flat, in
 }
 
 /// Vectors pay only where there are threads enough without them.
-int width_for(const Problem& problem, const Program& program) {
+int width_for(const Problem& problem, const ScalarProgram& program) {
   const Expr count = product(program.space);
   int width = widest_vector(count, preferred_width(problem, program));
   while (width > 1 && problem.typical(count) / width < 4096) width /= 2;
@@ -32,7 +32,7 @@ int width_for(const Problem& problem, const Program& program) {
 }
 
 /// An axis other than the last along which some large tensor is contiguous.
-std::optional<int> crossing_axis(const Program& program) {
+std::optional<int> crossing_axis(const ScalarProgram& program) {
   const int last = static_cast<int>(program.space.size()) - 1;
   for (const plan::Address& address : addresses_of(program)) {
     if (last < 1 || !address.offset.uses_index(last)) continue;
@@ -44,7 +44,7 @@ std::optional<int> crossing_axis(const Program& program) {
 }
 
 /// Runs of `run` elements along the last axis, and then steps along `axis`: a warp fills whole sectors both ways.
-Program in_strips(const Program& program, int axis, int run) {
+ScalarProgram in_strips(const ScalarProgram& program, int axis, int run) {
   Shape space = program.space;
   space.back() = space.back() / run;
   space.emplace_back(run);
@@ -59,12 +59,12 @@ Program in_strips(const Program& program, int axis, int run) {
 
 }  // namespace
 
-void launch_pointwise(const Problem& problem, Tactic& tactic, const Program& program) {
+void launch_pointwise(const Problem& problem, Tactic& tactic, const ScalarProgram& program) {
   launch_flat(problem, tactic, flattened(program), widest_vector(product(program.space), 8));
 }
 
 void add_pointwise(const Problem& problem, Candidates& candidates) {
-  const Program& program = problem.kernel.epilogue;
+  const ScalarProgram& program = problem.kernel.epilogue;
   const int width = width_for(problem, program);
   launch_flat(problem, candidates.add(problem, fmt::format("pointwise x{}", width)), flattened(program), width);
 

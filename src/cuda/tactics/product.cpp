@@ -7,11 +7,11 @@
 namespace tiercel::cuda {
 namespace {
 
-using plan::Program;
+using plan::ScalarProgram;
 
 void view_convolution(Product& product, const plan::Kernel& kernel, const ir::Conv& conv) {
-  const Program& image = kernel.operands[0];
-  const Program& weights = kernel.operands[1];
+  const ScalarProgram& image = kernel.operands[0];
+  const ScalarProgram& weights = kernel.operands[1];
   Shape pixels(kernel.epilogue.space.begin(), kernel.epilogue.space.end() - 1);
   if (is_pooled(kernel)) pixels.insert(pixels.end(), {2, 2});
   const Shape taps(weights.space.begin() + 1, weights.space.end());
@@ -66,13 +66,13 @@ Product::Product(const Problem& problem) {
   element = problem.slots[right.as_load()->buffer].dtype;
 }
 
-bool is_copyable(const std::vector<Slot>& slots, const Program& operand, DType element) {
+bool is_copyable(const std::vector<Slot>& slots, const ScalarProgram& operand, DType element) {
   const plan::Address& address = *operand.as_load();
   return slots[address.buffer].dtype == element && has_aligned_runs(address, operand.space, 8);
 }
 
-Program padded_weights(const Product& product, Tactic& tactic, int depth_multiple, int column_multiple) {
-  const Program& weights = product.right;
+ScalarProgram padded_weights(const Product& product, Tactic& tactic, int depth_multiple, int column_multiple) {
+  const ScalarProgram& weights = product.right;
   const plan::Address& address = *weights.as_load();
   const Slot& slot = tactic.slots[address.buffer];
   const Shape space{product.batch(), ceil_div(product.columns(), column_multiple) * column_multiple,
@@ -88,7 +88,7 @@ Program padded_weights(const Product& product, Tactic& tactic, int depth_multipl
 }
 
 std::optional<TensorMap> describe_image(const Problem& problem, const Product& product) {
-  const Program& image = problem.kernel.operands[0];
+  const ScalarProgram& image = problem.kernel.operands[0];
   const plan::Address& address = *image.as_load();
   const std::optional<Affine> affine = image.space.size() == 4 ? as_affine(address.offset, 4) : std::nullopt;
   if (product.batch() != 1 || !affine || !address.guards.empty() || !image.space[3].is_constant() ||

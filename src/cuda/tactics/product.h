@@ -11,13 +11,13 @@ namespace tiercel::cuda {
 struct Product {
   explicit Product(const Problem& problem);
 
-  plan::Program left;      ///< Over (batch, row, k).
-  plan::Program right;     ///< Over (batch, column, k).
-  plan::Program epilogue;  ///< Over (batch, row, column).
-  DType element;           ///< The type in which the right operand is stored, and in which the product is taken.
+  plan::ScalarProgram left;      ///< Over (batch, row, k).
+  plan::ScalarProgram right;     ///< Over (batch, column, k).
+  plan::ScalarProgram epilogue;  ///< Over (batch, row, column).
+  DType element;                 ///< The type in which the right operand is stored, and in which the product is taken.
 
   /// A norm of each row that the epilogue leaves in registers, with an epilogue of its own.
-  std::optional<std::pair<ir::Norm, plan::Program>> norm;
+  std::optional<std::pair<ir::Norm, plan::ScalarProgram>> norm;
 
   [[nodiscard]] const Expr& batch() const { return epilogue.space[0]; }
   [[nodiscard]] const Expr& rows() const { return epilogue.space[1]; }
@@ -26,11 +26,11 @@ struct Product {
 };
 
 /// Whether an operand over (batch, line, k) can be copied in aligned runs of 8 elements of the given type.
-bool is_copyable(const std::vector<Slot>& slots, const plan::Program& operand, DType element);
+bool is_copyable(const std::vector<Slot>& slots, const plan::ScalarProgram& operand, DType element);
 
 /// The right operand with its depth and its columns rounded up, as a new constant that is zero there.
 /// It is the operand itself where there is nothing to round, or where it is not a dense constant.
-plan::Program padded_weights(const Product& product, Tactic& tactic, int depth_multiple, int column_multiple);
+plan::ScalarProgram padded_weights(const Product& product, Tactic& tactic, int depth_multiple, int column_multiple);
 
 /// A 2-D convolution's input for the copy engine, without its box, if the engine can read it.
 std::optional<TensorMap> describe_image(const Problem& problem, const Product& product);

@@ -6,9 +6,9 @@
 namespace tiercel::cuda {
 
 using plan::Address;
-using plan::Program;
+using plan::ScalarProgram;
 
-Program grouped(const Program& program, const std::vector<std::vector<int>>& groups) {
+ScalarProgram grouped(const ScalarProgram& program, const std::vector<std::vector<int>>& groups) {
   Shape space;
   std::vector<Expr> indices(program.space.size());
   for (const std::vector<int>& axes : groups) {
@@ -27,16 +27,16 @@ std::vector<int> axes_between(int begin, int end) {
   return axes;
 }
 
-Program flattened(const Program& program) {
+ScalarProgram flattened(const ScalarProgram& program) {
   return grouped(program, {axes_between(0, static_cast<int>(program.space.size()))});
 }
 
-Program as_matrices(const Program& program, int batch_rank) {
+ScalarProgram as_matrices(const ScalarProgram& program, int batch_rank) {
   const int last = static_cast<int>(program.space.size()) - 1;
   return grouped(program, {axes_between(0, batch_rank), axes_between(batch_rank, last), {last}});
 }
 
-Program guarded(Program program, const ir::Guards& guards) {
+ScalarProgram guarded(ScalarProgram program, const ir::Guards& guards) {
   for (const Expr& guard : guards) {
     for (plan::Instruction& instruction : program.instructions) {
       if (auto* load = std::get_if<plan::Load>(&instruction.what)) ir::add_guard(load->address.guards, guard);
@@ -46,8 +46,8 @@ Program guarded(Program program, const ir::Guards& guards) {
   return program;
 }
 
-Program operand_at(const Program& operand, const Shape& space, const ir::IndexMap& position, Scalar fill) {
-  Program result = guarded(operand.reindexed(space, position.coordinates), position.guards);
+ScalarProgram operand_at(const ScalarProgram& operand, const Shape& space, const ir::IndexMap& position, Scalar fill) {
+  ScalarProgram result = guarded(operand.reindexed(space, position.coordinates), position.guards);
   if (position.guards.empty()) return result;
   if (fill.is_zero() && result.as_load() != nullptr) return result;
   const int value = static_cast<int>(result.instructions.size()) - 1;
@@ -66,7 +66,7 @@ void add_window_axis(ir::IndexMap& position, const ir::Window& window, const Exp
   ir::add_guard(position.guards, extent - 1 - coordinate);
 }
 
-Program load_of(const Address& address, const Shape& space, DType dtype) {
+ScalarProgram load_of(const Address& address, const Shape& space, DType dtype) {
   return {space, {{plan::Load{address}, dtype}}, {}};
 }
 
@@ -74,7 +74,7 @@ Address dense_address(int slot, const Shape& space) { return {slot, flatten(indi
 
 bool is_dense(const Address& address, const Shape& space) { return address == dense_address(address.buffer, space); }
 
-std::vector<Address> addresses_of(const Program& program) {
+std::vector<Address> addresses_of(const ScalarProgram& program) {
   std::vector<Address> addresses;
   for (const plan::Instruction& instruction : program.instructions) {
     if (const auto* load = std::get_if<plan::Load>(&instruction.what)) addresses.push_back(load->address);
@@ -83,7 +83,7 @@ std::vector<Address> addresses_of(const Program& program) {
   return addresses;
 }
 
-int preferred_width(const Problem& problem, const Program& program) {
+int preferred_width(const Problem& problem, const ScalarProgram& program) {
   std::size_t narrowest = 4;
   for (const Address& address : addresses_of(program)) {
     narrowest = std::min(narrowest, item_size(problem.slots[address.buffer].dtype));

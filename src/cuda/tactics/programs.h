@@ -6,29 +6,29 @@
 namespace tiercel::cuda {
 
 /// The program over one axis for each group of its own axes, which are flattened in the order given.
-plan::Program grouped(const plan::Program& program, const std::vector<std::vector<int>>& groups);
+plan::ScalarProgram grouped(const plan::ScalarProgram& program, const std::vector<std::vector<int>>& groups);
 /// The axes from `begin` up to `end`.
 std::vector<int> axes_between(int begin, int end);
-plan::Program flattened(const plan::Program& program);
+plan::ScalarProgram flattened(const plan::ScalarProgram& program);
 /// Over (batch, row, last axis), the batch being the first `batch_rank` axes.
-plan::Program as_matrices(const plan::Program& program, int batch_rank);
+plan::ScalarProgram as_matrices(const plan::ScalarProgram& program, int batch_rank);
 
 /// The program with more guards on each of its loads and stores.
-plan::Program guarded(plan::Program program, const ir::Guards& guards);
+plan::ScalarProgram guarded(plan::ScalarProgram program, const ir::Guards& guards);
 /// The operand program at `position`, which is over `space`. It gives `fill` where the position is undefined.
-plan::Program operand_at(const plan::Program& operand, const Shape& space, const ir::IndexMap& position,
-                         Scalar fill = {});
+plan::ScalarProgram operand_at(const plan::ScalarProgram& operand, const Shape& space, const ir::IndexMap& position,
+                               Scalar fill = {});
 /// Adds the coordinate that a window's `tap` reads for `output` to `position`, with its guards.
 void add_window_axis(ir::IndexMap& position, const ir::Window& window, const Expr& extent, const Expr& output,
                      const Expr& tap);
 
-plan::Program load_of(const plan::Address& address, const Shape& space, DType dtype);
+plan::ScalarProgram load_of(const plan::Address& address, const Shape& space, DType dtype);
 plan::Address dense_address(int slot, const Shape& space);
 bool is_dense(const plan::Address& address, const Shape& space);
 
 /// Every address that the program loads from or stores to.
-std::vector<plan::Address> addresses_of(const plan::Program& program);
+std::vector<plan::Address> addresses_of(const plan::ScalarProgram& program);
 /// How many elements make 16 bytes of the narrowest tensor that the program touches, up to 8.
-int preferred_width(const Problem& problem, const plan::Program& program);
+int preferred_width(const Problem& problem, const plan::ScalarProgram& program);
 
 }  // namespace tiercel::cuda

@@ -13,14 +13,14 @@
 namespace tiercel::cuda {
 namespace {
 
-using plan::Program;
+using plan::ScalarProgram;
 
 constexpr int kMostHeldElements = 64;
 
 /// A problem over (row, position in the row).
 struct Rows {
-  Program operand;
-  Program epilogue;
+  ScalarProgram operand;
+  ScalarProgram epilogue;
   bool is_interleaved;  ///< Whether neighbours in memory belong to different rows.
 
   [[nodiscard]] const Expr& count() const { return operand.space[0]; }

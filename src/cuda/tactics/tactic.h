@@ -11,7 +11,7 @@
 namespace tiercel::cuda {
 
 /// What kernels are planned for.
-struct Target {
+struct GpuTarget {
   DeviceDescription device;
   Precision precision = Precision::fp32;
   Dims typical_sizes;
@@ -40,7 +40,7 @@ Array derive(const Slot& slot, const Array& source);
 struct Problem {
   plan::Kernel kernel;
   std::vector<Slot> slots;
-  const Target* target = nullptr;
+  const GpuTarget* target = nullptr;
   /// In a pair: the second kernel, the slot through which it reads the first's result, and whether nothing else does.
   std::optional<plan::Kernel> next;
   int passed = 0;

@@ -24,7 +24,7 @@ bool reads_in_place(const plan::OperandAccess& access) {
   if (is_half && shape.back().is_multiple_of(kRun) && !has_aligned_runs(address, shape, kRun)) return false;
 
   // Libraries and the copy engine want a fixed stride between rows or pixels.
-  plan::Program load{shape, {{plan::Load{address}, access.dense_type}}, {}};
+  plan::ScalarProgram load{shape, {{plan::Load{address}, access.dense_type}}, {}};
   if (std::holds_alternative<ir::MatMul>(anchor.op)) load = as_matrices(load, anchor.operands[1]->rank() - 2);
   const int rank = static_cast<int>(load.space.size());
   const std::optional<Affine> affine = as_affine(load.as_load()->offset, rank);
@@ -60,11 +60,11 @@ Candidates candidates_for(const Problem& problem) {
   return candidates;
 }
 
-plan::FusionPolicy fusion_policy(const Target& target) {
+plan::FusionPolicy fusion_policy(const GpuTarget& target) {
   return {.storage = storage_type(target.precision), .reads_in_place = reads_in_place, .swaps_neighbours = true};
 }
 
-bool takes_attention(const Target& target, const ir::Node& attention) {
+bool takes_attention(const GpuTarget& target, const ir::Node& attention) {
   constexpr std::int64_t kLargestHead = 256;
   const auto fits = [](const Expr& size) {
     return size.is_constant() && size.is_multiple_of(kRun) && size.constant() > 0 && size.constant() <= kLargestHead;

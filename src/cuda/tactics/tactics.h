@@ -23,9 +23,9 @@ struct Candidates {
 Candidates candidates_for(const Problem& problem);
 
 /// Which operands the tactics can read where they lie.
-plan::FusionPolicy fusion_policy(const Target& target);
+plan::FusionPolicy fusion_policy(const GpuTarget& target);
 /// Whether an Attention node can run as one kernel. The others are decomposed.
-bool takes_attention(const Target& target, const ir::Node& attention);
+bool takes_attention(const GpuTarget& target, const ir::Node& attention);
 
 // One function for each family, in the file of its name.
 void add_pointwise(const Problem& problem, Candidates& candidates);
@@ -40,6 +40,6 @@ void add_library_calls(const Problem& problem, Candidates& candidates);
 void add_plugin(const Problem& problem, Candidates& candidates);
 
 /// Adds a launch that runs a program with no anchor.
-void launch_pointwise(const Problem& problem, Tactic& tactic, const plan::Program& program);
+void launch_pointwise(const Problem& problem, Tactic& tactic, const plan::ScalarProgram& program);
 
 }  // namespace tiercel::cuda

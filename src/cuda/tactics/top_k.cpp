@@ -10,7 +10,7 @@
 namespace tiercel::cuda {
 namespace {
 
-using plan::Program;
+using plan::ScalarProgram;
 
 /// Each stage keeps k of every chunk of candidates, until few enough are left to be ranked against each other.
 class Stages {
@@ -54,7 +54,7 @@ class Stages {
   }
 
  private:
-  static Program by_rows(const Program& program) {
+  static ScalarProgram by_rows(const ScalarProgram& program) {
     const int last = static_cast<int>(program.space.size()) - 1;
     return grouped(program, {axes_between(0, last), {last}});
   }
@@ -73,7 +73,7 @@ class Stages {
   const Problem* problem_;
   Tactic* tactic_;
   const ir::TopK* top_k_;
-  Program values_;
+  ScalarProgram values_;
   std::optional<int> positions_;
 };
 

@@ -43,7 +43,7 @@ struct Left {
 
 std::optional<Left> describe_windows(const Problem& problem, TensorMap map, const Tile& tile) {
   const auto& conv = *problem.kernel.anchored_by<ir::Conv>();
-  const plan::Program& image = problem.kernel.operands[0];
+  const plan::ScalarProgram& image = problem.kernel.operands[0];
   const Expr& channels = image.space.back();
   Left left{std::move(map)};
   left.map.box = {tile.depth, tile.rows};
@@ -135,7 +135,7 @@ void add_tile(const Problem& problem, const Product& product, const Tile& tile, 
   Tactic tactic{fmt::format("wgmma {}x{}x{} warpgroups {} stages {} split {}{}", tile.rows, tile.columns, tile.depth,
                             tile.warpgroups, tile.stages, tile.split, tile.persists ? " persistent" : ""),
                 problem.slots};
-  const plan::Program weights = padded_weights(product, tactic, 1, kPatchColumns);
+  const plan::ScalarProgram weights = padded_weights(product, tactic, 1, kPatchColumns);
   const std::optional<Left> left = describe_left(problem, product, tile);
   std::optional<Boxes> right = describe_boxes(weights, tile.columns, tile.depth);
   if (!left || !right) return;

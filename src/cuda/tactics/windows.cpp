@@ -10,14 +10,15 @@
 namespace tiercel::cuda {
 namespace {
 
-using plan::Program;
+using plan::ScalarProgram;
 
 constexpr int kWindowThreads = 128;
 constexpr std::int64_t kMostUnrolledTerms = 49;
 
 /// `term` is over (term, flat result).
-void add_window_kernel(const Problem& problem, const Program& term, ir::ScalarOp combine, Candidates& candidates) {
-  const Program epilogue = flattened(problem.kernel.epilogue);
+void add_window_kernel(const Problem& problem, const ScalarProgram& term, ir::ScalarOp combine,
+                       Candidates& candidates) {
+  const ScalarProgram epilogue = flattened(problem.kernel.epilogue);
   const Expr& terms = term.space[0];
   const int widest = widest_vector(problem.kernel.epilogue.space.back(), preferred_width(problem, term));
   for (int width = widest; width >= std::max(widest / 2, 1); width /= 2) {
@@ -35,7 +36,7 @@ void add_window_kernel(const Problem& problem, const Program& term, ir::ScalarOp
 }
 
 void add_separable_pool(const Problem& problem, const ir::WindowReduce& pool, Candidates& candidates) {
-  const Program& operand = problem.kernel.operands[0];
+  const ScalarProgram& operand = problem.kernel.operands[0];
   const Shape& result = problem.kernel.epilogue.space;
   std::vector<int> outer = axes_between(0, static_cast<int>(result.size()));
   const auto is_plain = [&](int axis) { return pool.windows[axis] == ir::Window{1, 1, 1, 0, operand.space[axis]}; };
@@ -53,7 +54,7 @@ void add_separable_pool(const Problem& problem, const ir::WindowReduce& pool, Ca
   const DType dtype = operand.instructions.back().dtype;
   if (item_size(dtype) > 4) return;
 
-  const Program planes = grouped(operand, {outer, {y_axis}, {x_axis}});
+  const ScalarProgram planes = grouped(operand, {outer, {y_axis}, {x_axis}});
   const Shape halo{planes.space[0], down.output + down.size - 1, ceil_div(across.output + across.size - 1, 4) * 4};
   ir::IndexMap position{{Expr::index(0, halo[0])}, {}};
   add_window_axis(position, down, planes.space[1], Expr::index(1, halo[1]), 0);
@@ -81,7 +82,7 @@ void add_separable_pool(const Problem& problem, const ir::WindowReduce& pool, Ca
 
 void add_windows(const Problem& problem, Candidates& candidates) {
   const auto& pool = *problem.kernel.anchored_by<ir::WindowReduce>();
-  const Program& operand = problem.kernel.operands[0];
+  const ScalarProgram& operand = problem.kernel.operands[0];
   Shape taps;
   for (const ir::Window& window : pool.windows) taps.emplace_back(window.size);
   const Shape space{product(taps), product(problem.kernel.epilogue.space)};
@@ -101,7 +102,7 @@ void add_direct_convolution(const Problem& problem, const Product& product, Cand
   const Expr k = Expr::index(0, space[0]);
   const std::vector<Expr> at =
       unflatten(Expr::index(1, space[1]), Shape{product.rows(), product.batch(), product.columns()});
-  Program term = product.left.reindexed(space, Shape{at[1], at[0], k});
+  ScalarProgram term = product.left.reindexed(space, Shape{at[1], at[0], k});
   term.instructions.push_back(product.right.reindexed(space, Shape{at[1], at[2], k}).instructions[0]);
   // Constant weights are stored again with the channels innermost, as the image has them.
   Problem with_weights = problem;

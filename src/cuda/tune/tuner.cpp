@@ -155,7 +155,7 @@ class Tuner {
     };
     const plan::Kernel& kernel = decision.problem.kernel;
     std::string report = fmt::format("{} {}", decision.problem.kind(), to_string(kernel.epilogue.space));
-    for (const plan::Program& operand : kernel.operands) report += " " + to_string(operand.space);
+    for (const plan::ScalarProgram& operand : kernel.operands) report += " " + to_string(operand.space);
     bench.set_problem(decision.problem, decision.constants);
     std::vector<Timed> timed;
     for (int number = 0; number < std::ssize(decision.candidates.tactics); ++number) {

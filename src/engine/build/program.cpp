@@ -141,7 +141,7 @@ class Cutter {
     return segment;
   }
 
-  Step control_step(const ir::Node& node) {
+  ProgramStep control_step(const ir::Node& node) {
     RunControl step;
     if (const auto* loop = std::get_if<ir::Loop>(&node.op)) {
       step.programs = {compile_program(*loop->body, compile_)};
@@ -162,14 +162,14 @@ class Cutter {
     return step;
   }
 
-  Step plugin_step(const ir::Node& node) {
+  ProgramStep plugin_step(const ir::Node& node) {
     RunPlugin step{std::get<ir::Plugin>(node.op)};
     for (const ir::Value* operand : node.operands) step.inputs.push_back(slots_.at(operand));
     for (const ir::Value& result : node.results) step.outputs.push_back(add_slot(&result));
     return step;
   }
 
-  Step step_for(const ir::Node& barrier) {
+  ProgramStep step_for(const ir::Node& barrier) {
     if (std::holds_alternative<ir::Plugin>(barrier.op)) return plugin_step(barrier);
     if (const auto* nonce = std::get_if<ir::Nonce>(&barrier.op))
       return WriteNonce{add_slot(barrier.results.data()), nonce->first};
@@ -247,7 +247,7 @@ Program compile_program(const ir::Graph& graph, const CompileSegment& compile) {
 
 std::vector<const RunSegment*> segments_of(const Program& program) {
   std::vector<const RunSegment*> segments;
-  for (const Step& step : program.steps) {
+  for (const ProgramStep& step : program.steps) {
     if (const auto* segment = std::get_if<RunSegment>(&step)) segments.push_back(segment);
     if (const auto* control = std::get_if<RunControl>(&step)) {
       for (const Program& nested : control->programs)

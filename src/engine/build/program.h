@@ -59,7 +59,7 @@ struct RunPlugin {
   std::vector<int> outputs;
 };
 
-using Step = std::variant<RunSegment, ReadSize, WriteNonce, RunControl, RunPlugin>;
+using ProgramStep = std::variant<RunSegment, ReadSize, WriteNonce, RunControl, RunPlugin>;
 
 /// An input that plugins change in place.
 struct InputUpdate {
@@ -76,7 +76,7 @@ struct Program {
   /// Those that can be checked before the first step.
   std::vector<ir::Requirement> requirements;
   /// After these, every size is known. For nearly every model there are none.
-  std::vector<Step> steps;
+  std::vector<ProgramStep> steps;
   /// Its outputs are the model's, and then any that are only for `updates`.
   RunSegment last;
   std::vector<InputUpdate> updates;

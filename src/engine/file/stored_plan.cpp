@@ -79,7 +79,7 @@ class Writer {
     return stored::CreateInputUpdate(builder_, update.input, update.output);
   }
 
-  Offset<stored::Step> write(const Step& step) {
+  Offset<stored::Step> write(const ProgramStep& step) {
     const auto wrap = [&]<typename Table>(Offset<Table> table) {
       return stored::CreateStep(builder_, stored::AnyStepTraits<Table>::enum_value, table.Union());
     };
@@ -206,7 +206,7 @@ class PlanReader {
 
   static InputUpdate read(const stored::InputUpdate& table) { return {table.input(), table.output()}; }
 
-  Step read(const stored::Step& table) {
+  ProgramStep read(const stored::Step& table) {
     if (const auto* plugin = table.step_as_RunPlugin()) return read(*plugin);
     if (const auto* nonce = table.step_as_WriteNonce()) return read(*nonce);
     if (const auto* control = table.step_as_RunControl()) return read(*control);

@@ -23,7 +23,7 @@ class Nested {
   Nested(const Program& program, const Platform& platform)
       : program_(program), platform_(platform), runner_(program, platform), dims_(program.last.outputs.size()) {}
 
-  std::vector<void*> run(std::span<const void* const> inputs, std::vector<Buffer>& memory, Sizes& sizes,
+  std::vector<void*> run(std::span<const void* const> inputs, std::vector<GrowingBuffer>& memory, Sizes& sizes,
                          StreamHandle stream) {
     check_requirements(program_.requirements, sizes);
     runner_.begin(inputs, sizes, stream);
@@ -81,7 +81,7 @@ class BranchRunner final : public ControlRunner {
   const Program& program_;
   const Platform& platform_;
   std::array<Nested, 2> branches_;
-  std::vector<Buffer> memory_;
+  std::vector<GrowingBuffer> memory_;
   std::shared_ptr<std::byte> pinned_;
 };
 
@@ -180,7 +180,7 @@ class LoopRunner final : public ControlRunner {
   const Platform& platform_;
   Nested body_;
   /// A step reads its states from one, and writes to the other.
-  std::array<std::vector<Buffer>, 2> memory_;
+  std::array<std::vector<GrowingBuffer>, 2> memory_;
   std::vector<Stack> stacks_;
   std::shared_ptr<std::byte> pinned_;
   std::shared_ptr<std::byte> number_;

@@ -113,7 +113,7 @@ void Executor::place_outputs(Request& request, const Variant& variant, StreamHan
   for (std::size_t position = 0; position < request.outputs.size(); ++position) {
     const ir::Type& type = variant.program.output(position);
     const Binding& binding = request.outputs[position];
-    Buffer& buffer = output_buffers_[position];
+    GrowingBuffer& buffer = output_buffers_[position];
     TensorView result(binding.address, variant.outputs[position].dtype, evaluate(type.shape, sizes_),
                       platform_.device());
     const std::size_t bytes = result.bytes();

@@ -59,10 +59,10 @@ class Executor {
 
   std::shared_ptr<Model> model_;
   const Platform& platform_;
-  std::list<Workspace> workspaces_;      ///< The latest used first.
-  std::vector<Buffer> input_buffers_;    ///< For inputs that the kernels cannot read where they lie.
-  std::vector<Buffer> output_buffers_;   ///< For outputs that are not bound.
-  std::vector<Buffer> staging_buffers_;  ///< For outputs that the kernels cannot write where they lie.
+  std::list<Workspace> workspaces_;             ///< The latest used first.
+  std::vector<GrowingBuffer> input_buffers_;    ///< For inputs that the kernels cannot read where they lie.
+  std::vector<GrowingBuffer> output_buffers_;   ///< For outputs that are not bound.
+  std::vector<GrowingBuffer> staging_buffers_;  ///< For outputs that the kernels cannot write where they lie.
 
   std::uint64_t repeatable_request_ = 0;
   Runner* runner_ = nullptr;

@@ -24,7 +24,7 @@ Runner::Runner(const Program& program, const Platform& platform)
       addresses_(program.slots.size()),
       buffers_(program.slots.size()),
       last_(program.last.executable->instantiate()) {
-  for (const Step& step : program.steps) {
+  for (const ProgramStep& step : program.steps) {
     if (const auto* segment = std::get_if<RunSegment>(&step)) instances_[segment] = segment->executable->instantiate();
     if (const auto* control = std::get_if<RunControl>(&step))
       controls_[control] = make_control_runner(*control, program, platform);
@@ -36,7 +36,7 @@ Runner::~Runner() = default;
 
 void Runner::begin(std::span<const void* const> inputs, Sizes& sizes, StreamHandle stream) {
   std::ranges::copy(inputs, addresses_.begin());
-  for (const Step& step : program_.steps) {
+  for (const ProgramStep& step : program_.steps) {
     std::visit([&](const auto& chosen) { take(chosen, sizes, stream); }, step);
   }
   last_inputs_ = addresses_of(program_.last.inputs);

@@ -52,7 +52,7 @@ class Runner {
   const Program& program_;
   const Platform& platform_;
   std::vector<const void*> addresses_;  ///< By slot.
-  std::vector<Buffer> buffers_;         ///< By slot.
+  std::vector<GrowingBuffer> buffers_;  ///< By slot.
   std::unordered_map<const RunSegment*, std::unique_ptr<plan::Instance>> instances_;
   std::unordered_map<const RunControl*, std::unique_ptr<ControlRunner>> controls_;
   std::unordered_map<const WriteNonce*, std::uint64_t> nonces_;

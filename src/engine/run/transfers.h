@@ -28,7 +28,7 @@ class Transfers {
 
   const Platform& platform_;
   const Variant& general_;
-  std::vector<Buffer> device_inputs_;
+  std::vector<GrowingBuffer> device_inputs_;
   std::vector<PinnedBuffer> pinned_inputs_;
   std::vector<PinnedBuffer> pinned_outputs_;
 };

@@ -14,7 +14,7 @@
 /// An ONNX file as plain data. Names point into the `Source`, which must outlive it.
 namespace tiercel::onnx::proto {
 
-struct Tensor {
+struct StoredTensor {
   std::string_view name;
   DType dtype{};  ///< Any of ONNX's numbers. `data` is empty unless `is_supported(dtype)`.
   Array data;
@@ -43,7 +43,7 @@ struct Attribute {
   Dims integers;
   std::vector<double> reals;
   std::vector<std::string_view> texts;
-  std::optional<Tensor> tensor;
+  std::optional<StoredTensor> tensor;
   std::shared_ptr<const Graph> graph;
 };
 
@@ -64,7 +64,7 @@ struct Node {
 
 struct Graph {
   std::vector<Node> nodes;  ///< In an order in which they can run.
-  std::vector<Tensor> initializers;
+  std::vector<StoredTensor> initializers;
   std::vector<ValueInfo> inputs;
   std::vector<ValueInfo> outputs;
   /// What it takes from the graphs around it.
@@ -80,7 +80,7 @@ struct Function {
   std::vector<Attribute> defaults;
 };
 
-struct Model {
+struct StoredModel {
   Graph graph;
   Opsets opsets;
   /// By `function_key`.
@@ -91,7 +91,7 @@ struct Model {
 
 std::string function_key(const Node& call);
 
-Model read_model(const Source& source);
+StoredModel read_model(const Source& source);
 
 /// Puts the nodes in an order in which they can run, and fills `outer_names`. A cycle is an error.
 void sort_nodes(Graph& graph);

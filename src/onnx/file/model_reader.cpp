@@ -100,8 +100,8 @@ class ModelReader {
     };
   }
 
-  Model model(Reader reader) {
-    Model result;
+  StoredModel model(Reader reader) {
+    StoredModel result;
     bool has_graph = false;
     while (reader.next()) {
       switch (reader.tag_and_type()) {
@@ -121,7 +121,7 @@ class ModelReader {
   }
 
  private:
-  Tensor counted(Tensor tensor) {
+  StoredTensor counted(StoredTensor tensor) {
     unpacked_bytes_ += static_cast<double>(tensor.data.bytes());
     if (unpacked_bytes_ > kMostUnpackedBytes + (kMostExpansion * static_cast<double>(stored_bytes_))) {
       fail(ErrorCode::out_of_memory,
@@ -239,7 +239,7 @@ std::string_view Node::label() const { return name.empty() && !outputs.empty() ?
 
 std::string function_key(const Node& call) { return fmt::format("{}:{}", call.qualified_type(), call.overload); }
 
-Model read_model(const Source& source) {
+StoredModel read_model(const Source& source) {
   const std::string_view bytes(reinterpret_cast<const char*>(source.model.data.data()), source.model.data.size());
   try {
     return ModelReader(source).model(Reader(bytes.data(), bytes.size()));

@@ -19,7 +19,7 @@ void collect(const proto::Graph& graph, std::set<std::string>& names) {
 
 std::set<std::string> node_names(const Source& source) {
   try {
-    const proto::Model model = proto::read_model(source);
+    const proto::StoredModel model = proto::read_model(source);
     std::set<std::string> names;
     collect(model.graph, names);
     for (const auto& [key, function] : model.functions) collect(function.body, names);

@@ -32,7 +32,7 @@ void sort_nodes(Graph& graph) {
   }
   BlockSet<std::string_view> seen;
   for (const ValueInfo& input : graph.inputs) seen.insert(input.name);
-  for (const Tensor& initializer : graph.initializers) seen.insert(initializer.name);
+  for (const StoredTensor& initializer : graph.initializers) seen.insert(initializer.name);
   const auto note_use = [&](std::string_view name) {
     if (!producers.contains(name) && seen.insert(name).second) graph.outer_names.push_back(name);
   };

@@ -14,7 +14,7 @@ namespace {
 static_assert(std::endian::native == std::endian::little, "ONNX's raw data is used in place");
 
 /// A TensorProto as it stands in the file.
-struct StoredTensor {
+struct TensorFields {
   std::string_view name = kNoText;
   DType dtype{};
   Dims dims;
@@ -40,8 +40,8 @@ void read_entry(Reader reader, std::map<std::string_view, std::string_view>& int
   into[key] = value;
 }
 
-StoredTensor read_fields(Reader reader, const Source& source) {
-  StoredTensor stored;
+TensorFields read_fields(Reader reader, const Source& source) {
+  TensorFields stored;
   while (reader.next()) {
     switch (reader.tag_and_type()) {
       case varint(1):
@@ -73,7 +73,7 @@ StoredTensor read_fields(Reader reader, const Source& source) {
   return stored;
 }
 
-std::size_t external_number(const StoredTensor& stored, std::string_view key, std::size_t otherwise) {
+std::size_t external_number(const TensorFields& stored, std::string_view key, std::size_t otherwise) {
   const auto entry = stored.external.find(key);
   if (entry == stored.external.end()) return otherwise;
   const std::string_view text = entry->second;
@@ -85,7 +85,7 @@ std::size_t external_number(const StoredTensor& stored, std::string_view key, st
   return value;
 }
 
-Bytes external_bytes(const StoredTensor& stored, std::size_t expected, const Source& source) {
+Bytes external_bytes(const TensorFields& stored, std::size_t expected, const Source& source) {
   const auto entry = stored.external.find("location");
   if (entry == stored.external.end()) {
     fail(ErrorCode::invalid_model, "tensor '{}' has external data, but names no file", stored.name);
@@ -105,7 +105,7 @@ Bytes external_bytes(const StoredTensor& stored, std::size_t expected, const Sou
   return {file.data.subspan(offset, length), file.owner};
 }
 
-void check_count(const StoredTensor& stored, std::size_t given, std::size_t expected, std::string_view unit) {
+void check_count(const TensorFields& stored, std::size_t given, std::size_t expected, std::string_view unit) {
   if (given != expected) {
     fail(ErrorCode::invalid_model, "tensor '{}' holds {} {}, but its type and shape need {}", stored.name, given, unit,
          expected);
@@ -124,11 +124,11 @@ Array unpacked(const Dims& dims, std::span<const std::byte> stream, unsigned bit
   return result;
 }
 
-std::size_t packed_size(const StoredTensor& stored) {
+std::size_t packed_size(const TensorFields& stored) {
   return ((static_cast<std::size_t>(element_count(stored.dims)) * bit_width(stored.dtype)) + 7) / 8;
 }
 
-Array from_bytes(const StoredTensor& stored, const Bytes& bytes) {
+Array from_bytes(const TensorFields& stored, const Bytes& bytes) {
   check_count(stored, bytes.data.size(), packed_size(stored), "bytes");
   if (bit_width(stored.dtype) < 8) return unpacked(stored.dims, bytes.data, bit_width(stored.dtype));
   const DType dtype = storage_type(stored.dtype);
@@ -143,7 +143,7 @@ Array from_bytes(const StoredTensor& stored, const Bytes& bytes) {
   return result;
 }
 
-Array from_lists(const StoredTensor& stored) {
+Array from_lists(const TensorFields& stored) {
   const auto count = static_cast<std::size_t>(element_count(stored.dims));
   if (stored.dtype == DType::float32 || stored.dtype == DType::float64) {
     check_count(stored, stored.reals.size(), count, "values");
@@ -195,16 +195,16 @@ void read_floats(Reader& reader, std::vector<double>& into) {
 
 DType read_dtype(Reader& reader) { return to_dtype(reader.get_int64()); }
 
-Tensor read_tensor(Reader reader, const Source& source) {
-  StoredTensor stored = read_fields(reader, source);
+StoredTensor read_tensor(Reader reader, const Source& source) {
+  TensorFields stored = read_fields(reader, source);
   if (!is_supported(stored.dtype)) return {stored.name, stored.dtype, {}};
   if (stored.is_external) stored.raw = external_bytes(stored, packed_size(stored), source);
   return {stored.name, stored.dtype, stored.raw ? from_bytes(stored, *stored.raw) : from_lists(stored)};
 }
 
-Tensor read_sparse_tensor(Reader reader, const Source& source) {
-  Tensor values{kNoText};
-  Tensor indices;
+StoredTensor read_sparse_tensor(Reader reader, const Source& source) {
+  StoredTensor values{kNoText};
+  StoredTensor indices;
   Dims dims;
   while (reader.next()) {
     switch (reader.tag_and_type()) {

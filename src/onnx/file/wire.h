@@ -32,7 +32,7 @@ void read_integers(Reader& reader, Dims& into);
 void read_floats(Reader& reader, std::vector<double>& into);
 DType read_dtype(Reader& reader);
 
-Tensor read_tensor(Reader reader, const Source& source);
-Tensor read_sparse_tensor(Reader reader, const Source& source);
+StoredTensor read_tensor(Reader reader, const Source& source);
+StoredTensor read_sparse_tensor(Reader reader, const Source& source);
 
 }  // namespace tiercel::onnx::proto

@@ -24,7 +24,7 @@ void check_is_tensor(const proto::ValueInfo& info, std::string_view side) {
 /// Exporters list initializers as inputs too. Those are constants.
 std::vector<proto::ValueInfo> true_inputs(const proto::Graph& graph) {
   BlockSet<std::string_view> constants;
-  for (const proto::Tensor& initializer : graph.initializers) constants.insert(initializer.name);
+  for (const proto::StoredTensor& initializer : graph.initializers) constants.insert(initializer.name);
   std::unordered_set<std::string_view> seen;
   std::vector<proto::ValueInfo> inputs;
   for (const proto::ValueInfo& input : graph.inputs) {
@@ -57,7 +57,8 @@ Port declared_port(const proto::ValueInfo& info) {
 }
 
 /// Follows what was undecided back to the inputs' values and shapes.
-std::vector<Need> trace_needs(Context& context, const Undecided& undecided, const std::vector<ir::Value*>& inputs) {
+std::vector<Need> trace_needs(ImportContext& context, const Undecided& undecided,
+                              const std::vector<ir::Value*>& inputs) {
   std::vector<const ir::Value*> pending = undecided.values;
   std::unordered_set<const ir::Value*> values;
   std::set<int> sizes;
@@ -93,7 +94,7 @@ std::vector<Need> trace_needs(Context& context, const Undecided& undecided, cons
 /// One pass over the model, with the sizes as they are known so far.
 class Attempt {
  public:
-  Attempt(const proto::Model& model, const std::vector<proto::ValueInfo>& inputs, const ImportOptions& options)
+  Attempt(const proto::StoredModel& model, const std::vector<proto::ValueInfo>& inputs, const ImportOptions& options)
       : model_(&model),
         inputs_(&inputs),
         options_(&options),
@@ -136,14 +137,14 @@ class Attempt {
       std::copy_n(fixed->second.data(), data.bytes(), data.data());
       value = context_.builder().constant(data);
     }
-    items_[input.name] = Tensor(context_, value, input.dtype);
+    items_[input.name] = Traced(context_, value, input.dtype);
   }
 
   std::vector<ir::Value*> import_outputs() {
     std::vector<ir::Value*> values;
     try {
       for (const Item& item : Interpreter(*model_, context_, options_->stored_calls).run(items_)) {
-        const auto* tensor = std::get_if<Tensor>(&item);
+        const auto* tensor = std::get_if<Traced>(&item);
         if (tensor == nullptr) {
           fail(ErrorCode::unsupported,
                "output '{}' is a sequence or an empty optional, but an engine gives only tensors",
@@ -158,10 +159,10 @@ class Attempt {
     return values;
   }
 
-  const proto::Model* model_;
+  const proto::StoredModel* model_;
   const std::vector<proto::ValueInfo>* inputs_;
   const ImportOptions* options_;
-  Context context_;
+  ImportContext context_;
   std::vector<ir::Value*> input_values_;
   std::map<std::string_view, Item> items_;
   ImportedModel result_;
@@ -171,7 +172,7 @@ class Attempt {
 
 ImportedModel import_model(const Source& source, const ImportOptions& options) {
   try {
-    const proto::Model model = proto::read_model(source);
+    const proto::StoredModel model = proto::read_model(source);
     if (model.graph.outputs.empty()) fail(ErrorCode::invalid_model, "its graph has no outputs");
     for (const proto::ValueInfo& output : model.graph.outputs) check_is_tensor(output, "output");
     const std::vector<proto::ValueInfo> inputs = true_inputs(model.graph);

@@ -133,7 +133,7 @@ bool InputSizes::join(std::size_t a, std::size_t b) {
   return true;
 }
 
-std::vector<std::optional<Shape>> InputSizes::declare(Context& context) {
+std::vector<std::optional<Shape>> InputSizes::declare(ImportContext& context) {
   declared_.clear();
   Shape sizes;
   for (std::size_t i = 0; i < dimensions_.size(); ++i) {
@@ -189,7 +189,7 @@ bool InputSizes::learn(const std::vector<ir::Requirement>& requirements) {
   return learned;
 }
 
-Dims InputSizes::typical_sizes(const Context& context, const std::vector<ir::Requirement>& requirements) const {
+Dims InputSizes::typical_sizes(const ImportContext& context, const std::vector<ir::Requirement>& requirements) const {
   const auto guess = [&](std::int64_t batch, std::int64_t other) {
     Dims sizes;
     for (const SizeInfo& info : context.sizes()) {

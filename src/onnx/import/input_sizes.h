@@ -16,14 +16,15 @@ class InputSizes {
   InputSizes(const std::vector<proto::ValueInfo>& inputs, const ImportOptions& options);
 
   /// Makes the sizes in a fresh context. A shape is absent where the input's rank is unknown.
-  std::vector<std::optional<Shape>> declare(Context& context);
+  std::vector<std::optional<Shape>> declare(ImportContext& context);
 
   /// Joins the sizes last declared that the requirements force to be equal, and fixes those that they force to be
   /// constant. True where that changed something, so that importing again gives a simpler graph.
   bool learn(const std::vector<ir::Requirement>& requirements);
 
   /// A value to tune for, for every size of the context, that meets the requirements if an obvious one does.
-  [[nodiscard]] Dims typical_sizes(const Context& context, const std::vector<ir::Requirement>& requirements) const;
+  [[nodiscard]] Dims typical_sizes(const ImportContext& context,
+                                   const std::vector<ir::Requirement>& requirements) const;
 
  private:
   struct Dimension {

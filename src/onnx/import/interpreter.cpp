@@ -41,7 +41,7 @@ struct Interpreter::Scope {
   std::span<const NamedAttribute> arguments;
   BlockMap<std::string_view, Item> items;
   /// They become tensors where they are used, so one that is never used cannot be a reason to refuse the model.
-  BlockMap<std::string_view, const proto::Tensor*> initializers;
+  BlockMap<std::string_view, const proto::StoredTensor*> initializers;
 };
 
 Items Interpreter::run(const std::map<std::string_view, Item>& inputs) {
@@ -63,7 +63,7 @@ Items Interpreter::run_graph(const proto::Graph& graph, Scope& scope) {
   if (scope.depth > kDeepestNesting) {
     fail(ErrorCode::invalid_model, "functions and subgraphs are nested more than {} deep", kDeepestNesting);
   }
-  for (const proto::Tensor& initializer : graph.initializers) scope.initializers[initializer.name] = &initializer;
+  for (const proto::StoredTensor& initializer : graph.initializers) scope.initializers[initializer.name] = &initializer;
   for (const proto::Node& node : graph.nodes) {
     if (++nodes_run_ > kMostNodes)
       fail(ErrorCode::out_of_memory, "the model expands to more than {} nodes", kMostNodes);
@@ -103,7 +103,7 @@ void Interpreter::run_or_refuse(const proto::Node& node, Scope& scope) {
     const Items results = run_node(node, scope);
     for (std::size_t i = 0; i < node.outputs.size(); ++i) {
       if (node.outputs[i].empty()) continue;
-      const Tensor* tensor = i < results.size() ? std::get_if<Tensor>(&results[i]) : nullptr;
+      const Traced* tensor = i < results.size() ? std::get_if<Traced>(&results[i]) : nullptr;
       if (i >= results.size() || (tensor != nullptr && !*tensor)) {
         fail(ErrorCode::unsupported, "output {} is not supported", i);
       }
@@ -166,7 +166,7 @@ Item Interpreter::look_up(std::string_view name, const Scope& scope) {
   fail(ErrorCode::invalid_model, "'{}' is no input, no initializer and no node's output", name);
 }
 
-void Interpreter::check_size(const Tensor& result) {
+void Interpreter::check_size(const Traced& result) {
   constexpr double kLarge = 1U << 20U;
   const ir::Value* value = result.value();
   const double bytes = least_bytes(value->dtype, value->shape);

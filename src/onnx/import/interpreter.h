@@ -13,7 +13,7 @@ namespace tiercel::onnx {
 /// Walks a model's graphs and functions, and hands each node to its importer.
 class Interpreter {
  public:
-  Interpreter(const proto::Model& model, Context& context, StoredCalls stored_calls)
+  Interpreter(const proto::StoredModel& model, ImportContext& context, StoredCalls stored_calls)
       : model_(&model), context_(&context), stored_calls_(stored_calls) {}
 
   /// Imports the main graph, given its inputs by name. Unsupported nodes are one error, which lists them all.
@@ -30,14 +30,14 @@ class Interpreter {
   Items run_node(const proto::Node& node, const Scope& scope);
   Item look_up(std::string_view name, const Scope& scope);
 
-  void check_size(const Tensor& result);
+  void check_size(const Traced& result);
 
   void refuse(const proto::Node& node, const std::string& reason);
   void refuse_unknown_operators(const proto::Graph& graph, std::unordered_set<const proto::Function*>& visited);
   void report_refusals();
 
-  const proto::Model* model_;
-  Context* context_;
+  const proto::StoredModel* model_;
+  ImportContext* context_;
   StoredCalls stored_calls_;
   std::int64_t nodes_run_ = 0;
   std::unordered_set<const ir::Value*> large_constants_;

@@ -28,25 +28,25 @@ T or_missing(const std::optional<T>& otherwise, std::string_view name) {
 
 }  // namespace
 
-Tensor as_tensor(const Item& item) {
-  const auto* tensor = std::get_if<Tensor>(&item);
+Traced as_tensor(const Item& item) {
+  const auto* tensor = std::get_if<Traced>(&item);
   check(tensor != nullptr, "a tensor is needed where there is a sequence or an empty optional");
   return *tensor;
 }
 
-Tensors as_sequence(const Item& item) {
-  const auto* sequence = std::get_if<Tensors>(&item);
+TracedList as_sequence(const Item& item) {
+  const auto* sequence = std::get_if<TracedList>(&item);
   check(sequence != nullptr, "a sequence is needed where there is a tensor or an empty optional");
   return *sequence;
 }
 
-Tensor constant(Context& context, const proto::Tensor& stored) {
+Traced constant(ImportContext& context, const proto::StoredTensor& stored) {
   const DType dtype = supported(stored.dtype);
   if (stored.data.dims().size() > kMostAxes) fail(ErrorCode::unsupported, "a tensor has more than {} axes", kMostAxes);
   return {context, context.builder().constant(stored.data), dtype};
 }
 
-Node::Node(Context& context, const proto::Node& source, std::int64_t opset, Items inputs,
+Node::Node(ImportContext& context, const proto::Node& source, std::int64_t opset, Items inputs,
            std::vector<NamedAttribute> attributes, RunGraph run_graph)
     : context_(&context),
       source_(&source),
@@ -65,19 +65,19 @@ Item Node::item(int position) {
   return inputs_[position];
 }
 
-Tensor Node::optional(int position) {
+Traced Node::optional(int position) {
   const Item input = item(position);
-  return std::holds_alternative<std::monostate>(input) ? Tensor() : as_tensor(input);
+  return std::holds_alternative<std::monostate>(input) ? Traced() : as_tensor(input);
 }
 
-Tensor Node::operator[](int position) {
-  const Tensor input = optional(position);
+Traced Node::operator[](int position) {
+  const Traced input = optional(position);
   if (!input) fail(ErrorCode::invalid_model, "input {} is missing", position);
   return input;
 }
 
-Tensors Node::tensors_from(int first) {
-  Tensors tensors;
+TracedList Node::tensors_from(int first) {
+  TracedList tensors;
   for (int position = first; position < input_count(); ++position) tensors.push_back((*this)[position]);
   return tensors;
 }
@@ -158,7 +158,7 @@ Dims Node::integers(std::string_view name, int count, std::int64_t otherwise) {
   return values;
 }
 
-Tensor Node::attribute_or_input(std::string_view name, int position) {
+Traced Node::attribute_or_input(std::string_view name, int position) {
   const std::optional<Dims> values = integers(name);
   return values ? from_sizes(*context_, to_shape(*values)) : optional(position);
 }

@@ -15,12 +15,12 @@ namespace tiercel::onnx {
 
 /// What a name in a model stands for: an empty optional, a tensor, or a sequence whose length is known at import.
 /// An optional that holds something is that thing.
-using Item = std::variant<std::monostate, Tensor, Tensors>;
+using Item = std::variant<std::monostate, Traced, TracedList>;
 using Items = std::vector<Item>;
 
 /// The tensor or the sequence that the item is. Anything else is an error.
-Tensor as_tensor(const Item& item);
-Tensors as_sequence(const Item& item);
+Traced as_tensor(const Item& item);
+TracedList as_sequence(const Item& item);
 
 /// A graph attribute, ready to be imported in the scope of its node.
 struct Subgraph {
@@ -39,10 +39,10 @@ class Node {
  public:
   using RunGraph = std::function<Items(const proto::Graph&, const Items&)>;
 
-  Node(Context& context, const proto::Node& source, std::int64_t opset, Items inputs,
+  Node(ImportContext& context, const proto::Node& source, std::int64_t opset, Items inputs,
        std::vector<NamedAttribute> attributes, RunGraph run_graph);
 
-  [[nodiscard]] Context& context() const { return *context_; }
+  [[nodiscard]] ImportContext& context() const { return *context_; }
   [[nodiscard]] std::string_view op_type() const { return source_->op_type; }
   /// The version of the node's own domain.
   [[nodiscard]] std::int64_t opset() const { return opset_; }
@@ -51,10 +51,10 @@ class Node {
   [[nodiscard]] bool wants_output(int position) const;
 
   /// An input that must be there, and one that may be left out.
-  Tensor operator[](int position);
-  Tensor optional(int position);
+  Traced operator[](int position);
+  Traced optional(int position);
   Item item(int position);
-  Tensors tensors_from(int first);
+  TracedList tensors_from(int first);
   Items items_from(int first);
 
   /// Without a default, the attribute must be there.
@@ -71,7 +71,7 @@ class Node {
   /// `count` values, each `otherwise` where the attribute is absent.
   Dims integers(std::string_view name, int count, std::int64_t otherwise);
   /// A list that older opsets give as an attribute, and newer ones as an input. Absent in both, it is left out.
-  Tensor attribute_or_input(std::string_view name, int position);
+  Traced attribute_or_input(std::string_view name, int position);
   /// Null where it is absent.
   const proto::Attribute* attribute(std::string_view name);
   Subgraph subgraph(std::string_view name);
@@ -83,7 +83,7 @@ class Node {
   void refuse_unread() const;
 
  private:
-  Context* context_;
+  ImportContext* context_;
   const proto::Node* source_;
   std::int64_t opset_;
   Items inputs_;
@@ -95,9 +95,9 @@ class Node {
 
 /// A node's outputs, in order. One that the node does not want may be left out.
 struct Results {
-  Results(const Tensor& tensor) : items{tensor} {}
-  Results(std::initializer_list<Tensor> tensors) : items(tensors.begin(), tensors.end()) {}
-  Results(const Tensors& tensors) : items(tensors.begin(), tensors.end()) {}
+  Results(const Traced& tensor) : items{tensor} {}
+  Results(std::initializer_list<Traced> tensors) : items(tensors.begin(), tensors.end()) {}
+  Results(const TracedList& tensors) : items(tensors.begin(), tensors.end()) {}
   Results(Items items) : items(std::move(items)) {}
 
   Items items;
@@ -109,6 +109,6 @@ struct Operator {
 };
 
 /// A constant of the model, with its declared type.
-Tensor constant(Context& context, const proto::Tensor& stored);
+Traced constant(ImportContext& context, const proto::StoredTensor& stored);
 
 }  // namespace tiercel::onnx

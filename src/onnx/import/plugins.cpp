@@ -106,7 +106,7 @@ Call recall(Node& node, const std::string& id, const std::string& digest, std::s
 }
 
 /// Reads the size tensors, and gives each of the signature's sizes its real value.
-Shape bind_counts(Context& context, const Signature& signature, const Shape& bounds,
+Shape bind_counts(ImportContext& context, const Signature& signature, const Shape& bounds,
                   const std::vector<ir::Value*>& results) {
   const Shape typical = signature.with_counts(bounds, &Signature::Count::opt);
   const ir::Origins origins = context.builder().origins();
@@ -139,10 +139,10 @@ std::optional<std::string> why_not_plugin(const proto::Node& node, StoredCalls s
 }
 
 Results import_plugin(Node& node, const proto::Node& source, StoredCalls stored) {
-  Context& context = node.context();
+  ImportContext& context = node.context();
   std::vector<ir::Value*> operands;
   std::vector<ir::Type> inputs;
-  for (const Tensor& input : node.tensors_from(0)) {
+  for (const Traced& input : node.tensors_from(0)) {
     operands.push_back(input.value());
     inputs.push_back({input.dtype(), input.shape()});
   }
@@ -177,9 +177,9 @@ Results import_plugin(Node& node, const proto::Node& source, StoredCalls stored)
       is_in_place ? context.add_control(op, operands) : context.builder().add_multiple(op, operands);
 
   const Shape sizes = bind_counts(context, signature, bounds, results);
-  Tensors outputs;
+  TracedList outputs;
   for (const Signature::Output& output : signature.outputs) {
-    Tensor tensor(context, results[outputs.size()], output.type.dtype);
+    Traced tensor(context, results[outputs.size()], output.type.dtype);
     if (signature.depends_on_data(output.type.shape)) {
       const Shape shape = plugin::substitute(output.type.shape, sizes);
       const std::string problem = fmt::format("the plugin '{}' gives a size that its output has no room for", id);

@@ -7,14 +7,14 @@
 
 namespace tiercel::onnx {
 
-Context::Context(bool assumes_equal_sizes, bool separates_resizes)
+ImportContext::ImportContext(bool assumes_equal_sizes, bool separates_resizes)
     : assumes_equal_sizes_(assumes_equal_sizes), separates_resizes_(separates_resizes) {}
 
-ir::Value* Context::add_input(DType dtype, Shape shape) {
+ir::Value* ImportContext::add_input(DType dtype, Shape shape) {
   return regions_.back().inputs.emplace_back(graph_.add_input(dtype, std::move(shape)));
 }
 
-std::vector<ir::Value*> Context::add_control(ir::Op op, std::vector<ir::Value*> operands) {
+std::vector<ir::Value*> ImportContext::add_control(ir::Op op, std::vector<ir::Value*> operands) {
   ir::Node* node = graph_.append(std::move(op), std::move(operands), builder().origins());
   regions_.back().controls.push_back(node);
   std::vector<ir::Value*> results;
@@ -23,12 +23,12 @@ std::vector<ir::Value*> Context::add_control(ir::Op op, std::vector<ir::Value*> 
   return results;
 }
 
-Expr Context::new_size(SizeInfo info) {
+Expr ImportContext::new_size(SizeInfo info) {
   const SizeInfo& added = sizes_.emplace_back(std::move(info));
   return Expr::size(static_cast<int>(sizes_.size()) - 1, added.lower, added.upper);
 }
 
-Expr Context::bind_size(ir::Value* value, std::int64_t lower, std::int64_t upper, const Expr& typical) {
+Expr ImportContext::bind_size(ir::Value* value, std::int64_t lower, std::int64_t upper, const Expr& typical) {
   for (const Region& region : regions_) {
     const auto known = region.bound.find(value->id);
     if (known != region.bound.end() && known->second.lower() >= lower) return known->second;
@@ -39,13 +39,13 @@ Expr Context::bind_size(ir::Value* value, std::int64_t lower, std::int64_t upper
   return size;
 }
 
-bool Context::may_assume(const Expr& non_negative) const {
+bool ImportContext::may_assume(const Expr& non_negative) const {
   bool is_checked_before_the_run = true;
   non_negative.for_each_size([&](int id) { is_checked_before_the_run &= sizes_[id].sources.empty(); });
   return assumes_equal_sizes_ && is_checked_before_the_run && non_negative.upper() >= 0;
 }
 
-bool Context::assume(const Expr& non_negative) {
+bool ImportContext::assume(const Expr& non_negative) {
   if (non_negative.is_non_negative()) return true;
   if (!may_assume(non_negative)) return false;
   if (std::ranges::find(assumptions_, non_negative, &ir::Requirement::non_negative) == assumptions_.end()) {
@@ -54,7 +54,7 @@ bool Context::assume(const Expr& non_negative) {
   return true;
 }
 
-bool Context::assume_equal(const Expr& a, const Expr& b) {
+bool ImportContext::assume_equal(const Expr& a, const Expr& b) {
   if (a == b) return true;
   const auto is_fixed_or_single = [](const Expr& dim) { return dim.is_constant() || (1 - dim).is_non_negative(); };
   if (is_fixed_or_single(a) || is_fixed_or_single(b)) return false;
@@ -62,7 +62,7 @@ bool Context::assume_equal(const Expr& a, const Expr& b) {
   return may_assume(a - b) && may_assume(b - a) && assume(a - b) && assume(b - a);
 }
 
-Shape Context::members_of(const Expr& dim) const {
+Shape ImportContext::members_of(const Expr& dim) const {
   for (auto [entry, end] = broadcasts_.equal_range(dim.hash()); entry != end; ++entry) {
     if (entry->second.first == dim) return entry->second.second;
   }
@@ -70,7 +70,7 @@ Shape Context::members_of(const Expr& dim) const {
 }
 
 // Broadcasting is a set union. Were it nested as it comes, the expression would double with every node.
-Expr Context::broadcast_dimension(const Expr& a, const Expr& b) {
+Expr ImportContext::broadcast_dimension(const Expr& a, const Expr& b) {
   if (a == b || a.is_constant() || b.is_constant() || a.lower() > 1 || b.lower() > 1) {
     return builder().broadcast_shapes({a}, {b})[0];
   }
@@ -91,7 +91,7 @@ Expr Context::broadcast_dimension(const Expr& a, const Expr& b) {
   return result;
 }
 
-Region Context::build_region(const std::function<std::vector<ir::Value*>()>& build) {
+Region ImportContext::build_region(const std::function<std::vector<ir::Value*>()>& build) {
   const ir::Origins origins = regions_.empty() ? ir::Origins() : builder().origins();
   regions_.push_back({ir::Builder(graph_), graph_.value_count(), static_cast<int>(sizes_.size())});
   builder().set_origins(origins);
@@ -115,11 +115,11 @@ Region Context::build_region(const std::function<std::vector<ir::Value*>()>& bui
   return leave();
 }
 
-bool Context::is_captured(const Region& region, const ir::Value* value) {
+bool ImportContext::is_captured(const Region& region, const ir::Value* value) {
   return value->id < region.first_value && !facts_.is_constant(value);
 }
 
-std::vector<const ir::Node*> Context::nodes_of(const Region& region) {
+std::vector<const ir::Node*> ImportContext::nodes_of(const Region& region) {
   const auto is_inside = [&](const ir::Value* value) { return !is_captured(region, value); };
   std::vector<const ir::Node*> roots = region.controls;
   for (const ir::Value* output : region.outputs) {
@@ -128,7 +128,7 @@ std::vector<const ir::Node*> Context::nodes_of(const Region& region) {
   return needed_by(std::move(roots), is_inside);
 }
 
-void Context::collect_captures(const Region& region, std::vector<ir::Value*>& captures) {
+void ImportContext::collect_captures(const Region& region, std::vector<ir::Value*>& captures) {
   const auto collect = [&](const std::vector<ir::Value*>& values) {
     for (ir::Value* value : values) {
       if (is_captured(region, value) && std::ranges::find(captures, value) == captures.end()) captures.push_back(value);
@@ -138,7 +138,7 @@ void Context::collect_captures(const Region& region, std::vector<ir::Value*>& ca
   collect(region.outputs);
 }
 
-ir::Graph Context::outline(const Region& region, const std::vector<ir::Value*>& captures) {
+ir::Graph ImportContext::outline(const Region& region, const std::vector<ir::Value*>& captures) {
   ir::Graph graph;
   BlockMap<int, ir::Value*> copies;
   const auto copies_of = [&](std::vector<ir::Value*> values) {

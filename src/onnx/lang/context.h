@@ -46,15 +46,15 @@ struct Region {
 };
 
 /// The state of one import: the graph, its sizes, and what is known about its values.
-class Context {
+class ImportContext {
  public:
   /// Both are as in `ImportOptions`.
-  explicit Context(bool assumes_equal_sizes, bool separates_resizes = false);
-  Context(const Context&) = delete;
-  Context& operator=(const Context&) = delete;
-  Context(Context&&) = delete;
-  Context& operator=(Context&&) = delete;
-  ~Context() = default;
+  explicit ImportContext(bool assumes_equal_sizes, bool separates_resizes = false);
+  ImportContext(const ImportContext&) = delete;
+  ImportContext& operator=(const ImportContext&) = delete;
+  ImportContext(ImportContext&&) = delete;
+  ImportContext& operator=(ImportContext&&) = delete;
+  ~ImportContext() = default;
 
   ir::Builder& builder() { return regions_.back().builder; }
   Facts& facts() { return facts_; }

@@ -9,10 +9,10 @@ namespace {
 
 constexpr std::int64_t kTypicalSteps = 16;
 
-std::vector<ir::Value*> values_of(const Tensors& tensors) {
+std::vector<ir::Value*> values_of(const TracedList& tensors) {
   std::vector<ir::Value*> values;
   values.reserve(tensors.size());
-  for (const Tensor& tensor : tensors) values.push_back(tensor.value());
+  for (const Traced& tensor : tensors) values.push_back(tensor.value());
   return values;
 }
 
@@ -29,20 +29,20 @@ bool escapes(const Expr& dim, const Region& region) {
   return is_outer;
 }
 
-bool are_alike(const Tensor& a, const Tensor& b) { return a.dtype() == b.dtype() && a.rank() == b.rank(); }
+bool are_alike(const Traced& a, const Traced& b) { return a.dtype() == b.dtype() && a.rank() == b.rank(); }
 
-Tensors retyped(const std::vector<ir::Value*>& values, Tensors models) {
+TracedList retyped(const std::vector<ir::Value*>& values, TracedList models) {
   for (std::size_t i = 0; i < models.size(); ++i) models[i] = models[i].with(values[i]);
   return models;
 }
 
 struct BuiltBranch {
   std::optional<Region> region;
-  Tensors results;
+  TracedList results;
   std::string fault;
 };
 
-BuiltBranch build_branch(Context& context, const Branch& build) {
+BuiltBranch build_branch(ImportContext& context, const Branch& build) {
   BuiltBranch built;
   try {
     built.region = context.build_region([&] { return values_of(built.results = build()); });
@@ -56,18 +56,18 @@ BuiltBranch build_branch(Context& context, const Branch& build) {
 /// Builds a loop's body until the shapes of its states hold for every step.
 class LoopBuilder {
  public:
-  LoopBuilder(const Tensor& most_steps, const Tensor& starts, const Tensors& states)
+  LoopBuilder(const Traced& most_steps, const Traced& starts, const TracedList& states)
       : context_(&starts.context()), operands_(values_of(joined({most_steps, starts}, states))), first_(states) {
-    for (const Tensor& state : states) shapes_.push_back(state.shape());
+    for (const Traced& state : states) shapes_.push_back(state.shape());
   }
 
   /// `steps` is the number of steps, where that is known beforehand.
-  Step build(const LoopBody& body, const std::optional<Expr>& steps) {
+  LoopStep build(const LoopBody& body, const std::optional<Expr>& steps) {
     Region region = build_body(body);
     while (loosen_shapes()) region = build_body(body);
 
     const Expr count = steps ? *steps : new_size(kTypicalSteps);
-    for (const Tensor& row : last_.rows) {
+    for (const Traced& row : last_.rows) {
       Shape shape{count};
       for (const Expr& dim : row.shape()) shape.push_back(escapes(dim, region) && !varies(dim) ? dim : new_size(dim));
       shapes_.push_back(shape);
@@ -76,7 +76,8 @@ class LoopBuilder {
     context_->collect_captures(region, captures);
     const ir::Loop op{std::make_shared<ir::Graph>(context_->outline(region, captures)), static_cast<int>(first_.size()),
                       shapes_};
-    const Tensors results = retyped(context_->add_control(op, joined(operands_, captures)), joined(first_, last_.rows));
+    const TracedList results =
+        retyped(context_->add_control(op, joined(operands_, captures)), joined(first_, last_.rows));
     const auto first_row = results.begin() + std::ssize(first_);
     return {{results.begin(), first_row}, {first_row, results.end()}};
   }
@@ -84,14 +85,14 @@ class LoopBuilder {
  private:
   Region build_body(const LoopBody& body) {
     return context_->build_region([&] {
-      const Tensor step(*context_, context_->add_input(DType::int64, {}));
-      Tensors states;
+      const Traced step(*context_, context_->add_input(DType::int64, {}));
+      TracedList states;
       for (std::size_t i = 0; i < first_.size(); ++i) {
         states.push_back(first_[i].with(context_->add_input(first_[i].value()->dtype, shapes_[i])));
       }
       last_ = body(step, states);
       check(last_.states.size() == first_.size(), "the body gives another number of states than it takes");
-      const Tensor goes_on = last_.goes_on ? as_scalar(last_.goes_on) : full(*context_, DType::boolean, {}, 1);
+      const Traced goes_on = last_.goes_on ? as_scalar(last_.goes_on) : full(*context_, DType::boolean, {}, 1);
       return values_of(joined(joined({goes_on}, last_.states), last_.rows));
     });
   }
@@ -120,18 +121,18 @@ class LoopBuilder {
   [[nodiscard]] std::vector<const ir::Value*> sources() const { return {operands_.begin(), operands_.end()}; }
   Expr new_size(const Expr& typical) { return context_->new_size({.typical = typical, .sources = sources()}); }
 
-  Context* context_;
+  ImportContext* context_;
   std::vector<ir::Value*> operands_;
-  Tensors first_;
+  TracedList first_;
   std::vector<Shape> shapes_;
   Shape varying_;
-  Step last_;
+  LoopStep last_;
 };
 
 }  // namespace
 
-Tensors branch(const Tensor& condition, const Branch& then_branch, const Branch& else_branch) {
-  Context& context = condition.context();
+TracedList branch(const Traced& condition, const Branch& then_branch, const Branch& else_branch) {
+  ImportContext& context = condition.context();
   const BuiltBranch yes = build_branch(context, then_branch);
   const BuiltBranch no = build_branch(context, else_branch);
   if (!yes.region || !no.region) {
@@ -164,21 +165,21 @@ Tensors branch(const Tensor& condition, const Branch& then_branch, const Branch&
   return retyped(context.add_control(op, joined({condition.value()}, captures)), yes.results);
 }
 
-Step loop_while(const Tensor& most_steps, const Tensor& starts, const Tensors& states, const LoopBody& body) {
+LoopStep loop_while(const Traced& most_steps, const Traced& starts, const TracedList& states, const LoopBody& body) {
   return LoopBuilder(most_steps, starts, states).build(body, std::nullopt);
 }
 
-Step repeat(Context& context, const Expr& steps, const Tensors& states, const LoopBody& body) {
-  const LoopBody steady = [&](const Tensor& step, const Tensors& current) {
-    Step next = body(step, current);
+LoopStep repeat(ImportContext& context, const Expr& steps, const TracedList& states, const LoopBody& body) {
+  const LoopBody steady = [&](const Traced& step, const TracedList& current) {
+    LoopStep next = body(step, current);
     for (std::size_t i = 0; i < states.size(); ++i) next.states[i] = assume_shape(next.states[i], states[i].shape());
     return next;
   };
   if (!steps.is_constant() || steps.constant() > kMostUnrolledSteps || steps == 0) {
     return LoopBuilder(from_size(context, steps), full(context, DType::boolean, {}, 1), states).build(steady, steps);
   }
-  Step last{states};
-  std::vector<Tensors> rows;
+  LoopStep last{states};
+  std::vector<TracedList> rows;
   for (std::int64_t i = 0; i < steps.constant(); ++i) {
     last = steady(from_size(context, i), last.states);
     rows.push_back(last.rows);
@@ -186,11 +187,11 @@ Step repeat(Context& context, const Expr& steps, const Tensors& states, const Lo
   return {last.states, stack_rows(rows)};
 }
 
-Tensors stack_rows(const std::vector<Tensors>& rows) {
-  Tensors stacked;
+TracedList stack_rows(const std::vector<TracedList>& rows) {
+  TracedList stacked;
   for (std::size_t column = 0; column < rows.front().size(); ++column) {
-    Tensors pieces;
-    for (const Tensors& row : rows) pieces.push_back(row.at(column));
+    TracedList pieces;
+    for (const TracedList& row : rows) pieces.push_back(row.at(column));
     stacked.push_back(stack(pieces, 0));
   }
   return stacked;

@@ -14,8 +14,8 @@ constexpr std::int64_t kTypicalCount = 1024;
 /// Offsets are clamped to this, so that "to the end", which models write as the limit of int64, cannot overflow.
 constexpr std::int64_t kFarthestOffset = std::int64_t{1} << 48U;
 
-Shape to_expressions(const Tensor& x, const std::function<Expr(const Tensor&)>& bind) {
-  const Tensor values = flattened(cast(x, DType::int64));
+Shape to_expressions(const Traced& x, const std::function<Expr(const Traced&)>& bind) {
+  const Traced values = flattened(cast(x, DType::int64));
   known_count(values.dim(0), "the length of a list of sizes");
   // Expressions over hundreds of run-time sizes would be slow to simplify.
   if (!is_small(values.shape()) || try_known(values)) return to_shape(known_integers(values, "a long list of sizes"));
@@ -29,9 +29,9 @@ Shape to_expressions(const Tensor& x, const std::function<Expr(const Tensor&)>& 
 
 }  // namespace
 
-std::optional<Array> try_known(const Tensor& x) { return x.context().facts().evaluate(settled(x).value()); }
+std::optional<Array> try_known(const Traced& x) { return x.context().facts().evaluate(settled(x).value()); }
 
-std::optional<Shape> try_sizes(const Tensor& x) {
+std::optional<Shape> try_sizes(const Traced& x) {
   if (is_float(x.dtype()) || !is_small(x.shape())) return std::nullopt;
   Shape values;
   for (const std::optional<Ratio>& element : x.context().facts().elements(x.value())) {
@@ -41,7 +41,7 @@ std::optional<Shape> try_sizes(const Tensor& x) {
   return values;
 }
 
-Tensor settled(const Tensor& x) {
+Traced settled(const Traced& x) {
   if (x.dtype() != x.value()->dtype) return x;
   if (x.size() == 0 && is_static(x.shape())) return constant(x.context(), Array(x.dtype(), evaluate(x.shape(), {})));
   if (!x.context().facts().is_symbolic(x.value())) return x;
@@ -50,18 +50,18 @@ Tensor settled(const Tensor& x) {
   return cast(reshape(from_sizes(x.context(), *values), x.shape()), x.dtype());
 }
 
-Array known(const Tensor& x, std::string_view what) {
+Array known(const Traced& x, std::string_view what) {
   std::optional<Array> array = try_known(x);
   if (!array) throw Undecided(std::string(what), {x.value()});
   return *std::move(array);
 }
 
-Dims known_integers(const Tensor& x, std::string_view what) {
+Dims known_integers(const Traced& x, std::string_view what) {
   const Array array = known(x, what).converted(DType::int64);
   return {array.data<std::int64_t>(), array.data<std::int64_t>() + array.size()};
 }
 
-Scalar known_scalar(const Tensor& x, std::string_view what) { return known(as_scalar(x), what).get(0); }
+Scalar known_scalar(const Traced& x, std::string_view what) { return known(as_scalar(x), what).get(0); }
 
 std::int64_t known(const Expr& size, std::string_view what) {
   if (!size.is_constant()) throw Undecided(std::string(what), {}, {size});
@@ -75,17 +75,17 @@ int known_count(const Expr& size, std::string_view what) {
   return static_cast<int>(count);
 }
 
-Shape to_sizes(const Tensor& x) {
-  Context& context = x.context();
+Shape to_sizes(const Traced& x) {
+  ImportContext& context = x.context();
   Shape sizes = to_expressions(
-      x, [&](const Tensor& value) { return context.bind_size(value.value(), 0, Expr::kUnbounded, kTypicalSize); });
+      x, [&](const Traced& value) { return context.bind_size(value.value(), 0, Expr::kUnbounded, kTypicalSize); });
   for (const Expr& size : sizes) require(context, size, "a size is negative");
   return sizes;
 }
 
-Shape to_offsets(const Tensor& x) {
-  Shape offsets = to_expressions(x, [&](const Tensor& value) {
-    const Tensor near = clamp(value, -kFarthestOffset, kFarthestOffset);
+Shape to_offsets(const Traced& x) {
+  Shape offsets = to_expressions(x, [&](const Traced& value) {
+    const Traced near = clamp(value, -kFarthestOffset, kFarthestOffset);
     return x.context().bind_size(near.value(), -Expr::kUnbounded, Expr::kUnbounded, 0);
   });
   for (Expr& offset : offsets) {
@@ -94,10 +94,10 @@ Shape to_offsets(const Tensor& x) {
   return offsets;
 }
 
-Expr to_size(const Tensor& x) { return to_sizes(as_scalar(x)).front(); }
+Expr to_size(const Traced& x) { return to_sizes(as_scalar(x)).front(); }
 
-Expr to_count(const Tensor& x, const Expr& limit) {
-  const auto bind = [&](const Tensor& value) {
+Expr to_count(const Traced& x, const Expr& limit) {
+  const auto bind = [&](const Traced& value) {
     return x.context().bind_size(value.value(), 0, limit.upper(), min(limit, kTypicalCount));
   };
   return limit == 0 ? limit : to_expressions(as_scalar(x), bind).front();
@@ -107,22 +107,22 @@ void check(bool holds, std::string_view message) {
   if (!holds) fail(ErrorCode::invalid_model, "{}", message);
 }
 
-void require(Context& context, const Expr& non_negative, std::string_view message) {
+void require(ImportContext& context, const Expr& non_negative, std::string_view message) {
   context.builder().require(non_negative, std::string(message));
 }
 
-void require_equal(Context& context, const Expr& a, const Expr& b, std::string_view message) {
+void require_equal(ImportContext& context, const Expr& a, const Expr& b, std::string_view message) {
   context.builder().require_equal(a, b, std::string(message));
 }
 
-Tensor with_rank(const Tensor& x, int rank, std::string_view what) {
+Traced with_rank(const Traced& x, int rank, std::string_view what) {
   if (x.rank() != rank) {
     fail(ErrorCode::invalid_model, "{} must have {} axes, but has the shape {}", what, rank, to_string(x.shape()));
   }
   return x;
 }
 
-Tensor as_scalar(const Tensor& x) { return squeeze(x, axis_range(0, x.rank())); }
+Traced as_scalar(const Traced& x) { return squeeze(x, axis_range(0, x.rank())); }
 
 int to_axis(std::int64_t axis, int rank) {
   if (axis < -rank || axis >= rank) fail(ErrorCode::invalid_model, "a tensor of rank {} has no axis {}", rank, axis);

@@ -9,7 +9,7 @@ namespace {
 /// Constant indices above this many are left for the passes to fold, and are not inspected.
 constexpr std::int64_t kMostInspectedIndices = std::int64_t{1} << 20U;
 
-std::optional<Array> known_indices(const Tensor& indices) {
+std::optional<Array> known_indices(const Traced& indices) {
   check(is_integer(indices.dtype()), "indices must be integers");
   return indices.size().upper() <= kMostInspectedIndices ? try_known(indices) : std::nullopt;
 }
@@ -19,7 +19,7 @@ ir::Addressing address(const std::vector<Coordinate>& coordinates, const Shape& 
                        std::vector<ir::Value*>& operands) {
   ir::Addressing addressing;
   for (const Coordinate& coordinate : coordinates) {
-    if (const auto* indices = std::get_if<Tensor>(&coordinate)) {
+    if (const auto* indices = std::get_if<Traced>(&coordinate)) {
       addressing.emplace_back();
       operands.push_back(
           broadcast(indices->dtype() == DType::int32 ? *indices : cast(*indices, DType::int64), space).value());
@@ -36,7 +36,7 @@ struct Progression {
   std::int64_t step = 1;
 };
 
-std::optional<Progression> as_progression(const Tensor& indices) {
+std::optional<Progression> as_progression(const Traced& indices) {
   if (indices.size() == 1) {
     if (const std::optional<Shape> value = try_sizes(indices)) return Progression{value->front()};
   }
@@ -58,14 +58,14 @@ std::optional<Progression> as_progression(const Tensor& indices) {
 
 }  // namespace
 
-Tensor gather(const Tensor& data, const Shape& space, const std::vector<Coordinate>& coordinates) {
+Traced gather(const Traced& data, const Shape& space, const std::vector<Coordinate>& coordinates) {
   std::vector operands{data.value()};
   ir::Gather op{address(coordinates, space, operands)};
   if (data.size() == 0) return full(data.context(), data.dtype(), space, 0);
   return data.with(data.builder().add(std::move(op), std::move(operands)));
 }
 
-Tensor scatter(const Tensor& data, const Tensor& updates, const std::vector<Coordinate>& coordinates,
+Traced scatter(const Traced& data, const Traced& updates, const std::vector<Coordinate>& coordinates,
                std::optional<ScalarOp> combine) {
   check(data.dtype() == updates.dtype(), "the data and the updates differ in type");
   std::vector operands{data.value(), updates.value()};
@@ -74,7 +74,7 @@ Tensor scatter(const Tensor& data, const Tensor& updates, const std::vector<Coor
   return data.with(data.builder().add(std::move(op), std::move(operands)));
 }
 
-Tensor take(const Tensor& x, int axis, const Tensor& indices) {
+Traced take(const Traced& x, int axis, const Traced& indices) {
   const Expr& extent = x.dim(axis);
   if (const std::optional<Progression> line = as_progression(indices)) {
     const Expr count = indices.size();
@@ -98,7 +98,7 @@ Tensor take(const Tensor& x, int axis, const Tensor& indices) {
   return gather(x, space, coordinates);
 }
 
-Tensor take_along(const Tensor& x, int axis, const Tensor& indices) {
+Traced take_along(const Traced& x, int axis, const Traced& indices) {
   check(indices.rank() == x.rank(), "the data and the indices differ in rank");
   std::vector<Coordinate> coordinates;
   for (int other = 0; other < x.rank(); ++other) {
@@ -109,7 +109,7 @@ Tensor take_along(const Tensor& x, int axis, const Tensor& indices) {
   return gather(x, indices.shape(), coordinates);
 }
 
-Tensor from_end(const Tensor& indices, const Expr& extent) {
+Traced from_end(const Traced& indices, const Expr& extent) {
   if (const std::optional<Array> values = known_indices(indices)) {
     bool has_negative = false;
     for (std::int64_t i = 0; i < values->size(); ++i) {
@@ -128,14 +128,14 @@ Tensor from_end(const Tensor& indices, const Expr& extent) {
   return select(less(indices, 0), indices + extent, indices);
 }
 
-Tensor positions_of(const Tensor& mask) {
-  Context& context = mask.context();
+Traced positions_of(const Traced& mask) {
+  ImportContext& context = mask.context();
   const Expr& length = mask.dim(0);
-  const Tensor ones = cast(mask, length.upper() <= highest(DType::int32).integer() ? DType::int32 : DType::int64);
+  const Traced ones = cast(mask, length.upper() <= highest(DType::int32).integer() ? DType::int32 : DType::int64);
   const Expr count = to_count(sum(ones, {0}), length);
   // Elements that are not wanted all write zero to one spare slot, so that it does not matter which is last.
-  const Tensor slots = select(mask, running_sum(ones, 0) - 1, count);
-  const Tensor positions = select(mask, iota(context, length), 0);
+  const Traced slots = select(mask, running_sum(ones, 0) - 1, count);
+  const Traced positions = select(mask, iota(context, length), 0);
   return slice(scatter(full(context, DType::int64, {count + 1}, 0), positions, {slots}), 0, 0, count);
 }
 

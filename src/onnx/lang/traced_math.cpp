@@ -10,120 +10,120 @@
 namespace tiercel::onnx {
 namespace {
 
-ir::Value* computable(const Tensor& x) {
+ir::Value* computable(const Traced& x) {
   if (x.dtype() != x.value()->dtype) {
     fail(ErrorCode::invalid_model, "it cannot compute with {}; cast or dequantize it first", type_name(x.dtype()));
   }
   return x.value();
 }
 
-Tensor as_tensor(const Operand& operand, const Tensor& beside) {
-  if (const auto* tensor = std::get_if<Tensor>(&operand.what)) return *tensor;
+Traced as_tensor(const Operand& operand, const Traced& beside) {
+  if (const auto* tensor = std::get_if<Traced>(&operand.what)) return *tensor;
   if (const auto* number = std::get_if<double>(&operand.what)) return beside.number(*number);
   const Expr& size = std::get<Expr>(operand.what);
   return size.is_constant() ? beside.number(size.constant()) : cast(from_size(beside.context(), size), beside.dtype());
 }
 
-std::array<Tensor, 2> as_tensors(const Operand& a, const Operand& b) {
-  const Tensor& model = std::get<Tensor>(std::holds_alternative<Tensor>(a.what) ? a.what : b.what);
+std::array<Traced, 2> as_tensors(const Operand& a, const Operand& b) {
+  const Traced& model = std::get<Traced>(std::holds_alternative<Traced>(a.what) ? a.what : b.what);
   return {as_tensor(a, model), as_tensor(b, model)};
 }
 
-Tensor apply_to_all(ScalarOp op, const Tensors& operands) {
-  Context& context = operands[0].context();
+Traced apply_to_all(ScalarOp op, const TracedList& operands) {
+  ImportContext& context = operands[0].context();
   Shape shape;
-  for (const Tensor& operand : operands) shape = broadcast_shapes(context, shape, operand.shape());
+  for (const Traced& operand : operands) shape = broadcast_shapes(context, shape, operand.shape());
   std::vector<ir::Value*> values;
-  for (const Tensor& operand : operands) values.push_back(computable(broadcast(operand, shape)));
+  for (const Traced& operand : operands) values.push_back(computable(broadcast(operand, shape)));
   return {context, context.builder().apply(op, std::move(values))};
 }
 
-Tensor add(ir::Op op, const Tensor& x) { return {x.context(), x.builder().add(std::move(op), {computable(x)})}; }
+Traced add(ir::Op op, const Traced& x) { return {x.context(), x.builder().add(std::move(op), {computable(x)})}; }
 
 }  // namespace
 
-const Expr& Tensor::dim(int axis) const { return shape()[to_axis(axis, rank())]; }
+const Expr& Traced::dim(int axis) const { return shape()[to_axis(axis, rank())]; }
 
-Tensor Tensor::number(Scalar value) const { return with(builder().scalar(value_->dtype, value)); }
+Traced Traced::number(Scalar value) const { return with(builder().scalar(value_->dtype, value)); }
 
-Tensor constant(Context& context, Array data) { return {context, context.builder().constant(std::move(data))}; }
+Traced constant(ImportContext& context, Array data) { return {context, context.builder().constant(std::move(data))}; }
 
-Tensor full(Context& context, DType dtype, const Shape& shape, Scalar value) {
+Traced full(ImportContext& context, DType dtype, const Shape& shape, Scalar value) {
   return {context, context.builder().full(storage_type(dtype), shape, value), dtype};
 }
 
-Tensor from_size(Context& context, const Expr& value) {
+Traced from_size(ImportContext& context, const Expr& value) {
   if (value.is_constant()) return full(context, DType::int64, {}, value.constant());
   return {context, context.builder().iota({}, value)};
 }
 
-Tensor from_sizes(Context& context, const Shape& values) {
+Traced from_sizes(ImportContext& context, const Shape& values) {
   if (is_static(values)) {
     Array data(DType::int64, {std::ssize(values)});
     std::ranges::transform(values, data.data<std::int64_t>(), &Expr::constant);
     return constant(context, data);
   }
-  Tensors pieces;
+  TracedList pieces;
   for (const Expr& value : values) pieces.push_back(from_size(context, value));
   return stack(pieces, 0);
 }
 
-Tensor iota(Context& context, const Expr& count, const std::function<Expr(const Expr&)>& at) {
+Traced iota(ImportContext& context, const Expr& count, const std::function<Expr(const Expr&)>& at) {
   check(count.upper() >= 0, "a length is negative");
   const Expr index = Expr::index(0, count);
   return {context, context.builder().iota({count}, at ? at(index) : index)};
 }
 
-Tensor apply(ScalarOp op, const Tensor& x) { return apply_to_all(op, {x}); }
+Traced apply(ScalarOp op, const Traced& x) { return apply_to_all(op, {x}); }
 
-Tensor apply(ScalarOp op, const Operand& a, const Operand& b) {
+Traced apply(ScalarOp op, const Operand& a, const Operand& b) {
   const auto [left, right] = as_tensors(a, b);
   return apply_to_all(op, {left, right});
 }
 
-Tensor select(const Tensor& condition, const Operand& yes, const Operand& no) {
+Traced select(const Traced& condition, const Operand& yes, const Operand& no) {
   const auto [first, second] = as_tensors(yes, no);
   check(first.dtype() == second.dtype(), "the values to choose from differ in type");
-  const auto stored = [](const Tensor& x) { return Tensor(x.context(), x.value()); };
+  const auto stored = [](const Traced& x) { return Traced(x.context(), x.value()); };
   return first.with(apply_to_all(ScalarOp::select, {condition, stored(first), stored(second)}).value());
 }
 
-Tensor cast(const Tensor& x, DType dtype) {
+Traced cast(const Traced& x, DType dtype) {
   if (storage_type(dtype) != dtype) fail(ErrorCode::invalid_model, "it cannot compute in {}", type_name(dtype));
   return {x.context(), x.builder().cast(computable(x), dtype)};
 }
 
-Tensor bitcast(const Tensor& x, DType dtype) {
+Traced bitcast(const Traced& x, DType dtype) {
   const DType stored = storage_type(dtype);
   if (stored == x.value()->dtype) return {x.context(), x.value(), dtype};
   return {x.context(), x.builder().add(ir::Elementwise{ScalarOp::bitcast, stored}, {x.value()}), dtype};
 }
 
-Tensor widened(const Tensor& x) { return is_16_bit_float(x.dtype()) ? cast(x, DType::float32) : x; }
+Traced widened(const Traced& x) { return is_16_bit_float(x.dtype()) ? cast(x, DType::float32) : x; }
 
-Tensor operator+(const Operand& a, const Operand& b) { return apply(ScalarOp::add, a, b); }
-Tensor operator-(const Operand& a, const Operand& b) { return apply(ScalarOp::sub, a, b); }
-Tensor operator*(const Operand& a, const Operand& b) { return apply(ScalarOp::mul, a, b); }
-Tensor operator/(const Operand& a, const Operand& b) { return apply(ScalarOp::div, a, b); }
-Tensor operator&(const Operand& a, const Operand& b) { return apply(ScalarOp::bit_and, a, b); }
-Tensor operator|(const Operand& a, const Operand& b) { return apply(ScalarOp::bit_or, a, b); }
-Tensor operator-(const Tensor& x) { return apply(ScalarOp::neg, x); }
-Tensor operator~(const Tensor& x) { return apply(ScalarOp::bit_not, x); }
-Tensor minimum(const Operand& a, const Operand& b) { return apply(ScalarOp::min, a, b); }
-Tensor maximum(const Operand& a, const Operand& b) { return apply(ScalarOp::max, a, b); }
-Tensor clamp(const Tensor& x, const Operand& low, const Operand& high) { return minimum(maximum(x, low), high); }
-Tensor equal(const Operand& a, const Operand& b) { return apply(ScalarOp::equal, a, b); }
-Tensor less(const Operand& a, const Operand& b) { return apply(ScalarOp::less, a, b); }
-Tensor less_equal(const Operand& a, const Operand& b) { return apply(ScalarOp::less_equal, a, b); }
-Tensor abs(const Tensor& x) { return apply(ScalarOp::abs, x); }
-Tensor floor(const Tensor& x) { return apply(ScalarOp::floor, x); }
-Tensor sqrt(const Tensor& x) { return apply(ScalarOp::sqrt, x); }
-Tensor exp(const Tensor& x) { return apply(ScalarOp::exp, x); }
-Tensor log(const Tensor& x) { return apply(ScalarOp::log, x); }
-Tensor tanh(const Tensor& x) { return apply(ScalarOp::tanh, x); }
-Tensor sigmoid(const Tensor& x) { return apply(ScalarOp::sigmoid, x); }
+Traced operator+(const Operand& a, const Operand& b) { return apply(ScalarOp::add, a, b); }
+Traced operator-(const Operand& a, const Operand& b) { return apply(ScalarOp::sub, a, b); }
+Traced operator*(const Operand& a, const Operand& b) { return apply(ScalarOp::mul, a, b); }
+Traced operator/(const Operand& a, const Operand& b) { return apply(ScalarOp::div, a, b); }
+Traced operator&(const Operand& a, const Operand& b) { return apply(ScalarOp::bit_and, a, b); }
+Traced operator|(const Operand& a, const Operand& b) { return apply(ScalarOp::bit_or, a, b); }
+Traced operator-(const Traced& x) { return apply(ScalarOp::neg, x); }
+Traced operator~(const Traced& x) { return apply(ScalarOp::bit_not, x); }
+Traced minimum(const Operand& a, const Operand& b) { return apply(ScalarOp::min, a, b); }
+Traced maximum(const Operand& a, const Operand& b) { return apply(ScalarOp::max, a, b); }
+Traced clamp(const Traced& x, const Operand& low, const Operand& high) { return minimum(maximum(x, low), high); }
+Traced equal(const Operand& a, const Operand& b) { return apply(ScalarOp::equal, a, b); }
+Traced less(const Operand& a, const Operand& b) { return apply(ScalarOp::less, a, b); }
+Traced less_equal(const Operand& a, const Operand& b) { return apply(ScalarOp::less_equal, a, b); }
+Traced abs(const Traced& x) { return apply(ScalarOp::abs, x); }
+Traced floor(const Traced& x) { return apply(ScalarOp::floor, x); }
+Traced sqrt(const Traced& x) { return apply(ScalarOp::sqrt, x); }
+Traced exp(const Traced& x) { return apply(ScalarOp::exp, x); }
+Traced log(const Traced& x) { return apply(ScalarOp::log, x); }
+Traced tanh(const Traced& x) { return apply(ScalarOp::tanh, x); }
+Traced sigmoid(const Traced& x) { return apply(ScalarOp::sigmoid, x); }
 
-Shape broadcast_shapes(Context& context, const Shape& a, const Shape& b) {
+Shape broadcast_shapes(ImportContext& context, const Shape& a, const Shape& b) {
   Shape result = context.builder().broadcast_shapes(a, b);
   for (std::size_t back = 1; back <= std::min(a.size(), b.size()); ++back) {
     const Expr& left = a[a.size() - back];
@@ -133,32 +133,32 @@ Shape broadcast_shapes(Context& context, const Shape& a, const Shape& b) {
   return result;
 }
 
-Tensor reduce(ScalarOp combine, const Tensor& x, const Axes& axes) {
+Traced reduce(ScalarOp combine, const Traced& x, const Axes& axes) {
   if (x.dtype() == DType::boolean) return cast(reduce(combine, cast(x, DType::uint8), axes), DType::boolean);
   return x.with(x.builder().reduce(combine, computable(x), axes));
 }
 
-Tensor sum(const Tensor& x, const Axes& axes) { return reduce(ScalarOp::add, x, axes); }
+Traced sum(const Traced& x, const Axes& axes) { return reduce(ScalarOp::add, x, axes); }
 
-Tensor mean(const Tensor& x, const Axes& axes) {
+Traced mean(const Traced& x, const Axes& axes) {
   Expr count = 1;
   for (const int axis : axes) count = count * x.dim(axis);
   return count == 1 ? x : cast(sum(widened(x), axes) / count, x.dtype());
 }
 
-Tensor arg_max(const Tensor& x, int axis) { return add(ir::ArgReduce{axis, true, false}, x); }
-Tensor running_sum(const Tensor& x, int axis) { return add(ir::Scan{ScalarOp::add, axis}, x); }
-Tensor softmax(const Tensor& x, int axis) { return add(ir::Softmax{axis}, x); }
+Traced arg_max(const Traced& x, int axis) { return add(ir::ArgReduce{axis, true, false}, x); }
+Traced running_sum(const Traced& x, int axis) { return add(ir::Scan{ScalarOp::add, axis}, x); }
+Traced softmax(const Traced& x, int axis) { return add(ir::Softmax{axis}, x); }
 
-Tensor matmul(const Tensor& a, const Tensor& b) {
+Traced matmul(const Traced& a, const Traced& b) {
   check(a.rank() >= 2 && b.rank() >= 2, "a matrix product needs two matrices");
   if (is_integer(a.dtype()) && a.dtype() != DType::int32 && a.dtype() != DType::int64) {
     return cast(matmul(cast(a, DType::int64), cast(b, DType::int64)), a.dtype());
   }
-  const auto batch_of = [](const Tensor& x) { return Shape(x.shape().begin(), x.shape().end() - 2); };
+  const auto batch_of = [](const Traced& x) { return Shape(x.shape().begin(), x.shape().end() - 2); };
   const Shape batch = broadcast_shapes(a.context(), batch_of(a), batch_of(b));
   // One matrix for the whole batch is left for the builder to fold into the rows.
-  const auto batched = [&](const Tensor& x) {
+  const auto batched = [&](const Traced& x) {
     Shape shape = batch;
     shape.insert(shape.end(), {x.dim(-2), x.dim(-1)});
     return computable(product(batch_of(x)) == 1 ? x : broadcast(x, shape));

@@ -13,7 +13,7 @@ const Shape& checked(const Shape& shape) {
 }
 
 /// The shape with `count` axes from `first` replaced by `parts`.
-Shape spliced(const Tensor& x, int first, int count, const Shape& parts) {
+Shape spliced(const Traced& x, int first, int count, const Shape& parts) {
   if (first < 0 || count < 0 || first + count > x.rank()) {
     fail(ErrorCode::invalid_model, "a tensor of shape {} has too few axes", to_string(x.shape()));
   }
@@ -25,13 +25,13 @@ Shape spliced(const Tensor& x, int first, int count, const Shape& parts) {
 
 }  // namespace
 
-Tensor reshape(const Tensor& x, const Shape& shape) { return x.with(x.builder().reshape(x.value(), checked(shape))); }
-Tensor flattened(const Tensor& x) { return reshape(x, {x.size()}); }
-Tensor transpose(const Tensor& x, const Axes& order) { return x.with(x.builder().transpose(x.value(), order)); }
-Tensor move_axis(const Tensor& x, int from, int to) { return x.with(x.builder().move_axis(x.value(), from, to)); }
-Tensor transposed(const Tensor& x) { return move_axis(x, x.rank() - 2, x.rank() - 1); }
+Traced reshape(const Traced& x, const Shape& shape) { return x.with(x.builder().reshape(x.value(), checked(shape))); }
+Traced flattened(const Traced& x) { return reshape(x, {x.size()}); }
+Traced transpose(const Traced& x, const Axes& order) { return x.with(x.builder().transpose(x.value(), order)); }
+Traced move_axis(const Traced& x, int from, int to) { return x.with(x.builder().move_axis(x.value(), from, to)); }
+Traced transposed(const Traced& x) { return move_axis(x, x.rank() - 2, x.rank() - 1); }
 
-Tensor broadcast(const Tensor& x, const Shape& shape) {
+Traced broadcast(const Traced& x, const Shape& shape) {
   if (x.shape() == shape) return x;
   if (x.rank() > std::ssize(checked(shape))) {
     fail(ErrorCode::invalid_model, "{} cannot be broadcast to {}", to_string(x.shape()), to_string(shape));
@@ -44,11 +44,11 @@ Tensor broadcast(const Tensor& x, const Shape& shape) {
   return x.with(x.builder().broadcast(assume_shape(x, own).value(), shape));
 }
 
-Tensor assume_shape(const Tensor& x, const Shape& shape) { return x.with(x.builder().assume_shape(x.value(), shape)); }
+Traced assume_shape(const Traced& x, const Shape& shape) { return x.with(x.builder().assume_shape(x.value(), shape)); }
 
-Tensor unsqueeze(const Tensor& x, int axis) { return reshape(x, spliced(x, axis, 0, {1})); }
+Traced unsqueeze(const Traced& x, int axis) { return reshape(x, spliced(x, axis, 0, {1})); }
 
-Tensor squeeze(const Tensor& x, const Axes& axes) {
+Traced squeeze(const Traced& x, const Axes& axes) {
   Shape shape;
   Shape with_ones = x.shape();
   for (int axis = 0; axis < x.rank(); ++axis) {
@@ -62,21 +62,21 @@ Tensor squeeze(const Tensor& x, const Axes& axes) {
   return reshape(assume_shape(x, with_ones), shape);
 }
 
-Tensor split_axis(const Tensor& x, int axis, const Shape& parts) { return reshape(x, spliced(x, axis, 1, parts)); }
+Traced split_axis(const Traced& x, int axis, const Shape& parts) { return reshape(x, spliced(x, axis, 1, parts)); }
 
-Tensor merge_axes(const Tensor& x, int first, int count) {
+Traced merge_axes(const Traced& x, int first, int count) {
   Shape shape = spliced(x, first, count, {1});
   shape[first] = product(std::span(x.shape()).subspan(first, count));
   return reshape(x, shape);
 }
 
-Tensor along(const Tensor& x, int axis, int rank) {
+Traced along(const Traced& x, int axis, int rank) {
   Shape shape(rank - to_axis(axis, rank), 1);
   shape[0] = x.size();
   return reshape(x, shape);
 }
 
-Tensor slice(const Tensor& x, int axis, const Expr& start, const Expr& count, std::int64_t step) {
+Traced slice(const Traced& x, int axis, const Expr& start, const Expr& count, std::int64_t step) {
   // A constant overrun is a fault in the model, which a view would turn into a stray read.
   const Expr last = start + ((count - 1) * step);
   const auto is_outside = [&](const Expr& position) {
@@ -89,45 +89,45 @@ Tensor slice(const Tensor& x, int axis, const Expr& start, const Expr& count, st
   return x.with(x.builder().slice(x.value(), axis, start, count, step));
 }
 
-Tensor at(const Tensor& x, int axis, const Expr& position) {
-  const Tensor piece = slice(x, axis, position, 1);
+Traced at(const Traced& x, int axis, const Expr& position) {
+  const Traced piece = slice(x, axis, position, 1);
   require(x.context(), min(position, x.dim(axis) - 1 - position), "an index is out of range");
   return squeeze(piece, {axis});
 }
 
-Tensor flip(const Tensor& x, int axis) { return slice(x, axis, x.dim(axis) - 1, x.dim(axis), -1); }
+Traced flip(const Traced& x, int axis) { return slice(x, axis, x.dim(axis) - 1, x.dim(axis), -1); }
 
-Tensor pad(const Tensor& x, int axis, const Expr& before, const Expr& after, Scalar fill) {
+Traced pad(const Traced& x, int axis, const Expr& before, const Expr& after, Scalar fill) {
   require(x.context(), before + x.dim(axis) + after, "negative padding removes more than there is");
   return x.with(x.builder().pad(x.value(), axis, before, after, fill));
 }
 
-Tensor remap(const Tensor& x, int axis, const Expr& count, const std::function<Expr(const Expr&)>& source) {
+Traced remap(const Traced& x, int axis, const Expr& count, const std::function<Expr(const Expr&)>& source) {
   const Shape shape = spliced(x, axis, 1, {count});
   ir::IndexMap read = ir::IndexMap::identity(shape);
   read.coordinates[axis] = source(read.coordinates[axis]);
   return x.with(x.builder().view(x.value(), shape, read));
 }
 
-Tensor repeat_each(const Tensor& x, int axis, const Expr& times) {
+Traced repeat_each(const Traced& x, int axis, const Expr& times) {
   if (times == 1) return x;
-  const Tensor column = unsqueeze(x, axis + 1);
+  const Traced column = unsqueeze(x, axis + 1);
   return merge_axes(broadcast(column, spliced(column, axis + 1, 1, {times})), axis, 2);
 }
 
-Tensor concat(const Tensors& pieces, int axis) {
+Traced concat(const TracedList& pieces, int axis) {
   check(!pieces.empty(), "there is nothing to concatenate");
   std::vector<ir::Value*> values;
-  for (const Tensor& piece : pieces) {
+  for (const Traced& piece : pieces) {
     check(piece.dtype() == pieces[0].dtype(), "the tensors to join differ in type");
     values.push_back(piece.value());
   }
   return pieces[0].with(pieces[0].builder().concat(std::move(values), axis));
 }
 
-Tensor stack(const Tensors& pieces, int axis) {
-  Tensors raised;
-  for (const Tensor& piece : pieces) raised.push_back(unsqueeze(piece, axis));
+Traced stack(const TracedList& pieces, int axis) {
+  TracedList raised;
+  for (const Traced& piece : pieces) raised.push_back(unsqueeze(piece, axis));
   return concat(raised, axis);
 }
 

@@ -16,25 +16,25 @@ struct Activation {
   int parameters;
   float alpha;
   float beta;
-  Tensor (*compute)(const Tensor& x, double alpha, double beta);
+  Traced (*compute)(const Traced& x, double alpha, double beta);
 };
 
 /// Those that recurrent and fused operators also name.
 constexpr auto kActivations = std::to_array<Activation>({
-    {"Affine", 2, 1, 0, [](const Tensor& x, double alpha, double beta) { return (x * alpha) + beta; }},
-    {"Clip", 2, 0, 0, [](const Tensor& x, double low, double high) { return clamp(x, low, high); }},
+    {"Affine", 2, 1, 0, [](const Traced& x, double alpha, double beta) { return (x * alpha) + beta; }},
+    {"Clip", 2, 0, 0, [](const Traced& x, double low, double high) { return clamp(x, low, high); }},
     {"Elu", 1, 1, 0,
-     [](const Tensor& x, double alpha, double) { return select(less(x, 0), scaled(exp(x) - 1, alpha), x); }},
+     [](const Traced& x, double alpha, double) { return select(less(x, 0), scaled(exp(x) - 1, alpha), x); }},
     {"HardSigmoid", 2, 0.2F, 0.5F,
-     [](const Tensor& x, double alpha, double beta) { return clamp((x * alpha) + beta, 0, 1); }},
-    {"LeakyRelu", 1, 0.01F, 0, [](const Tensor& x, double alpha, double) { return select(less(x, 0), x * alpha, x); }},
-    {"Relu", 0, 0, 0, [](const Tensor& x, double, double) { return maximum(x, 0); }},
-    {"ScaledTanh", 2, 1, 1, [](const Tensor& x, double alpha, double beta) { return tanh(x * beta) * alpha; }},
-    {"Sigmoid", 0, 0, 0, [](const Tensor& x, double, double) { return sigmoid(x); }},
-    {"Softplus", 0, 0, 0, [](const Tensor& x, double, double) { return apply(ScalarOp::softplus, x); }},
-    {"Softsign", 0, 0, 0, [](const Tensor& x, double, double) { return x / (1 + abs(x)); }},
-    {"Tanh", 0, 0, 0, [](const Tensor& x, double, double) { return tanh(x); }},
-    {"ThresholdedRelu", 1, 1, 0, [](const Tensor& x, double alpha, double) { return select(less(alpha, x), x, 0); }},
+     [](const Traced& x, double alpha, double beta) { return clamp((x * alpha) + beta, 0, 1); }},
+    {"LeakyRelu", 1, 0.01F, 0, [](const Traced& x, double alpha, double) { return select(less(x, 0), x * alpha, x); }},
+    {"Relu", 0, 0, 0, [](const Traced& x, double, double) { return maximum(x, 0); }},
+    {"ScaledTanh", 2, 1, 1, [](const Traced& x, double alpha, double beta) { return tanh(x * beta) * alpha; }},
+    {"Sigmoid", 0, 0, 0, [](const Traced& x, double, double) { return sigmoid(x); }},
+    {"Softplus", 0, 0, 0, [](const Traced& x, double, double) { return apply(ScalarOp::softplus, x); }},
+    {"Softsign", 0, 0, 0, [](const Traced& x, double, double) { return x / (1 + abs(x)); }},
+    {"Tanh", 0, 0, 0, [](const Traced& x, double, double) { return tanh(x); }},
+    {"ThresholdedRelu", 1, 1, 0, [](const Traced& x, double alpha, double) { return select(less(alpha, x), x, 0); }},
 });
 
 const Activation& find_activation(std::string_view name) {
@@ -52,8 +52,8 @@ Results import_named(Node& node) {
 }
 
 Results import_prelu(Node& node) {
-  const Tensor x = node[0];
-  const Tensor slope = node.opset() < 7 && node[1].rank() == 1 && x.rank() > 2 ? along(node[1], 1, x.rank()) : node[1];
+  const Traced x = node[0];
+  const Traced slope = node.opset() < 7 && node[1].rank() == 1 && x.rank() > 2 ? along(node[1], 1, x.rank()) : node[1];
   return select(less(x, 0), x * slope, x);
 }
 
@@ -63,20 +63,20 @@ Results import_selu(Node& node) {
 }
 
 Results import_celu(Node& node) {
-  const Tensor x = widened(node[0]);
+  const Traced x = widened(node[0]);
   const double alpha = node.real("alpha", 1);
   return cast(maximum(x, 0) + minimum((exp(x / alpha) - 1) * alpha, 0), node[0].dtype());
 }
 
 Results import_shrink(Node& node) {
-  const Tensor x = is_float(node[0].dtype()) ? node[0] : cast(node[0], DType::float64);
+  const Traced x = is_float(node[0].dtype()) ? node[0] : cast(node[0], DType::float64);
   const double bias = node.real("bias", 0);
   const double lambda = node.real("lambd", 0.5);
   return cast(select(less(x, -lambda), x + bias, select(less(lambda, x), x - bias, 0)), node[0].dtype());
 }
 
-Tensor gelu_of(Node& node, const Tensor& x) { return gelu(x, node.choice("approximate", {"none", "tanh"}) == "tanh"); }
-Tensor swish_of(Node& node, const Tensor& x) { return x * sigmoid(scaled(x, node.real("alpha", 1))); }
+Traced gelu_of(Node& node, const Traced& x) { return gelu(x, node.choice("approximate", {"none", "tanh"}) == "tanh"); }
+Traced swish_of(Node& node, const Traced& x) { return x * sigmoid(scaled(x, node.real("alpha", 1))); }
 
 Results import_gelu(Node& node) { return gelu_of(node, node[0]); }
 Results import_geglu(Node& node) { return cast(gelu_of(node, widened(node[0])) * widened(node[1]), node[0].dtype()); }
@@ -86,8 +86,8 @@ Results import_hard_swish(Node& node) { return node[0] * activation("HardSigmoid
 Results import_mish(Node& node) { return node[0] * tanh(apply(ScalarOp::softplus, node[0])); }
 
 /// Before opset 13, everything from the axis on is one row.
-Tensor along_rows(Node& node, const std::function<Tensor(const Tensor&, int)>& compute) {
-  const Tensor x = node[0];
+Traced along_rows(Node& node, const std::function<Traced(const Traced&, int)>& compute) {
+  const Traced x = node[0];
   if (node.opset() >= 13) return compute(x, node.axis(x.rank(), -1));
   const int axis = node.axis(x.rank(), 1);
   return reshape(compute(merge_axes(x, axis, x.rank() - axis), axis), x.shape());
@@ -97,26 +97,26 @@ Results import_softmax(Node& node) { return along_rows(node, softmax); }
 
 Results import_log_softmax(Node& node) {
   return along_rows(
-      node, [](const Tensor& x, int axis) { return x.with(x.builder().add(ir::Softmax{axis, true}, {x.value()})); });
+      node, [](const Traced& x, int axis) { return x.with(x.builder().add(ir::Softmax{axis, true}, {x.value()})); });
 }
 
 Results import_hardmax(Node& node) {
-  return along_rows(node, [](const Tensor& x, int axis) {
+  return along_rows(node, [](const Traced& x, int axis) {
     return cast(equal(arg_max(x, axis), along(iota(x.context(), x.dim(axis)), axis, x.rank())), x.dtype());
   });
 }
 
 }  // namespace
 
-Tensor gelu(const Tensor& x, bool with_tanh) {
+Traced gelu(const Traced& x, bool with_tanh) {
   if (!with_tanh) return apply(ScalarOp::gelu, x);
   // 1 + tanh(y) is 2 * sigmoid(2y), which does not cancel for negative y.
   const double slope = 2 * std::sqrt(2 / std::numbers::pi);
-  const Tensor wide = widened(x);
+  const Traced wide = widened(x);
   return cast(wide * sigmoid(wide * (slope + (wide * wide * (slope * 0.044715)))), x.dtype());
 }
 
-Tensor activation(std::string_view name, const Tensor& x, std::optional<double> alpha, std::optional<double> beta) {
+Traced activation(std::string_view name, const Traced& x, std::optional<double> alpha, std::optional<double> beta) {
   const Activation& entry = find_activation(name);
   return entry.compute(x, alpha.value_or(entry.alpha), beta.value_or(entry.beta));
 }

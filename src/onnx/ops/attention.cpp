@@ -9,29 +9,29 @@ namespace tiercel::onnx {
 namespace {
 
 /// Repeats grouped key or value heads until there is one for each of `heads`.
-Tensor for_each_head(const Tensor& x, const Expr& heads) {
+Traced for_each_head(const Traced& x, const Expr& heads) {
   if (x.dim(1) == heads) return x;
   return assume_shape(repeat_each(x, 1, heads / x.dim(1)), {x.dim(0), heads, x.dim(2), x.dim(3)});
 }
 
 /// Everything that hides keys from queries, as one bias. Left out where nothing does.
-Tensor attention_bias(Node& node, const Tensor& q, const Expr& keys) {
-  Context& context = node.context();
-  Tensor bias;
-  const auto hide_unless = [&](const Tensor& is_visible) {
+Traced attention_bias(Node& node, const Traced& q, const Expr& keys) {
+  ImportContext& context = node.context();
+  Traced bias;
+  const auto hide_unless = [&](const Traced& is_visible) {
     bias = select(is_visible, bias ? bias : q.number(0), -kInfinity);
   };
-  if (const Tensor mask = node.optional(3)) {
+  if (const Traced mask = node.optional(3)) {
     const bool is_bool = mask.dtype() == DType::boolean;
-    const Tensor padded = pad(is_bool ? mask : cast(mask, q.dtype()), to_axis(-1, mask.rank()), 0, keys - mask.dim(-1),
+    const Traced padded = pad(is_bool ? mask : cast(mask, q.dtype()), to_axis(-1, mask.rank()), 0, keys - mask.dim(-1),
                               is_bool ? 0 : -kInfinity);
     bias = is_bool ? select(padded, q.number(0), -kInfinity) : padded;
   }
-  const Tensor key = iota(context, keys);
-  Tensor query = unsqueeze(iota(context, q.dim(2)), 1);
-  const Tensor lengths = node.optional(6) ? along(node[6], 0, 4) : Tensor();
+  const Traced key = iota(context, keys);
+  Traced query = unsqueeze(iota(context, q.dim(2)), 1);
+  const Traced lengths = node.optional(6) ? along(node[6], 0, 4) : Traced();
   if (lengths) hide_unless(less(key, lengths));
-  if (const Tensor past = node.optional(4)) {
+  if (const Traced past = node.optional(4)) {
     query = query + past.dim(2);
   } else if (lengths) {
     query = query + (lengths - q.dim(2));
@@ -47,20 +47,20 @@ Tensor attention_bias(Node& node, const Tensor& q, const Expr& keys) {
 Results import_attention(Node& node) {
   const bool is_packed = node[0].rank() == 3;
   const auto heads_of = [&](int position, std::string_view attribute) {
-    const Tensor x =
+    const Traced x =
         is_packed ? split_heads(node[position], node.positive(attribute)) : with_rank(node[position], 4, "Q, K and V");
     if (node.has(attribute))
       require_equal(node.context(), x.dim(1), node.positive(attribute), "the number of heads is not as stated");
     return x;
   };
-  const auto after_past = [&](int position, const Tensor& x) {
+  const auto after_past = [&](int position, const Traced& x) {
     return node.optional(position) ? concat({node[position], x}, 2) : x;
   };
-  const Tensor q = heads_of(0, "q_num_heads");
-  const Tensor present_key = after_past(4, heads_of(1, "kv_num_heads"));
-  const Tensor present_value = after_past(5, heads_of(2, "kv_num_heads"));
-  const Tensor k = for_each_head(present_key, q.dim(1));
-  const Tensor v = cast(for_each_head(present_value, q.dim(1)), q.dtype());
+  const Traced q = heads_of(0, "q_num_heads");
+  const Traced present_key = after_past(4, heads_of(1, "kv_num_heads"));
+  const Traced present_value = after_past(5, heads_of(2, "kv_num_heads"));
+  const Traced k = for_each_head(present_key, q.dim(1));
+  const Traced v = cast(for_each_head(present_value, q.dim(1)), q.dtype());
 
   const double scale = node.has("scale") ? node.real("scale") : default_scale(q);
   const double cap = node.real("softcap", 0);
@@ -68,14 +68,14 @@ Results import_attention(Node& node) {
   check(shown >= 0 && shown <= 3, "'qk_matmul_output_mode' must be 0, 1, 2 or 3");
   // Softmax is taken in float32 or wider in any case.
   const bool needs_double = node.dtype("softmax_precision", DType::float32) == DType::float64;
-  const Tensor bias = attention_bias(node, q, k.dim(2));
+  const Traced bias = attention_bias(node, q, k.dim(2));
   // A query that sees no key gives zeros.
-  const auto unless_blind = [&](const Tensor& x) {
+  const auto unless_blind = [&](const Traced& x) {
     return bias ? select(equal(reduce(ScalarOp::max, bias, {bias.rank() - 1}), -kInfinity), 0, x) : x;
   };
 
-  Tensor y;
-  std::array<Tensor, 4> stages;
+  Traced y;
+  std::array<Traced, 4> stages;
   if (cap <= 0 && !needs_double && !node.wants_output(3)) {
     y = unless_blind(attend(q, k, v, bias, scale));
   } else {
@@ -83,25 +83,25 @@ Results import_attention(Node& node) {
     stages[1] = cap > 0 ? tanh(stages[0] / cap) * cap : stages[0];
     stages[2] = bias ? stages[1] + widened(bias) : stages[1];
     stages[3] = unless_blind(softmax(needs_double ? cast(stages[2], DType::float64) : stages[2], 3));
-    for (Tensor& stage : stages) stage = cast(stage, q.dtype());
+    for (Traced& stage : stages) stage = cast(stage, q.dtype());
     y = matmul(stages[3], v);
   }
   return {is_packed ? merge_heads(y) : y, present_key, present_value, stages.at(shown)};
 }
 
 Results import_flex_attention(Node& node) {
-  const Tensor q = with_rank(node[0], 4, "Q");
+  const Traced q = with_rank(node[0], 4, "Q");
   const DType precision = node.dtype("softmax_precision", widened(q).dtype());
   const auto operand = [&](int position) {
     return cast(for_each_head(with_rank(node[position], 4, "K and V"), q.dim(1)), precision);
   };
-  const auto modified = [&](std::string_view name, const Tensor& x) {
+  const auto modified = [&](std::string_view name, const Traced& x) {
     if (!node.has(name)) return x;
     const Items results = node.subgraph(name).run({x});
     check(results.size() == 1, "a modifier must give one tensor");
     return as_tensor(results[0]);
   };
-  const Tensor scores =
+  const Traced scores =
       matmul(cast(q, precision), transposed(operand(1))) * (node.has("scale") ? node.real("scale") : default_scale(q));
   return cast(matmul(modified("prob_mod", softmax(modified("score_mod", scores), 3)), operand(2)), q.dtype());
 }
@@ -109,20 +109,20 @@ Results import_flex_attention(Node& node) {
 Results import_rotary_embedding(Node& node) {
   const bool is_packed = node[0].rank() == 3;
   const std::int64_t heads = is_packed ? node.positive("num_heads") : node.integer("num_heads", 0);
-  const Tensor x = is_packed ? split_heads(node[0], heads) : with_rank(node[0], 4, "the input");
+  const Traced x = is_packed ? split_heads(node[0], heads) : with_rank(node[0], 4, "the input");
   const std::int64_t stated = node.integer("rotary_embedding_dim", 0);
   const Expr half = (stated > 0 ? stated : x.dim(3)) / 2;
   const auto table = [&](int position) {
-    const Tensor rows = node.optional(3) ? take(node[position], 0, node[3]) : node[position];
+    const Traced rows = node.optional(3) ? take(node[position], 0, node[3]) : node[position];
     return unsqueeze(slice(with_rank(rows, 3, "the cosines and sines"), 2, 0, half), 1);
   };
-  const Tensor cosine = table(1);
-  const Tensor sine = table(2);
+  const Traced cosine = table(1);
+  const Traced sine = table(2);
   const bool is_interleaved = node.flag("interleaved");
-  const Tensor real = slice(x, 3, 0, half, is_interleaved ? 2 : 1);
-  const Tensor imaginary = slice(x, 3, is_interleaved ? 1 : half, half, is_interleaved ? 2 : 1);
-  const Tensors turned{(cosine * real) - (sine * imaginary), (sine * real) + (cosine * imaginary)};
-  const Tensor y = concat(
+  const Traced real = slice(x, 3, 0, half, is_interleaved ? 2 : 1);
+  const Traced imaginary = slice(x, 3, is_interleaved ? 1 : half, half, is_interleaved ? 2 : 1);
+  const TracedList turned{(cosine * real) - (sine * imaginary), (sine * real) + (cosine * imaginary)};
+  const Traced y = concat(
       {merge_axes(stack(turned, is_interleaved ? 4 : 3), 3, 2), slice(x, 3, half * 2, x.dim(3) - (half * 2))}, 3);
   return is_packed ? merge_heads(y) : y;
 }
@@ -138,43 +138,43 @@ Results import_linear_attention(Node& node) {
   const auto operand = [&](int position, std::int64_t count) {
     return split_heads(cast(node[position], DType::float32), count);
   };
-  Tensor q = operand(0, node.positive("q_num_heads"));
+  Traced q = operand(0, node.positive("q_num_heads"));
   if (value_heads > 0) q = for_each_head(q, heads);
-  const Tensor k = for_each_head(operand(1, key_heads), heads);
-  const Tensor v = operand(2, heads);
-  const Tensor decay = rule.starts_with("gated") ? exp(operand(4, heads)) : Tensor();
-  const Tensor beta =
-      rule.ends_with("delta") ? operand(5, known(node[5].dim(-1), "whether the heads share beta")) : Tensor();
-  const Tensor past =
+  const Traced k = for_each_head(operand(1, key_heads), heads);
+  const Traced v = operand(2, heads);
+  const Traced decay = rule.starts_with("gated") ? exp(operand(4, heads)) : Traced();
+  const Traced beta =
+      rule.ends_with("delta") ? operand(5, known(node[5].dim(-1), "whether the heads share beta")) : Traced();
+  const Traced past =
       node.optional(3) ? node[3] : full(node.context(), node[0].dtype(), {q.dim(0), heads, k.dim(3), v.dim(3)}, 0);
 
-  const LoopBody update = [&](const Tensor& step, const Tensors& states) -> Step {
-    const auto row = [&](const Tensor& x) { return unsqueeze(take(x, 2, step), 2); };
-    Tensor state = decay ? states[0] * transposed(row(decay)) : states[0];
+  const LoopBody update = [&](const Traced& step, const TracedList& states) -> LoopStep {
+    const auto row = [&](const Traced& x) { return unsqueeze(take(x, 2, step), 2); };
+    Traced state = decay ? states[0] * transposed(row(decay)) : states[0];
     state = state + (transposed(row(k)) * (beta ? row(beta) * (row(v) - matmul(row(k), state)) : row(v)));
-    Tensors rows{squeeze(matmul(row(q), for_each_head(state, q.dim(1))), {2})};
+    TracedList rows{squeeze(matmul(row(q), for_each_head(state, q.dim(1))), {2})};
     if (node.wants_output(2)) rows.push_back(state);
     return {{state}, rows};
   };
-  const Step last = repeat(node.context(), q.dim(2), {cast(past, DType::float32)}, update);
+  const LoopStep last = repeat(node.context(), q.dim(2), {cast(past, DType::float32)}, update);
   const double scale = node.real("scale", 0) != 0 ? node.real("scale") : default_scale(q);
   return {cast(merge_heads(move_axis(last.rows[0], 0, 2)) * scale, node[0].dtype()), cast(last.states[0], past.dtype()),
-          node.wants_output(2) ? cast(move_axis(last.rows[1], 0, 1), past.dtype()) : Tensor()};
+          node.wants_output(2) ? cast(move_axis(last.rows[1], 0, 1), past.dtype()) : Traced()};
 }
 
 }  // namespace
 
-Tensor split_heads(const Tensor& x, std::int64_t heads) {
+Traced split_heads(const Traced& x, std::int64_t heads) {
   return move_axis(split_axis(with_rank(x, 3, "a tensor with its heads packed"), 2, {heads, x.dim(2) / heads}), 2, 1);
 }
 
-Tensor merge_heads(const Tensor& x) { return merge_axes(move_axis(x, 1, 2), 2, 2); }
+Traced merge_heads(const Traced& x) { return merge_axes(move_axis(x, 1, 2), 2, 2); }
 
-double default_scale(const Tensor& q) {
+double default_scale(const Traced& q) {
   return 1 / std::sqrt(static_cast<double>(known(q.dim(-1), "the size of a head")));
 }
 
-Tensor attend(const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& bias, double scale) {
+Traced attend(const Traced& q, const Traced& k, const Traced& v, const Traced& bias, double scale) {
   const auto shaped = [&](const Expr& rows, const Expr& columns) { return Shape{q.dim(0), q.dim(1), rows, columns}; };
   std::vector operands{q.value(), assume_shape(k, shaped(k.dim(2), q.dim(3))).value(),
                        assume_shape(v, shaped(k.dim(2), v.dim(3))).value()};

@@ -10,26 +10,26 @@ namespace tiercel::onnx {
 namespace {
 
 /// Only tensors can pass through a run-time branch or loop. Anything else needs `deciders` to be known.
-Tensors only_tensors(std::span<const Item> items, const Tensors& deciders) {
-  Tensors tensors;
+TracedList only_tensors(std::span<const Item> items, const TracedList& deciders) {
+  TracedList tensors;
   for (const Item& item : items) {
-    if (!std::holds_alternative<Tensor>(item)) {
+    if (!std::holds_alternative<Traced>(item)) {
       std::vector<const ir::Value*> values;
-      for (const Tensor& decider : deciders) values.push_back(decider.value());
+      for (const Traced& decider : deciders) values.push_back(decider.value());
       throw Undecided("the course of a branch or loop that handles a sequence", values);
     }
-    tensors.push_back(std::get<Tensor>(item));
+    tensors.push_back(std::get<Traced>(item));
   }
   return tensors;
 }
 
-Tensor as_condition(const Tensor& x) {
+Traced as_condition(const Traced& x) {
   check(x.dtype() == DType::boolean, "a condition must be bool");
   return settled(as_scalar(x));
 }
 
 Results import_if(Node& node) {
-  const Tensor condition = as_condition(node[0]);
+  const Traced condition = as_condition(node[0]);
   const Subgraph yes = node.subgraph("then_branch");
   const Subgraph no = node.subgraph("else_branch");
   if (const std::optional<Array> value = try_known(condition)) return (value->get(0).integer() != 0 ? yes : no).run({});
@@ -66,7 +66,7 @@ class LoopImporter {
   }
 
  private:
-  Items step(const Tensor& number, const Items& states) {
+  Items step(const Traced& number, const Items& states) {
     Items inputs{number, full(*context_, DType::boolean, {}, 1)};
     inputs.insert(inputs.end(), states.begin(), states.end());
     Items outputs = body_.run(inputs);
@@ -85,9 +85,9 @@ class LoopImporter {
   /// Nothing where no step runs and there are rows, since only a step tells their shapes.
   std::optional<Items> unrolled() {
     const std::int64_t most = known_scalar(most_steps_, "a loop's number of steps").integer();
-    Tensor goes_on = starts_;
+    Traced goes_on = starts_;
     Items states = states_;
-    std::vector<Tensors> rows;
+    std::vector<TracedList> rows;
     while (std::ssize(rows) < most && known_scalar(goes_on, "a loop's condition").integer() != 0) {
       if (std::ssize(rows) == kMostPieces)
         fail(ErrorCode::unsupported, "it would be unrolled to more than {} steps", kMostPieces);
@@ -97,26 +97,26 @@ class LoopImporter {
       rows.push_back(only_tensors(std::span(outputs).subspan(1 + states.size()), {}));
     }
     if (rows.empty()) return body_.output_count == 1 + states.size() ? std::optional(states) : std::nullopt;
-    for (const Tensor& stacked : stack_rows(rows)) states.emplace_back(stacked);
+    for (const Traced& stacked : stack_rows(rows)) states.emplace_back(stacked);
     return states;
   }
 
   Items at_run_time() {
-    const LoopBody body = [&](const Tensor& number, const Tensors& states) -> Step {
-      const Tensors outputs = only_tensors(step(number, {states.begin(), states.end()}), {most_steps_, starts_});
+    const LoopBody body = [&](const Traced& number, const TracedList& states) -> LoopStep {
+      const TracedList outputs = only_tensors(step(number, {states.begin(), states.end()}), {most_steps_, starts_});
       const auto first_row = outputs.begin() + 1 + std::ssize(states);
       return {{outputs.begin() + 1, first_row}, {first_row, outputs.end()}, outputs[0]};
     };
-    const Step last = loop_while(most_steps_, starts_, only_tensors(states_, {most_steps_, starts_}), body);
+    const LoopStep last = loop_while(most_steps_, starts_, only_tensors(states_, {most_steps_, starts_}), body);
     Items results(last.states.begin(), last.states.end());
     results.insert(results.end(), last.rows.begin(), last.rows.end());
     return results;
   }
 
-  Context* context_;
+  ImportContext* context_;
   Subgraph body_;
-  Tensor most_steps_;
-  Tensor starts_;
+  Traced most_steps_;
+  Traced starts_;
   bool heeds_condition_;
   Items states_;
 };
@@ -124,28 +124,28 @@ class LoopImporter {
 Results import_loop(Node& node) { return LoopImporter(node).import(); }
 
 /// `operands` are the states and then the sequences, whose steps lie along the first axis. So do those of the rows.
-Tensors scan(const Subgraph& body, const Tensors& operands, int state_count) {
-  const Tensors sequences(operands.begin() + state_count, operands.end());
-  Context& context = sequences[0].context();
+TracedList scan(const Subgraph& body, const TracedList& operands, int state_count) {
+  const TracedList sequences(operands.begin() + state_count, operands.end());
+  ImportContext& context = sequences[0].context();
   const Expr steps = sequences[0].dim(0);
-  for (const Tensor& sequence : sequences)
+  for (const Traced& sequence : sequences)
     require_equal(context, sequence.dim(0), steps, "the scanned inputs differ in length");
-  const LoopBody step = [&](const Tensor& number, const Tensors& states) -> Step {
+  const LoopBody step = [&](const Traced& number, const TracedList& states) -> LoopStep {
     Items inputs(states.begin(), states.end());
-    for (const Tensor& sequence : sequences) inputs.emplace_back(take(sequence, 0, number));
-    const Tensors outputs = only_tensors(body.run(inputs), {});
+    for (const Traced& sequence : sequences) inputs.emplace_back(take(sequence, 0, number));
+    const TracedList outputs = only_tensors(body.run(inputs), {});
     return {{outputs.begin(), outputs.begin() + state_count}, {outputs.begin() + state_count, outputs.end()}};
   };
-  Step last = repeat(context, steps, {operands.begin(), operands.begin() + state_count}, step);
+  LoopStep last = repeat(context, steps, {operands.begin(), operands.begin() + state_count}, step);
   last.states.insert(last.states.end(), last.rows.begin(), last.rows.end());
   return last.states;
 }
 
 /// Opset 8 scans each item of a batch on its own.
-Tensors scan_batch(const Subgraph& body, const Tensors& operands, int state_count) {
-  const LoopBody scan_item = [&](const Tensor& item, const Tensors& /*states*/) -> Step {
-    Tensors own;
-    for (const Tensor& operand : operands) own.push_back(take(operand, 0, item));
+TracedList scan_batch(const Subgraph& body, const TracedList& operands, int state_count) {
+  const LoopBody scan_item = [&](const Traced& item, const TracedList& /*states*/) -> LoopStep {
+    TracedList own;
+    for (const Traced& operand : operands) own.push_back(take(operand, 0, item));
     return {{}, scan(body, own, state_count)};
   };
   return repeat(operands[0].context(), operands[0].dim(0), {}, scan_item).rows;
@@ -153,7 +153,7 @@ Tensors scan_batch(const Subgraph& body, const Tensors& operands, int state_coun
 
 Results import_scan(Node& node) {
   const bool is_batched = node.opset() < 9;
-  Tensors operands = node.tensors_from(is_batched ? 1 : 0);
+  TracedList operands = node.tensors_from(is_batched ? 1 : 0);
   const Subgraph body = node.subgraph("body");
   const std::int64_t stated = node.positive("num_scan_inputs");
   check(stated <= std::ssize(operands), "'num_scan_inputs' is more than its number of inputs");
@@ -165,17 +165,17 @@ Results import_scan(Node& node) {
   const Dims input_axes = node.integers("scan_input_axes", sequence_count, 0);
   const Dims input_directions = node.integers(is_batched ? "directions" : "scan_input_directions", sequence_count, 0);
   for (int i = 0; i < sequence_count; ++i) {
-    Tensor& sequence = operands[state_count + i];
+    Traced& sequence = operands[state_count + i];
     sequence = move_axis(sequence, to_axis(input_axes[i], sequence.rank()), 0);
     if (input_directions[i] != 0) sequence = flip(sequence, is_batched ? 1 : 0);
   }
   if (is_batched) return scan_batch(body, operands, state_count);
 
-  Tensors results = scan(body, operands, state_count);
+  TracedList results = scan(body, operands, state_count);
   const Dims output_axes = node.integers("scan_output_axes", row_count, 0);
   const Dims output_directions = node.integers("scan_output_directions", row_count, 0);
   for (int i = 0; i < row_count; ++i) {
-    Tensor& rows = results[state_count + i];
+    Traced& rows = results[state_count + i];
     rows = move_axis(output_directions[i] != 0 ? flip(rows, 0) : rows, 0, to_axis(output_axes[i], rows.rank()));
   }
   return results;

@@ -7,7 +7,7 @@
 namespace tiercel::onnx {
 namespace {
 
-Tensor convolve_channels_last(const Tensor& x, const Tensor& weights, const std::vector<ir::Window>& windows,
+Traced convolve_channels_last(const Traced& x, const Traced& weights, const std::vector<ir::Window>& windows,
                               std::int64_t groups) {
   Shape shape = x.shape();
   shape.back() = weights.dim(-1) * groups;
@@ -17,23 +17,23 @@ Tensor convolve_channels_last(const Tensor& x, const Tensor& weights, const std:
   return x.with(x.builder().add(ir::Conv{windows, groups}, {assume_shape(x, shape).value(), weights.value()}));
 }
 
-Tensor channels_last(const Tensor& x) { return move_axis(x, 1, x.rank() - 1); }
+Traced channels_last(const Traced& x) { return move_axis(x, 1, x.rank() - 1); }
 
-Tensor channels_first(const Tensor& y, const Tensor& bias) {
+Traced channels_first(const Traced& y, const Traced& bias) {
   return move_axis(bias ? y + flattened(bias) : y, y.rank() - 1, 1);
 }
 
 Results import_conv(Node& node) { return convolve(node, node[0], node[1], node.optional(2)); }
 
 /// Writes out the zeros that dilation leaves between taps.
-Tensor dilated(const Tensor& weights, int axis, std::int64_t dilation) {
-  const Tensor spread = merge_axes(pad(unsqueeze(weights, axis + 1), axis + 1, 0, dilation - 1), axis, 2);
+Traced dilated(const Traced& weights, int axis, std::int64_t dilation) {
+  const Traced spread = merge_axes(pad(unsqueeze(weights, axis + 1), axis + 1, 0, dilation - 1), axis, 2);
   return pad(spread, axis, 0, 1 - dilation);
 }
 
 /// Each of an axis's `stride` output phases is an ordinary convolution with every `stride`-th tap, reversed.
 /// From [C, O / groups, kernel...] this gives [groups * phases... * O / groups, taps..., C / groups].
-Tensor sub_pixel_weights(Tensor weights, const Dims& strides, std::int64_t groups) {
+Traced sub_pixel_weights(Traced weights, const Dims& strides, std::int64_t groups) {
   const int rank = static_cast<int>(strides.size());
   for (int i = rank - 1; i >= 0; --i) {
     const int axis = 2 + i;
@@ -51,7 +51,7 @@ Tensor sub_pixel_weights(Tensor weights, const Dims& strides, std::int64_t group
 }
 
 /// From [N, spatial..., groups * phases... * O / groups] to [N, spatial * phases..., O].
-Tensor shuffle_pixels(const Tensor& y, const Dims& strides, std::int64_t groups) {
+Traced shuffle_pixels(const Traced& y, const Dims& strides, std::int64_t groups) {
   const int rank = static_cast<int>(strides.size());
   Shape parts = to_shape(strides);
   parts.push_back(y.dim(-1) / (product(parts) * groups));
@@ -70,7 +70,7 @@ Tensor shuffle_pixels(const Tensor& y, const Dims& strides, std::int64_t groups)
 Results import_conv_transpose(Node& node) {
   const Shape image = spatial_shape(node[0]);
   const int rank = static_cast<int>(image.size());
-  Tensor weights = with_rank(node[1], rank + 2, "the weights");
+  Traced weights = with_rank(node[1], rank + 2, "the weights");
   kernel_of(node, weights);
   const std::int64_t groups = node.positive("group", 1);
   const Dims strides = positive_list(node, "strides", rank);
@@ -87,9 +87,9 @@ Results import_conv_transpose(Node& node) {
     const std::int64_t taps = ceil_div(weights.dim(2 + i), strides[i]).constant();
     windows.push_back({.size = taps, .pad = taps - 1, .output = image[i] + taps - 1});
   }
-  const Tensor phases =
+  const Traced phases =
       convolve_channels_last(channels_last(node[0]), sub_pixel_weights(weights, strides, groups), windows, groups);
-  Tensor y = shuffle_pixels(phases, strides, groups);
+  Traced y = shuffle_pixels(phases, strides, groups);
   for (int i = 0; i < rank; ++i) {
     const Expr whole = ((image[i] - 1) * strides[i]) + weights.dim(2 + i) + output_padding[i];
     Expr before = auto_pad == "VALID" ? 0 : pads[i];
@@ -105,13 +105,13 @@ Results import_conv_transpose(Node& node) {
 }
 
 Results import_causal_conv_with_state(Node& node) {
-  const Tensor x = with_rank(node[0], 3, "the input");
+  const Traced x = with_rank(node[0], 3, "the input");
   const std::int64_t taps = known(with_rank(node[1], 3, "the weights").dim(2), "the kernel's size");
   const std::int64_t dilation = node.positive("dilation", 1);
   const Expr history = (Expr(taps) - 1) * dilation;
-  const Tensor past = node.optional(3);
-  const Tensor whole = past ? concat({assume_shape(past, {x.dim(0), x.dim(1), history}), x}, 2) : pad(x, 2, history, 0);
-  const Tensor y =
+  const Traced past = node.optional(3);
+  const Traced whole = past ? concat({assume_shape(past, {x.dim(0), x.dim(1), history}), x}, 2) : pad(x, 2, history, 0);
+  const Traced y =
       widened(convolve(whole, node[1], node.optional(2), {{.size = taps, .dilation = dilation, .output = x.dim(2)}},
                        known(x.dim(1), "the number of channels")));
   const bool is_gated = node.choice("activation", {"none", "silu", "swish"}) != "none";
@@ -119,7 +119,7 @@ Results import_causal_conv_with_state(Node& node) {
 }
 
 Results import_col2im(Node& node) {
-  const Tensor columns = with_rank(node[0], 3, "the input");
+  const Traced columns = with_rank(node[0], 3, "the input");
   const Shape image = to_sizes(node[1]);
   const Dims block = known_integers(node[2], "Col2Im's block shape");
   const Sliding sliding = sliding_windows(node, image, block);
@@ -135,9 +135,9 @@ Results import_col2im(Node& node) {
     const ir::Window& window = sliding.windows[i];
     padded.push_back(window.pad + image[i] + sliding.end_pads[i]);
     const Expr position = window_coordinate(window, loop[2 + rank + i], loop[2 + i]) + window.pad;
-    coordinates.emplace_back(Tensor(node.context(), columns.builder().iota(space, position)));
+    coordinates.emplace_back(Traced(node.context(), columns.builder().iota(space, position)));
   }
-  Tensor y =
+  Traced y =
       scatter(full(node.context(), columns.dtype(), padded, 0), reshape(columns, space), coordinates, ScalarOp::add);
   for (int i = 0; i < rank; ++i) y = pad(y, 2 + i, -sliding.windows[i].pad, -sliding.end_pads[i]);
   return y;
@@ -145,19 +145,19 @@ Results import_col2im(Node& node) {
 
 }  // namespace
 
-Dims kernel_of(Node& node, const Tensor& weights) {
+Dims kernel_of(Node& node, const Traced& weights) {
   Dims kernel;
   for (const Expr& dim : spatial_shape(weights)) kernel.push_back(known(dim, "the kernel's size"));
   check(node.integers("kernel_shape").value_or(kernel) == kernel, "'kernel_shape' is not the shape of the weights");
   return kernel;
 }
 
-Tensor convolve(const Tensor& x, const Tensor& weights, const Tensor& bias, const std::vector<ir::Window>& windows,
+Traced convolve(const Traced& x, const Traced& weights, const Traced& bias, const std::vector<ir::Window>& windows,
                 std::int64_t groups) {
   return channels_first(convolve_channels_last(channels_last(x), channels_last(weights), windows, groups), bias);
 }
 
-Tensor convolve(Node& node, const Tensor& x, const Tensor& weights, const Tensor& bias) {
+Traced convolve(Node& node, const Traced& x, const Traced& weights, const Traced& bias) {
   const Sliding sliding = sliding_windows(node, spatial_shape(x), kernel_of(node, weights));
   return convolve(x, weights, bias, sliding.windows, node.positive("group", 1));
 }

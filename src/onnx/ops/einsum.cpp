@@ -14,7 +14,7 @@ namespace {
 using Labels = std::string;
 
 struct Labelled {
-  Tensor tensor;
+  Traced tensor;
   Labels labels;
 };
 
@@ -66,7 +66,7 @@ Labelled summed_except(const Labelled& x, const Labels& needed) {
   return {squeeze(sum(x.tensor, axes), axes), filtered(x.labels, [&](char label) { return has(needed, label); })};
 }
 
-Tensor arranged(const Labelled& x, const Labels& order) {
+Traced arranged(const Labelled& x, const Labels& order) {
   Axes axes;
   for (const char label : order) axes.push_back(static_cast<int>(x.labels.find(label)));
   return transpose(x.tensor, axes);
@@ -82,14 +82,14 @@ Labelled contract(Labelled a, Labelled b, const Labels& needed) {
   const Labels columns = filtered(b.labels, [&](char label) { return !has(a.labels, label); });
   const auto length = [](const Labels& labels) { return static_cast<int>(labels.size()); };
 
-  Tensor left = arranged(a, batch + rows + inner);
-  Tensor right = arranged(b, batch + columns + inner);
-  const auto head = [&](const Tensor& x) { return Shape(x.shape().begin(), x.shape().end() - length(inner)); };
-  const auto tail = [&](const Tensor& x) { return Shape(x.shape().end() - length(inner), x.shape().end()); };
+  Traced left = arranged(a, batch + rows + inner);
+  Traced right = arranged(b, batch + columns + inner);
+  const auto head = [&](const Traced& x) { return Shape(x.shape().begin(), x.shape().end() - length(inner)); };
+  const auto tail = [&](const Traced& x) { return Shape(x.shape().end() - length(inner), x.shape().end()); };
   const Shape row_shape(left.shape().begin() + length(batch), left.shape().end() - length(inner));
   const Shape column_shape(right.shape().begin() + length(batch), right.shape().end() - length(inner));
   const Shape inner_shape = broadcast_shapes(left.context(), tail(left), tail(right));
-  const auto as_matrices = [&](const Tensor& x, const Labels& outer) {
+  const auto as_matrices = [&](const Traced& x, const Labels& outer) {
     Shape shape = head(x);
     shape.insert(shape.end(), inner_shape.begin(), inner_shape.end());
     return merge_axes(merge_axes(broadcast(x, shape), x.rank() - length(inner), length(inner)), length(batch),
@@ -97,14 +97,14 @@ Labelled contract(Labelled a, Labelled b, const Labels& needed) {
   };
   left = as_matrices(left, rows);
   right = transposed(as_matrices(right, columns));
-  const Tensor product = inner.empty() ? left * right : matmul(left, right);
+  const Traced product = inner.empty() ? left * right : matmul(left, right);
   return {split_axis(split_axis(product, length(batch) + 1, column_shape), length(batch), row_shape),
           batch + rows + columns};
 }
 
 }  // namespace
 
-Tensor einsum(std::string_view equation, const Tensors& operands) {
+Traced einsum(std::string_view equation, const TracedList& operands) {
   std::string text = filtered(std::string(equation), [](char letter) { return letter != ' '; });
   const std::size_t arrow = text.find("->");
   const std::string stated_output = arrow == std::string::npos ? "" : text.substr(arrow + 2);
@@ -113,7 +113,7 @@ Tensor einsum(std::string_view equation, const Tensors& operands) {
 
   std::vector<Labelled> terms;
   Labels all;
-  for (const Tensor& operand : operands) {
+  for (const Traced& operand : operands) {
     const std::string term = text.substr(0, text.find(','));
     text.erase(0, term.size() + 1);
     const Labels labels = parse_term(term, operand.rank() + 3 - std::ssize(term));

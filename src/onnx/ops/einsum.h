@@ -7,6 +7,6 @@
 namespace tiercel::onnx {
 
 /// NumPy's einsum, as matrix products taken from left to right.
-Tensor einsum(std::string_view equation, const Tensors& operands);
+Traced einsum(std::string_view equation, const TracedList& operands);
 
 }  // namespace tiercel::onnx

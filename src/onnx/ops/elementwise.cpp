@@ -23,9 +23,9 @@ Results import_mirrored(Node& node) {
   return apply(Op, node[1], node[0]);
 }
 
-Tensor combine_all(ScalarOp op, Node& node) {
-  Tensor total = node[0];
-  for (const Tensor& next : node.tensors_from(1)) total = apply(op, total, next);
+Traced combine_all(ScalarOp op, Node& node) {
+  Traced total = node[0];
+  for (const Traced& next : node.tensors_from(1)) total = apply(op, total, next);
   return total;
 }
 
@@ -43,34 +43,34 @@ Results import_is_nan(Node& node) {
 }
 
 Results import_is_inf(Node& node) {
-  const Tensor x = as_narrow(node[0].dtype()) != nullptr ? convert(node[0], DType::float32) : node[0];
-  Tensor found = full(node.context(), DType::boolean, x.shape(), 0);
+  const Traced x = as_narrow(node[0].dtype()) != nullptr ? convert(node[0], DType::float32) : node[0];
+  Traced found = full(node.context(), DType::boolean, x.shape(), 0);
   if (node.flag("detect_positive", true)) found = equal(x, kInfinity);
   if (node.flag("detect_negative", true)) found = found | equal(x, -kInfinity);
   return found;
 }
 
 Results import_erf(Node& node) {
-  const Tensor x = node[0];
+  const Traced x = node[0];
   return cast(apply(ScalarOp::erf, is_float(x.dtype()) ? x : cast(x, DType::float64)), x.dtype());
 }
 
 /// Kahan's form: the rounding error of `exp(x)` cancels in the quotient.
 Results import_expm1(Node& node) {
-  const Tensor x = widened(node[0]);
-  const Tensor power = exp(x);
-  const Tensor near_zero = select(equal(power, 1), x, (power - 1) * (x / log(power)));
+  const Traced x = widened(node[0]);
+  const Traced power = exp(x);
+  const Traced near_zero = select(equal(power, 1), x, (power - 1) * (x / log(power)));
   return cast(select(less(abs(x), 1), near_zero, power - 1), node[0].dtype());
 }
 
 /// By squaring, which is exact where a double is not. A negative exponent truncates to 0, or to ±1.
-Tensor integer_power(Tensor base, const Tensor& exponent) {
-  const Tensor odd = ~equal(exponent & 1, 0);
-  const Tensor inverse = select(equal(abs(base), 1), select(odd, base, 1), 0);
+Traced integer_power(Traced base, const Traced& exponent) {
+  const Traced odd = ~equal(exponent & 1, 0);
+  const Traced inverse = select(equal(abs(base), 1), select(odd, base, 1), 0);
   // Any base but 0 and ±1 has overflowed 64 bits by then, and those need only the exponent's parity.
   constexpr int kExponentBits = 7;
-  const Tensor limited = minimum(exponent, 64 + (exponent & 1));
-  Tensor power = select(odd, base, 1);
+  const Traced limited = minimum(exponent, 64 + (exponent & 1));
+  Traced power = select(odd, base, 1);
   for (int bit = 1; bit < kExponentBits; ++bit) {
     base = base * base;
     power = select(equal(limited & (1 << bit), 0), power, power * base);
@@ -79,11 +79,11 @@ Tensor integer_power(Tensor base, const Tensor& exponent) {
 }
 
 Results import_pow(Node& node) {
-  const Tensor base = node[0];
-  const Tensor exponent = node[1];
+  const Traced base = node[0];
+  const Traced exponent = node[1];
   if (is_integer(base.dtype()) && is_integer(exponent.dtype()))
     return integer_power(base, cast(exponent, DType::int64));
-  const Tensor real =
+  const Traced real =
       is_integer(base.dtype()) ? cast(base, DType::float64) : (exponent.dtype() == base.dtype() ? base : widened(base));
   return cast(apply(ScalarOp::pow, real, cast(exponent, real.dtype())), base.dtype());
 }
@@ -99,37 +99,37 @@ Results import_bit_shift(Node& node) {
 }
 
 Results import_clip(Node& node) {
-  Tensor x = node[0];
+  Traced x = node[0];
   if (node.has("min")) x = maximum(x, node.real("min"));
   if (node.has("max")) x = minimum(x, node.real("max"));
-  if (const Tensor low = node.optional(1)) x = maximum(x, as_scalar(low));
-  if (const Tensor high = node.optional(2)) x = minimum(x, as_scalar(high));
+  if (const Traced low = node.optional(1)) x = maximum(x, as_scalar(low));
+  if (const Traced high = node.optional(2)) x = minimum(x, as_scalar(high));
   return x;
 }
 
 }  // namespace
 
 /// The rounding error of `1 + x` cancels in the quotient.
-Tensor log1p(const Tensor& x) {
-  const Tensor shifted = 1 + x;
-  const Tensor near_zero = select(equal(shifted, 1), x, log(shifted) * (x / (shifted - 1)));
+Traced log1p(const Traced& x) {
+  const Traced shifted = 1 + x;
+  const Traced near_zero = select(equal(shifted, 1), x, log(shifted) * (x / (shifted - 1)));
   return select(less(abs(x), 0.5), near_zero, log(shifted));
 }
 
-Tensor floored_remainder(const Tensor& a, const Tensor& b) {
+Traced floored_remainder(const Traced& a, const Traced& b) {
   if (a.size() == 1 && b.size() == 1 && is_signed_integer(a.dtype())) {
     // Padding to a multiple, `-size % window`, stays one simple expression.
     const std::optional<Shape> size = try_sizes(a);
     const std::optional<Shape> divisor = try_sizes(b);
     if (size && divisor && divisor->front().lower() > 0) {
-      const Tensor remainder = cast(from_size(a.context(), size->front() % divisor->front()), a.dtype());
+      const Traced remainder = cast(from_size(a.context(), size->front() % divisor->front()), a.dtype());
       return reshape(remainder, Shape(std::max(a.rank(), b.rank()), 1));
     }
   }
-  const Tensor remainder = apply(ScalarOp::rem, a, b);
+  const Traced remainder = apply(ScalarOp::rem, a, b);
   if (is_unsigned_integer(a.dtype())) return remainder;
-  const Tensor moved = select(equal(less(remainder, 0), less(b, 0)), remainder, remainder + b);
-  const Tensor zero = is_float(a.dtype()) ? select(less(b, 0), a.number(-0.0), 0) : a.number(0);
+  const Traced moved = select(equal(less(remainder, 0), less(b, 0)), remainder, remainder + b);
+  const Traced zero = is_float(a.dtype()) ? select(less(b, 0), a.number(-0.0), 0) : a.number(0);
   return select(equal(remainder, 0), zero, moved);
 }
 

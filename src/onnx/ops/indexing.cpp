@@ -8,13 +8,13 @@ namespace tiercel::onnx {
 namespace {
 
 Results import_gather(Node& node) {
-  const Tensor x = node[0];
+  const Traced x = node[0];
   const int axis = node.axis(x.rank(), 0);
   return take(x, axis, from_end(node[1], x.dim(axis)));
 }
 
 Results import_gather_elements(Node& node) {
-  const Tensor x = node[0];
+  const Traced x = node[0];
   const int axis = node.axis(x.rank(), 0);
   return take_along(x, axis, from_end(node[1], x.dim(axis)));
 }
@@ -25,7 +25,7 @@ struct Slices {
   std::vector<Coordinate> coordinates;
 };
 
-Slices slices_of(const Tensor& data, const Tensor& indices, int batch_axes) {
+Slices slices_of(const Traced& data, const Traced& indices, int batch_axes) {
   const int depth = known_count(indices.dim(-1), "the length of an index tuple");
   const int list_axes = indices.rank() - 1;
   check(batch_axes >= 0 && batch_axes <= list_axes && depth >= 1 && batch_axes + depth <= data.rank(),
@@ -59,7 +59,7 @@ std::string_view reduction_of(Node& node) {
   return node.choice("reduction", {"none", "add", "mul", "min", "max", "mean"});
 }
 
-Tensor scatter_reduced(const Tensor& data, const Tensor& updates, const std::vector<Coordinate>& coordinates,
+Traced scatter_reduced(const Traced& data, const Traced& updates, const std::vector<Coordinate>& coordinates,
                        std::string_view reduction) {
   if (reduction == "none") return scatter(data, updates, coordinates);
   if (data.dtype() == DType::boolean) {
@@ -74,15 +74,15 @@ Tensor scatter_reduced(const Tensor& data, const Tensor& updates, const std::vec
 
   const DType wide =
       is_float(data.dtype()) ? widened(data).dtype() : (data.dtype() == DType::uint64 ? DType::uint64 : DType::int64);
-  const auto ones = [&](const Tensor& like) { return full(data.context(), wide, like.shape(), 1); };
-  const Tensor total = scatter(cast(data, wide), cast(updates, wide), coordinates, ScalarOp::add);
-  const Tensor count = scatter(ones(data), ones(updates), coordinates, ScalarOp::add);
+  const auto ones = [&](const Traced& like) { return full(data.context(), wide, like.shape(), 1); };
+  const Traced total = scatter(cast(data, wide), cast(updates, wide), coordinates, ScalarOp::add);
+  const Traced count = scatter(ones(data), ones(updates), coordinates, ScalarOp::add);
   return cast((is_float(wide) ? total : total - floored_remainder(total, count)) / count, data.dtype());
 }
 
 Results import_scatter_elements(Node& node) {
-  const Tensor data = node[0];
-  const Tensor updates = assume_shape(node[2], with_rank(node[1], data.rank(), "the indices").shape());
+  const Traced data = node[0];
+  const Traced updates = assume_shape(node[2], with_rank(node[1], data.rank(), "the indices").shape());
   const int axis = node.axis(data.rank(), 0);
   std::vector<Coordinate> coordinates;
   for (int other = 0; other < data.rank(); ++other) {
@@ -124,18 +124,18 @@ std::optional<Box> box_of(const Array& tuples, const Shape& shape) {
 }
 
 /// Joins the updates with the data around them, one axis at a time.
-Tensor write_box(const Tensor& data, const Tensor& updates, const Box& box, int axis) {
+Traced write_box(const Traced& data, const Traced& updates, const Box& box, int axis) {
   if (axis == std::ssize(box.corner)) return reshape(updates, data.shape());
   const Expr end = box.corner[axis] + box.extent[axis];
-  Tensors pieces = split_into(data, axis, {box.corner[axis], box.extent[axis], data.dim(axis) - end});
+  TracedList pieces = split_into(data, axis, {box.corner[axis], box.extent[axis], data.dim(axis) - end});
   pieces[1] = write_box(pieces[1], updates, box, axis + 1);
   return concat(pieces, axis);
 }
 
 Results import_scatter_nd(Node& node) {
-  const Tensor data = node[0];
+  const Traced data = node[0];
   const Slices slices = slices_of(data, node[1], 0);
-  const Tensor updates = assume_shape(node[2], slices.space);
+  const Traced updates = assume_shape(node[2], slices.space);
   const std::string_view reduction = reduction_of(node);
   if (const std::optional<Array> tuples = reduction == "none" ? try_known(node[1]) : std::nullopt) {
     if (const std::optional<Box> box = box_of(*tuples, data.shape())) return write_box(data, updates, *box, 0);
@@ -144,12 +144,12 @@ Results import_scatter_nd(Node& node) {
 }
 
 Results import_tensor_scatter(Node& node) {
-  const Tensor cache = node[0];
+  const Traced cache = node[0];
   const int axis = node.axis(cache.rank(), -2);
   Shape shape = cache.shape();
   shape[axis] = node[1].dim(axis);
-  Tensor positions = along(iota(node.context(), shape[axis]), axis, cache.rank());
-  if (const Tensor starts = node.optional(2)) positions = positions + along(starts, 0, cache.rank());
+  Traced positions = along(iota(node.context(), shape[axis]), axis, cache.rank());
+  if (const Traced starts = node.optional(2)) positions = positions + along(starts, 0, cache.rank());
   if (node.choice("mode", {"linear", "circular"}) == "circular")
     positions = apply(ScalarOp::rem, positions, cache.dim(axis));
   const Shape loop = indices_of(shape);
@@ -162,9 +162,9 @@ Results import_one_hot(Node& node) {
   const int rank = node[0].rank() + 1;
   const int axis = node.axis(rank, -1);
   const Expr depth = to_size(node[1]);
-  const Tensor indices = unsqueeze(cast(node[0], DType::int64), axis);
-  const Tensor chosen = node.opset() < 11 ? indices : select(less(indices, 0), indices + depth, indices);
-  const Tensor values = reshape(node[2], {2});
+  const Traced indices = unsqueeze(cast(node[0], DType::int64), axis);
+  const Traced chosen = node.opset() < 11 ? indices : select(less(indices, 0), indices + depth, indices);
+  const Traced values = reshape(node[2], {2});
   return select(equal(chosen, along(iota(node.context(), depth), axis, rank)), at(values, 0, 1), at(values, 0, 0));
 }
 
@@ -178,9 +178,9 @@ Results import_reverse_sequence(Node& node) {
 
 }  // namespace
 
-Tensor reverse_steps(const Tensor& x, const Tensor& lengths) {
-  const Tensor step = along(iota(x.context(), x.dim(0)), 0, x.rank());
-  const Tensor length = along(cast(lengths, DType::int64), 1, x.rank());
+Traced reverse_steps(const Traced& x, const Traced& lengths) {
+  const Traced step = along(iota(x.context(), x.dim(0)), 0, x.rank());
+  const Traced length = along(cast(lengths, DType::int64), 1, x.rank());
   return take_along(x, 0, broadcast(select(less(step, length), length - 1 - step, step), x.shape()));
 }
 

@@ -11,11 +11,11 @@ constexpr std::size_t kMostNeighbours = 64;
 /// One neighbour over all axes.
 struct Neighbour {
   std::vector<Coordinate> coordinates;
-  Tensor weight;
-  Tensor is_read;
+  Traced weight;
+  Traced is_read;
 };
 
-Tensor both(ScalarOp op, const Tensor& a, const Tensor& b) {
+Traced both(ScalarOp op, const Traced& a, const Traced& b) {
   if (a && b) return apply(op, a, b);
   return a ? a : b;
 }
@@ -45,24 +45,24 @@ std::vector<Neighbour> neighbours_of(const std::vector<Sampling>& axes) {
 
 }  // namespace
 
-DType coordinate_type(const Tensor& x) { return x.dtype() == DType::float64 ? DType::float64 : DType::float32; }
+DType coordinate_type(const Traced& x) { return x.dtype() == DType::float64 ? DType::float64 : DType::float32; }
 
-Taps linear_taps(const Tensor& coordinate) {
-  const Tensor below = floor(coordinate);
-  const Tensor fraction = coordinate - below;
+Taps linear_taps(const Traced& coordinate) {
+  const Traced below = floor(coordinate);
+  const Traced fraction = coordinate - below;
   return {{below, 1 - fraction}, {below + 1, fraction}};
 }
 
-Tensor cubic_kernel(const Tensor& distance, double a) {
-  const Tensor near = (((distance * (a + 2)) - (a + 3)) * distance * distance) + 1;
-  const Tensor far = (((((distance - 5) * distance) + 8) * distance) - 4) * a;
+Traced cubic_kernel(const Traced& distance, double a) {
+  const Traced near = (((distance * (a + 2)) - (a + 3)) * distance * distance) + 1;
+  const Traced far = (((((distance - 5) * distance) + 8) * distance) - 4) * a;
   return select(less_equal(distance, 1), near, select(less(distance, 2), far, 0));
 }
 
-Taps cubic_taps(const Tensor& coordinate, double a) {
+Taps cubic_taps(const Traced& coordinate, double a) {
   Taps taps;
   for (int offset = -1; offset <= 2; ++offset) {
-    const Tensor position = floor(coordinate) + offset;
+    const Traced position = floor(coordinate) + offset;
     taps.push_back({position, cubic_kernel(abs(position - coordinate), a)});
   }
   return taps;
@@ -73,10 +73,10 @@ Taps only_inside(Taps taps, const Expr& extent) {
   return taps;
 }
 
-Tensor interpolate(const Tensor& data, const Shape& space, const std::vector<Sampling>& axes, ScalarOp combine) {
-  Tensor total;
+Traced interpolate(const Traced& data, const Shape& space, const std::vector<Sampling>& axes, ScalarOp combine) {
+  Traced total;
   for (const Neighbour& neighbour : neighbours_of(axes)) {
-    Tensor value = gather(data, space, neighbour.coordinates);
+    Traced value = gather(data, space, neighbour.coordinates);
     if (neighbour.weight) value = cast(value, neighbour.weight.dtype()) * neighbour.weight;
     if (neighbour.is_read) value = select(neighbour.is_read, value, 0);
     total = both(combine, total, value);

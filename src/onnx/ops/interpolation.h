@@ -9,26 +9,26 @@ namespace tiercel::onnx {
 
 /// One neighbour along one axis.
 struct Tap {
-  Tensor position;  ///< A whole number, as a float.
-  Tensor weight;    ///< Left out where it is 1.
-  Tensor is_read;   ///< Left out where it always is. A tap that is not read counts as zero.
+  Traced position;  ///< A whole number, as a float.
+  Traced weight;    ///< Left out where it is 1.
+  Traced is_read;   ///< Left out where it always is. A tap that is not read counts as zero.
 };
 using Taps = std::vector<Tap>;
 
 /// The type in which coordinates into `x` are computed.
-DType coordinate_type(const Tensor& x);
+DType coordinate_type(const Traced& x);
 
-Taps linear_taps(const Tensor& coordinate);
-Taps cubic_taps(const Tensor& coordinate, double a);
+Taps linear_taps(const Traced& coordinate);
+Taps cubic_taps(const Traced& coordinate, double a);
 /// Keys' kernel, at a distance that is not negative.
-Tensor cubic_kernel(const Tensor& distance, double a);
+Traced cubic_kernel(const Traced& distance, double a);
 /// Leaves out the taps that lie outside the axis. Otherwise they read its edge.
 Taps only_inside(Taps taps, const Expr& extent);
 
 /// For each axis of the data: a coordinate as `gather` takes it, or taps that broadcast to `space`.
 using Sampling = std::variant<Coordinate, Taps>;
 /// Combines the weighted neighbours, as one expression of gathers.
-Tensor interpolate(const Tensor& data, const Shape& space, const std::vector<Sampling>& axes,
+Traced interpolate(const Traced& data, const Shape& space, const std::vector<Sampling>& axes,
                    ScalarOp combine = ScalarOp::add);
 
 }  // namespace tiercel::onnx

@@ -5,17 +5,17 @@
 namespace tiercel::onnx {
 namespace {
 
-Tensor negative_log_likelihood(Node& node, const Tensor& log_probabilities) {
-  const Tensor target = cast(node[1], DType::int64);
-  const Tensor chosen = widened(squeeze(take_along(log_probabilities, 1, unsqueeze(target, 1)), {1}));
-  Tensor weight = node.optional(2) ? take(widened(node[2]), 0, target) : broadcast(chosen.number(1), target.shape());
-  Tensor loss = -chosen * weight;
+Traced negative_log_likelihood(Node& node, const Traced& log_probabilities) {
+  const Traced target = cast(node[1], DType::int64);
+  const Traced chosen = widened(squeeze(take_along(log_probabilities, 1, unsqueeze(target, 1)), {1}));
+  Traced weight = node.optional(2) ? take(widened(node[2]), 0, target) : broadcast(chosen.number(1), target.shape());
+  Traced loss = -chosen * weight;
   if (node.has("ignore_index")) {
-    const Tensor is_ignored = equal(target, node.integer("ignore_index"));
+    const Traced is_ignored = equal(target, node.integer("ignore_index"));
     weight = select(is_ignored, 0, weight);
     loss = select(is_ignored, 0, loss);
   }
-  const auto total = [](const Tensor& x) { return as_scalar(sum(x, axis_range(0, x.rank()))); };
+  const auto total = [](const Traced& x) { return as_scalar(sum(x, axis_range(0, x.rank()))); };
   const std::string_view reduction = node.choice("reduction", {"mean", "sum", "none"});
   if (reduction != "none") loss = reduction == "sum" ? total(loss) : total(loss) / total(weight);
   return cast(loss, node[0].dtype());
@@ -24,8 +24,8 @@ Tensor negative_log_likelihood(Node& node, const Tensor& log_probabilities) {
 Results import_negative_log_likelihood_loss(Node& node) { return negative_log_likelihood(node, node[0]); }
 
 Results import_softmax_cross_entropy_loss(Node& node) {
-  const Tensor scores = widened(node[0]);
-  const Tensor log_probabilities = scores.with(scores.builder().add(ir::Softmax{1, true}, {scores.value()}));
+  const Traced scores = widened(node[0]);
+  const Traced log_probabilities = scores.with(scores.builder().add(ir::Softmax{1, true}, {scores.value()}));
   return {negative_log_likelihood(node, log_probabilities), cast(log_probabilities, node[0].dtype())};
 }
 

@@ -9,34 +9,34 @@ namespace {
 constexpr double kDefaultEpsilon = 1e-5;
 
 /// Statistics are always taken in float32 or wider, which covers every `stash_type` but double.
-Tensor stashed(Node& node, const Tensor& x) {
+Traced stashed(Node& node, const Traced& x) {
   return node.dtype("stash_type", DType::float32) == DType::float64 ? cast(x, DType::float64) : x;
 }
 
-Tensor variance(const Tensor& x, const Axes& axes) {
-  const Tensor deviation = x - mean(x, axes);
+Traced variance(const Traced& x, const Axes& axes) {
+  const Traced deviation = x - mean(x, axes);
   return mean(deviation * deviation, axes);
 }
 
 Results import_batch_normalization(Node& node) {
-  const Tensor x = node[0];
+  const Traced x = node[0];
   const DType wide = widened(x).dtype();
   const bool is_spatial = node.flag("spatial", true);
   const auto parameter = [&](int position) {
-    const Tensor value = cast(node[position], wide);
+    const Traced value = cast(node[position], wide);
     return is_spatial && x.rank() > 1 ? along(value, 1, x.rank()) : value;
   };
   const bool is_training = node.flag("training_mode");
   const double momentum = node.real("momentum", 0.9);
   Axes axes = axis_range(2, x.rank());
   axes.push_back(0);
-  const Tensor centre = is_training ? mean(widened(x), axes) : parameter(3);
-  const Tensor spread = is_training ? variance(widened(x), axes) : parameter(4);
+  const Traced centre = is_training ? mean(widened(x), axes) : parameter(3);
+  const Traced spread = is_training ? variance(widened(x), axes) : parameter(4);
 
-  const Tensor factor = parameter(1) / sqrt(spread + node.real("epsilon", kDefaultEpsilon));
-  const Tensor y = (x * cast(factor, x.dtype())) + cast(parameter(2) - (centre * factor), x.dtype());
+  const Traced factor = parameter(1) / sqrt(spread + node.real("epsilon", kDefaultEpsilon));
+  const Traced y = (x * cast(factor, x.dtype())) + cast(parameter(2) - (centre * factor), x.dtype());
   if (!is_training) return y;
-  const auto running = [&](int position, const Tensor& current) {
+  const auto running = [&](int position, const Traced& current) {
     return cast(flattened((parameter(position) * momentum) + (current * (1 - momentum))), node[position].dtype());
   };
   return {y, running(3, centre), running(4, spread)};
@@ -44,16 +44,16 @@ Results import_batch_normalization(Node& node) {
 
 Results import_instance_normalization(Node& node) {
   const int rank = node[0].rank();
-  const Tensor y = normalized(node[0], axis_range(2, rank), node.real("epsilon", kDefaultEpsilon));
+  const Traced y = normalized(node[0], axis_range(2, rank), node.real("epsilon", kDefaultEpsilon));
   return (y * along(node[1], 1, rank)) + along(node[2], 1, rank);
 }
 
 Results import_group_normalization(Node& node) {
-  const Tensor x = node[0];
+  const Traced x = node[0];
   const Expr groups = node.positive("num_groups");
   const Expr members = x.dim(1) / groups;
-  const Tensor grouped = split_axis(stashed(node, x), 1, {groups, members});
-  const Tensor y = normalized(grouped, axis_range(2, grouped.rank()), node.real("epsilon", kDefaultEpsilon));
+  const Traced grouped = split_axis(stashed(node, x), 1, {groups, members});
+  const Traced y = normalized(grouped, axis_range(2, grouped.rank()), node.real("epsilon", kDefaultEpsilon));
   // Opset 18 has a scale and a bias for each group, and later ones for each channel.
   const auto parameter = [&](int position) {
     const bool is_by_group = node.opset() < 21 && node[position].size() == groups;
@@ -66,48 +66,48 @@ Results import_layer_normalization(Node& node) { return layer_normalization(node
 Results import_rms_normalization(Node& node) { return layer_normalization(node, false); }
 
 Results import_mean_variance_normalization(Node& node) {
-  const Tensor x = widened(node[0]);
+  const Traced x = widened(node[0]);
   Axes axes = to_axes(node.integers("axes").value_or(Dims{0, 2, 3}), x.rank());
   if (axes.empty()) axes = axis_range(0, x.rank());
   return cast((x - mean(x, axes)) / (sqrt(variance(x, axes)) + node.real("epsilon", 1e-9)), node[0].dtype());
 }
 
 Results import_lp_normalization(Node& node) {
-  const Tensor x = widened(node[0]);
+  const Traced x = widened(node[0]);
   const Axes axes{node.axis(x.rank(), -1)};
   const std::int64_t p = node.integer("p", 2);
   check(p == 1 || p == 2, "'p' must be 1 or 2");
-  const Tensor length = p == 1 ? sum(abs(x), axes) : sqrt(sum(x * x, axes));
+  const Traced length = p == 1 ? sum(abs(x), axes) : sqrt(sum(x * x, axes));
   return cast(select(equal(length, 0), 0, x / length), node[0].dtype());
 }
 
 Results import_lrn(Node& node) {
-  const Tensor x = widened(node[0]);
+  const Traced x = widened(node[0]);
   const std::int64_t size = node.positive("size");
   ir::WindowReduce neighbours{ScalarOp::add, {}};
   for (const Expr& dim : x.shape()) neighbours.windows.push_back({.output = dim});
   neighbours.windows[to_axis(1, x.rank())] = {.size = size, .pad = (size - 1) / 2, .output = x.dim(1)};
-  const Tensor squares = x.with(x.builder().add(neighbours, {(x * x).value()}));
-  const Tensor base = (squares * (node.real("alpha", 1e-4) / static_cast<double>(size))) + node.real("bias", 1);
+  const Traced squares = x.with(x.builder().add(neighbours, {(x * x).value()}));
+  const Traced base = (squares * (node.real("alpha", 1e-4) / static_cast<double>(size))) + node.real("bias", 1);
   return cast(x / apply(ScalarOp::pow, base, node.real("beta", 0.75)), node[0].dtype());
 }
 
 }  // namespace
 
-Tensor normalized(const Tensor& x, const Axes& axes, double epsilon, bool centred) {
+Traced normalized(const Traced& x, const Axes& axes, double epsilon, bool centred) {
   check(!axes.empty(), "the input has no axis to normalise");
   return x.with(x.builder().add(ir::Norm{axes, epsilon, centred}, {x.value()}));
 }
 
 Results layer_normalization(Node& node, bool centred) {
-  const Tensor x = node[0];
+  const Traced x = node[0];
   const Axes axes = axis_range(node.axis(x.rank(), -1), x.rank());
   const double epsilon = node.real("epsilon", kDefaultEpsilon);
-  Tensor y = cast(normalized(stashed(node, x), axes, epsilon, centred), node[1].dtype()) * node[1];
+  Traced y = cast(normalized(stashed(node, x), axes, epsilon, centred), node[1].dtype()) * node[1];
   if (centred && node.optional(2)) y = y + node[2];
   if (node.output_count() == 1) return y;
 
-  const Tensor stash = cast(x, node.dtype("stash_type", DType::float32));
+  const Traced stash = cast(x, node.dtype("stash_type", DType::float32));
   if (!centred) return {y, 1 / sqrt(mean(stash * stash, axes) + epsilon)};
   return {y, mean(stash, axes), 1 / sqrt(variance(stash, axes) + epsilon)};
 }

@@ -14,14 +14,14 @@ Sliding pooling_windows(Node& node) {
   return sliding_windows(node, image, kernel, node.flag("ceil_mode"));
 }
 
-Tensor pool(ScalarOp combine, const Tensor& x, const Sliding& sliding) {
+Traced pool(ScalarOp combine, const Traced& x, const Sliding& sliding) {
   ir::WindowReduce op{combine, {{.output = x.dim(0)}, {.output = x.dim(1)}}};
   op.windows.insert(op.windows.end(), sliding.windows.begin(), sliding.windows.end());
   return x.with(x.builder().add(op, {x.value()}));
 }
 
 /// The position in the whole of `x` of each window's first greatest element.
-Tensor positions_of_maxima(const Tensor& x, const Tensor& maxima, const Sliding& sliding, bool is_column_major) {
+Traced positions_of_maxima(const Traced& x, const Traced& maxima, const Sliding& sliding, bool is_column_major) {
   const int rank = x.rank() - 2;
   Shape space = maxima.shape();
   for (const ir::Window& window : sliding.windows) space.emplace_back(window.size);
@@ -32,7 +32,7 @@ Tensor positions_of_maxima(const Tensor& x, const Tensor& maxima, const Sliding&
         read.coordinates.emplace_back(window_coordinate(sliding.windows[i], loop[2 + i], loop[2 + rank + i]));
     read.guards.insert(read.guards.end(), {coordinate, x.dim(2 + i) - 1 - coordinate});
   }
-  const auto windows_of = [&](const Tensor& source, Scalar fill) {
+  const auto windows_of = [&](const Traced& source, Scalar fill) {
     return merge_axes(source.with(x.builder().view(source.value(), space, read, fill)), x.rank(), rank);
   };
   Shape coordinates = indices_of(x.shape());
@@ -41,17 +41,17 @@ Tensor positions_of_maxima(const Tensor& x, const Tensor& maxima, const Sliding&
     std::reverse(coordinates.begin() + 2, coordinates.end());
     std::reverse(extents.begin() + 2, extents.end());
   }
-  const Tensor positions = windows_of({x.context(), x.builder().iota(x.shape(), flatten(coordinates, extents))}, -1);
-  const Tensor values = windows_of(x, 0);
-  const Tensor wins = less_equal(0, positions) & (equal(values, unsqueeze(maxima, x.rank())) | ~equal(values, values));
+  const Traced positions = windows_of({x.context(), x.builder().iota(x.shape(), flatten(coordinates, extents))}, -1);
+  const Traced values = windows_of(x, 0);
+  const Traced wins = less_equal(0, positions) & (equal(values, unsqueeze(maxima, x.rank())) | ~equal(values, values));
   return squeeze(take_along(positions, x.rank(), arg_max(cast(wins, DType::int32), x.rank())), {x.rank()});
 }
 
 Results import_max_pool(Node& node) {
   const Sliding sliding = pooling_windows(node);
   const bool is_column_major = node.flag("storage_order");
-  const Tensor y = pool(ScalarOp::max, node[0], sliding);
-  return {y, node.wants_output(1) ? positions_of_maxima(node[0], y, sliding, is_column_major) : Tensor()};
+  const Traced y = pool(ScalarOp::max, node[0], sliding);
+  return {y, node.wants_output(1) ? positions_of_maxima(node[0], y, sliding, is_column_major) : Traced()};
 }
 
 /// How many taps of each window lie in [low, high).
@@ -61,10 +61,10 @@ Expr taps_within(const ir::Window& window, const Expr& output, const Expr& low, 
 }
 
 Results import_average_pool(Node& node) {
-  const Tensor x = node[0];
+  const Traced x = node[0];
   const Sliding sliding = pooling_windows(node);
   const bool counts_padding = node.flag("count_include_pad");
-  const Tensor total = pool(ScalarOp::add, widened(x), sliding);
+  const Traced total = pool(ScalarOp::add, widened(x), sliding);
   const Shape outputs = spatial_shape(total);
   Expr count = 1;
   for (int i = 0; i < std::ssize(outputs); ++i) {
@@ -74,31 +74,31 @@ Results import_average_pool(Node& node) {
     const bool is_whole = !node.flag("ceil_mode") && (counts_padding || (window.pad == 0 && sliding.end_pads[i] == 0));
     count = count * (is_whole ? window.size : max(taps_within(window, Expr::index(i, outputs[i]), low, high), 1));
   }
-  const Tensor divisor(node.context(), x.builder().iota(count.uses_indices() ? outputs : Shape(), count));
+  const Traced divisor(node.context(), x.builder().iota(count.uses_indices() ? outputs : Shape(), count));
   return cast(total / cast(settled(divisor), total.dtype()), x.dtype());
 }
 
-Tensor lp_norm(Node& node, const std::function<Tensor(const Tensor&)>& add_up) {
-  const Tensor x = abs(widened(node[0]));
+Traced lp_norm(Node& node, const std::function<Traced(const Traced&)>& add_up) {
+  const Traced x = abs(widened(node[0]));
   const auto p = static_cast<double>(node.positive("p", 2));
   return cast(p == 2 ? sqrt(add_up(x * x)) : apply(ScalarOp::pow, add_up(apply(ScalarOp::pow, x, p)), 1 / p),
               node[0].dtype());
 }
 
 Results import_lp_pool(Node& node) {
-  return lp_norm(node, [&](const Tensor& x) { return pool(ScalarOp::add, x, pooling_windows(node)); });
+  return lp_norm(node, [&](const Traced& x) { return pool(ScalarOp::add, x, pooling_windows(node)); });
 }
 
-Axes spatial_axes(const Tensor& x) { return axis_range(2, x.rank()); }
+Axes spatial_axes(const Traced& x) { return axis_range(2, x.rank()); }
 
 Results import_global_average_pool(Node& node) { return mean(node[0], spatial_axes(node[0])); }
 Results import_global_max_pool(Node& node) { return reduce(ScalarOp::max, node[0], spatial_axes(node[0])); }
 Results import_global_lp_pool(Node& node) {
-  return lp_norm(node, [](const Tensor& x) { return sum(x, spatial_axes(x)); });
+  return lp_norm(node, [](const Traced& x) { return sum(x, spatial_axes(x)); });
 }
 
 Results import_max_unpool(Node& node) {
-  const Tensor x = node[0];
+  const Traced x = node[0];
   const int rank = static_cast<int>(spatial_shape(x).size());
   const Dims kernel = positive_list(node, "kernel_shape", rank);
   const Dims strides = positive_list(node, "strides", rank);
@@ -106,33 +106,33 @@ Results import_max_unpool(Node& node) {
   Shape shape = x.shape();
   for (int i = 0; i < rank; ++i)
     shape[2 + i] = ((shape[2 + i] - 1) * strides[i]) + kernel[i] - pads[i] - pads[rank + i];
-  if (const Tensor given = node.optional(2)) shape = to_sizes(given);
+  if (const Traced given = node.optional(2)) shape = to_sizes(given);
   return reshape(scatter(full(node.context(), x.dtype(), {product(shape)}, 0), x, {assume_shape(node[1], x.shape())}),
                  shape);
 }
 
 /// For [regions, bins, extent]: whether a position of the axis lies in a bin.
-Tensor bin_members(const Tensor& first, const Tensor& last, std::int64_t bins, const Expr& extent) {
-  Context& context = first.context();
-  const Tensor bin_size = maximum(last - first + 1, 1) / bins;
-  const Tensor bin = cast(along(iota(context, bins), 1, 3), first.dtype());
-  const Tensor position = cast(iota(context, extent), first.dtype()) - first;
+Traced bin_members(const Traced& first, const Traced& last, std::int64_t bins, const Expr& extent) {
+  ImportContext& context = first.context();
+  const Traced bin_size = maximum(last - first + 1, 1) / bins;
+  const Traced bin = cast(along(iota(context, bins), 1, 3), first.dtype());
+  const Traced position = cast(iota(context, extent), first.dtype()) - first;
   return less_equal(floor(bin * bin_size), position) & less(position, apply(ScalarOp::ceil, (bin + 1) * bin_size));
 }
 
 Results import_max_roi_pool(Node& node) {
-  const Tensor x = with_rank(node[0], 4, "the input");
-  const Tensor regions = widened(with_rank(node[1], 2, "the regions"));
+  const Traced x = with_rank(node[0], 4, "the input");
+  const Traced regions = widened(with_rank(node[1], 2, "the regions"));
   const Dims bins = positive_list(node, "pooled_shape", 2);
   const auto edge = [&](int column) {
-    const Tensor exact = along(at(regions, 1, column), 0, 3) * node.real("spatial_scale", 1);
+    const Traced exact = along(at(regions, 1, column), 0, 3) * node.real("spatial_scale", 1);
     return apply(ScalarOp::sign, exact) * floor(abs(exact) + 0.5);
   };
-  Tensor y = take(x, 0, cast(at(regions, 1, 0), DType::int64));
+  Traced y = take(x, 0, cast(at(regions, 1, 0), DType::int64));
   // Pools the last axis and puts it before the other, twice over.
   for (const int axis : {1, 0}) {
-    const Tensor members = bin_members(edge(2 - axis), edge(4 - axis), bins[axis], x.dim(2 + axis));
-    const Tensor candidates = select(unsqueeze(unsqueeze(members, 2), 1), unsqueeze(y, 2), -kInfinity);
+    const Traced members = bin_members(edge(2 - axis), edge(4 - axis), bins[axis], x.dim(2 + axis));
+    const Traced candidates = select(unsqueeze(unsqueeze(members, 2), 1), unsqueeze(y, 2), -kInfinity);
     y = squeeze(reduce(ScalarOp::max, candidates, {4}), {4});
   }
   return select(equal(y, -kInfinity), 0, y);

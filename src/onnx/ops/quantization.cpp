@@ -8,10 +8,10 @@
 namespace tiercel::onnx {
 namespace {
 
-bool is_single(const Tensor& parameter) { return known(parameter.size(), "the number of scales") == 1; }
+bool is_single(const Traced& parameter) { return known(parameter.size(), "the number of scales") == 1; }
 
 /// Lays a scale or a zero point out against `x`: one for the whole, for each slice of an axis, or for each block of it.
-Tensor spread(Node& node, const Tensor& parameter, const Tensor& x) {
+Traced spread(Node& node, const Traced& parameter, const Traced& x) {
   const std::int64_t block = node.integer("block_size", 0);
   const std::int64_t axis = node.integer("axis", 1);
   if (parameter.size() == 1 || (block <= 0 && is_single(parameter))) return as_scalar(parameter);
@@ -22,10 +22,10 @@ Tensor spread(Node& node, const Tensor& parameter, const Tensor& x) {
 }
 
 /// `x` is already divided by the scale. The zero point may be left out.
-Tensor quantized(const Tensor& x, const Tensor& zero_point, DType dtype, bool saturate = true) {
+Traced quantized(const Traced& x, const Traced& zero_point, DType dtype, bool saturate = true) {
   const NarrowType* narrow = as_narrow(dtype);
   const bool is_integral = narrow == nullptr || narrow->is_integer();
-  Tensor y = is_integral ? apply(ScalarOp::round, widened(x)) : widened(x);
+  Traced y = is_integral ? apply(ScalarOp::round, widened(x)) : widened(x);
   if (zero_point) y = y + convert(zero_point, y.dtype());
   if (narrow != nullptr && is_integral) {
     const double greatest = narrow->greatest_code();
@@ -38,49 +38,49 @@ Tensor quantized(const Tensor& x, const Tensor& zero_point, DType dtype, bool sa
 Results import_quantize_linear(Node& node) {
   const DType scale_type = node[1].dtype();
   const DType precision = node.dtype("precision", is_float(scale_type) ? scale_type : DType::float32);
-  const Tensor x = cast(node[0], precision);
-  const Tensor zero_point = node.optional(2) ? spread(node, node[2], x) : Tensor();
+  const Traced x = cast(node[0], precision);
+  const Traced zero_point = node.optional(2) ? spread(node, node[2], x) : Traced();
   const DType dtype = node.dtype("output_dtype", zero_point ? zero_point.dtype() : DType::uint8);
   return quantized(x / spread(node, convert(node[1], precision), x), zero_point, dtype, node.flag("saturate", true));
 }
 
 Results import_dequantize_linear(Node& node) {
-  Tensor x = convert(node[0], DType::float32);
-  if (const Tensor zero_point = node.optional(2)) x = x - spread(node, convert(zero_point, DType::float32), x);
+  Traced x = convert(node[0], DType::float32);
+  if (const Traced zero_point = node.optional(2)) x = x - spread(node, convert(zero_point, DType::float32), x);
   return cast(x * spread(node, convert(node[1], DType::float32), x), node.dtype("output_dtype", node[1].dtype()));
 }
 
 Results import_dynamic_quantize_linear(Node& node) {
-  const Tensor x = node[0];
+  const Traced x = node[0];
   const Axes axes = axis_range(0, x.rank());
-  const Tensor least = minimum(as_scalar(reduce(ScalarOp::min, x, axes)), 0);
-  const Tensor range = maximum(as_scalar(reduce(ScalarOp::max, x, axes)), 0) - least;
-  const Tensor scale = select(equal(range, 0), 1, range / 255);
-  const Tensor zero_point = quantized(-least / scale, {}, DType::uint8);
+  const Traced least = minimum(as_scalar(reduce(ScalarOp::min, x, axes)), 0);
+  const Traced range = maximum(as_scalar(reduce(ScalarOp::max, x, axes)), 0) - least;
+  const Traced scale = select(equal(range, 0), 1, range / 255);
+  const Traced zero_point = quantized(-least / scale, {}, DType::uint8);
   return {quantized(x / scale, zero_point, DType::uint8), scale, zero_point};
 }
 
 /// A parameter that is one value or lies along `axis` of `x`. One with more axes is laid out already.
-Tensor against(const Tensor& parameter, const Tensor& x, int axis) {
+Traced against(const Traced& parameter, const Traced& x, int axis) {
   if (parameter.rank() <= 1 && is_single(parameter)) return as_scalar(parameter);
   return parameter.rank() == 1 ? along(parameter, axis, x.rank()) : parameter;
 }
 
 /// Integers become int32, so that sums of their products are exact.
-Tensor centred(const Tensor& x, const Tensor& zero_point, int axis) {
+Traced centred(const Traced& x, const Traced& zero_point, int axis) {
   const DType dtype = is_integer(x.dtype()) ? DType::int32 : DType::float32;
   return zero_point ? convert(x, dtype) - against(convert(zero_point, dtype), x, axis) : convert(x, dtype);
 }
 
-Tensor as_float(const Tensor& x) { return cast(x, DType::float32); }
+Traced as_float(const Traced& x) { return cast(x, DType::float32); }
 
 Results import_matmul_integer(Node& node) {
   return matrix_product(centred(node[0], node.optional(2), -2), centred(node[1], node.optional(3), -1));
 }
 
 Results import_qlinear_matmul(Node& node) {
-  const Tensor total = matrix_product(centred(node[0], node[2], -2), centred(node[3], node[5], -1));
-  const Tensor factor = as_float(against(node[1], total, -2)) * as_float(against(node[4], total, -1)) /
+  const Traced total = matrix_product(centred(node[0], node[2], -2), centred(node[3], node[5], -1));
+  const Traced factor = as_float(against(node[1], total, -2)) * as_float(against(node[4], total, -1)) /
                         as_float(against(node[6], total, -2));
   return quantized(as_float(total) * factor, against(node[7], total, -2), node[7].dtype());
 }
@@ -90,8 +90,8 @@ Results import_conv_integer(Node& node) {
 }
 
 Results import_qlinear_conv(Node& node) {
-  const Tensor total = convolve(node, centred(node[0], node[2], 1), centred(node[3], node[5], 0), node.optional(8));
-  const Tensor factor = as_scalar(node[1]) * against(node[4], total, 1) / as_scalar(node[6]);
+  const Traced total = convolve(node, centred(node[0], node[2], 1), centred(node[3], node[5], 0), node.optional(8));
+  const Traced factor = as_scalar(node[1]) * against(node[4], total, 1) / as_scalar(node[6]);
   return quantized(as_float(total) * factor, as_scalar(node[7]), node[7].dtype());
 }
 
@@ -119,15 +119,15 @@ Packing packing_of(Node& node) {
 }
 
 /// Splits each number of the last axis into digits of the given weights, and joins digits into numbers.
-Tensor to_digits(const Tensor& x, const Shape& weights, std::int64_t radix) {
-  const Tensor digits =
+Traced to_digits(const Traced& x, const Shape& weights, std::int64_t radix) {
+  const Traced digits =
       apply(ScalarOp::rem, unsqueeze(cast(x, DType::int64), x.rank()) / from_sizes(x.context(), weights), radix);
   return merge_axes(digits, x.rank() - 1, 2);
 }
 
-Tensor from_digits(const Tensor& x, const Shape& weights, const Expr& count) {
+Traced from_digits(const Traced& x, const Shape& weights, const Expr& count) {
   const int last = x.rank() - 1;
-  const Tensor padded = pad(cast(x, DType::int64), last, 0, (count * std::ssize(weights)) - x.dim(last));
+  const Traced padded = pad(cast(x, DType::int64), last, 0, (count * std::ssize(weights)) - x.dim(last));
   return squeeze(
       sum(split_axis(padded, last, {count, std::ssize(weights)}) * from_sizes(x.context(), weights), {last + 1}),
       {last + 1});
@@ -144,9 +144,9 @@ Results import_pack(Node& node) {
   const DType dtype = node.dtype("output_type", DType::uint8);
   check(dtype == DType::uint8 || dtype == DType::uint32, "words must be uint8 or uint32");
   const int axis = node.axis(node[0].rank(), -1);
-  const Tensor x = move_axis(node[0], axis, node[0].rank() - 1);
-  const Tensor groups = from_digits(x, packing.weights, ceil_div(x.dim(-1), std::ssize(packing.weights)));
-  const Tensor bits = to_digits(groups, bit_weights(packing.width), 2);
+  const Traced x = move_axis(node[0], axis, node[0].rank() - 1);
+  const Traced groups = from_digits(x, packing.weights, ceil_div(x.dim(-1), std::ssize(packing.weights)));
+  const Traced bits = to_digits(groups, bit_weights(packing.width), 2);
   const std::int64_t word = bit_width(dtype);
   return move_axis(cast(from_digits(bits, bit_weights(word), ceil_div(bits.dim(-1), word)), dtype), x.rank() - 1, axis);
 }
@@ -161,8 +161,8 @@ Results import_unpack(Node& node) {
   const std::int64_t word = bit_width(node[0].dtype());
   require_equal(node.context(), node[0].dim(axis), ceil_div(groups * packing.width, word),
                 "the count does not match the number of words");
-  const Tensor bits = to_digits(move_axis(node[0], axis, last), bit_weights(word), 2);
-  const Tensor digits =
+  const Traced bits = to_digits(move_axis(node[0], axis, last), bit_weights(word), 2);
+  const Traced digits =
       to_digits(from_digits(bits, bit_weights(packing.width), groups), packing.weights, packing.radix);
   return move_axis(cast(slice(digits, last, 0, count), DType::uint8), last, axis);
 }

@@ -7,13 +7,13 @@
 namespace tiercel::onnx {
 namespace {
 
-using GateFunction = std::function<Tensor(const Tensor&)>;
+using GateFunction = std::function<Traced(const Traced&)>;
 
 /// What one direction's cell works with.
 struct Cell {
-  Tensor recurrence;       ///< [hidden, gates * hidden]
-  Tensor recurrence_bias;  ///< Left out where it was added to the input's part.
-  Tensor peepholes;
+  Traced recurrence;       ///< [hidden, gates * hidden]
+  Traced recurrence_bias;  ///< Left out where it was added to the input's part.
+  Traced peepholes;
   std::vector<GateFunction> activations;
   bool variant = false;  ///< LSTM's `input_forget`, or GRU's `linear_before_reset`.
 };
@@ -23,38 +23,38 @@ struct CellKind {
   int states;
   std::vector<std::string_view> default_activations;
   /// From the input's part of the gates and the states, to the next states. The first is the hidden one.
-  Tensors (*step)(const Cell& cell, const Tensor& input, const Tensors& states);
+  TracedList (*step)(const Cell& cell, const Traced& input, const TracedList& states);
 };
 
-Tensors parts_of(const Tensor& x, int count) { return split_into(x, x.rank() - 1, Shape(count, x.dim(-1) / count)); }
+TracedList parts_of(const Traced& x, int count) { return split_into(x, x.rank() - 1, Shape(count, x.dim(-1) / count)); }
 
-Tensors rnn_step(const Cell& cell, const Tensor& input, const Tensors& states) {
+TracedList rnn_step(const Cell& cell, const Traced& input, const TracedList& states) {
   return {cell.activations[0](input + matmul(states[0], cell.recurrence))};
 }
 
-Tensors gru_step(const Cell& cell, const Tensor& input, const Tensors& states) {
-  const Tensor& hidden = states[0];
+TracedList gru_step(const Cell& cell, const Traced& input, const TracedList& states) {
+  const Traced& hidden = states[0];
   const Expr& size = hidden.dim(1);
-  const Tensors x = parts_of(input, 3);
-  Tensor recurrent = matmul(hidden, cell.variant ? cell.recurrence : slice(cell.recurrence, 1, 0, size * 2));
+  const TracedList x = parts_of(input, 3);
+  Traced recurrent = matmul(hidden, cell.variant ? cell.recurrence : slice(cell.recurrence, 1, 0, size * 2));
   if (cell.recurrence_bias) recurrent = recurrent + cell.recurrence_bias;
-  const Tensors h = parts_of(recurrent, cell.variant ? 3 : 2);
-  const Tensor update = cell.activations[0](x[0] + h[0]);
-  const Tensor reset = cell.activations[0](x[1] + h[1]);
-  const Tensor recalled =
+  const TracedList h = parts_of(recurrent, cell.variant ? 3 : 2);
+  const Traced update = cell.activations[0](x[0] + h[0]);
+  const Traced reset = cell.activations[0](x[1] + h[1]);
+  const Traced recalled =
       cell.variant ? reset * h[2] : matmul(reset * hidden, slice(cell.recurrence, 1, size * 2, size));
   return {((1 - update) * cell.activations[1](x[2] + recalled)) + (update * hidden)};
 }
 
-Tensors lstm_step(const Cell& cell, const Tensor& input, const Tensors& states) {
-  const Tensors gates = parts_of(input + matmul(states[0], cell.recurrence), 4);
-  const auto gate = [&](int number, const Tensor& memory) {
+TracedList lstm_step(const Cell& cell, const Traced& input, const TracedList& states) {
+  const TracedList gates = parts_of(input + matmul(states[0], cell.recurrence), 4);
+  const auto gate = [&](int number, const Traced& memory) {
     return cell.activations[0](cell.peepholes ? gates[number] + (parts_of(cell.peepholes, 3)[number] * memory)
                                               : gates[number]);
   };
-  const Tensor admit = gate(0, states[1]);
-  const Tensor keep = cell.variant ? 1 - admit : gate(2, states[1]);
-  const Tensor memory = (keep * states[1]) + (admit * cell.activations[1](gates[3]));
+  const Traced admit = gate(0, states[1]);
+  const Traced keep = cell.variant ? 1 - admit : gate(2, states[1]);
+  const Traced memory = (keep * states[1]) + (admit * cell.activations[1](gates[3]));
   return {gate(1, memory) * cell.activations[2](memory), memory};
 }
 
@@ -80,7 +80,7 @@ std::vector<GateFunction> activations_of(Node& node, const CellKind& kind, int d
     }
     // LSTM's third activation takes the memory, which is not clipped.
     const bool is_clipped = clip < kInfinity && activations.size() % each < 2;
-    activations.emplace_back([=](const Tensor& x) {
+    activations.emplace_back([=](const Traced& x) {
       return activation(name, is_clipped ? clamp(x, -clip, clip) : x, parameters[0], parameters[1]);
     });
   }
@@ -88,22 +88,22 @@ std::vector<GateFunction> activations_of(Node& node, const CellKind& kind, int d
 }
 
 /// Runs one direction over [time, batch, gates * hidden]. It gives the outputs, then the last states.
-Tensors run_cell(const CellKind& kind, const Cell& cell, const Tensor& inputs, const Tensors& first,
-                 const Tensor& lengths, bool is_reversed) {
-  const auto oriented = [&](const Tensor& x) {
+TracedList run_cell(const CellKind& kind, const Cell& cell, const Traced& inputs, const TracedList& first,
+                    const Traced& lengths, bool is_reversed) {
+  const auto oriented = [&](const Traced& x) {
     if (!is_reversed) return x;
     return lengths ? reverse_steps(x, lengths) : flip(x, 0);
   };
-  const Tensor ordered = oriented(inputs);
-  const LoopBody advance = [&](const Tensor& step, const Tensors& states) -> Step {
-    Tensors next = kind.step(cell, take(ordered, 0, step), states);
+  const Traced ordered = oriented(inputs);
+  const LoopBody advance = [&](const Traced& step, const TracedList& states) -> LoopStep {
+    TracedList next = kind.step(cell, take(ordered, 0, step), states);
     if (!lengths) return {next, {next[0]}};
-    const Tensor is_running = less(step, along(cast(lengths, DType::int64), 0, 2));
-    const Tensor output = select(is_running, next[0], 0);
+    const Traced is_running = less(step, along(cast(lengths, DType::int64), 0, 2));
+    const Traced output = select(is_running, next[0], 0);
     for (std::size_t i = 0; i < next.size(); ++i) next[i] = select(is_running, next[i], states[i]);
     return {next, {output}};
   };
-  Step last = repeat(inputs.context(), inputs.dim(0), first, advance);
+  LoopStep last = repeat(inputs.context(), inputs.dim(0), first, advance);
   last.states.insert(last.states.begin(), oriented(last.rows[0]));
   return last.states;
 }
@@ -115,26 +115,26 @@ Results import_recurrent(Node& node, const CellKind& kind, bool variant) {
   const auto time_first = [&](int position) {
     return move_axis(with_rank(node[position], 3, "the input and the states"), is_batch_first ? 1 : 0, 0);
   };
-  const Tensor x = time_first(0);
+  const Traced x = time_first(0);
   const Expr hidden = node.has("hidden_size") ? node.positive("hidden_size") : node[2].dim(-1);
-  const Tensor weights = assume_shape(node[1], {directions, hidden * kind.gates, node[1].dim(-1)});
-  const Tensor recurrence = assume_shape(node[2], {directions, hidden * kind.gates, hidden});
+  const Traced weights = assume_shape(node[1], {directions, hidden * kind.gates, node[1].dim(-1)});
+  const Traced recurrence = assume_shape(node[2], {directions, hidden * kind.gates, hidden});
   const std::vector<GateFunction> activations = activations_of(node, kind, directions);
 
-  std::vector<Tensors> results;
+  std::vector<TracedList> results;
   for (int way = 0; way < directions; ++way) {
     const auto first_activation = activations.begin() + (way * std::ssize(kind.default_activations));
     Cell cell{.recurrence = transposed(at(recurrence, 0, way)),
               .activations = {first_activation, activations.end()},
               .variant = variant};
     if (kind.states == 2 && node.optional(7)) cell.peepholes = at(node[7], 0, way);
-    Tensor inputs = matmul(x, transposed(at(weights, 0, way)));
+    Traced inputs = matmul(x, transposed(at(weights, 0, way)));
     if (node.optional(3)) {
-      const Tensors biases = parts_of(at(node[3], 0, way), 2);
+      const TracedList biases = parts_of(at(node[3], 0, way), 2);
       if (kind.step == gru_step && variant) cell.recurrence_bias = biases[1];
       inputs = inputs + (cell.recurrence_bias ? biases[0] : biases[0] + biases[1]);
     }
-    Tensors states;
+    TracedList states;
     for (int position = 5; position < 5 + kind.states; ++position) {
       states.push_back(node.optional(position)
                            ? at(assume_shape(time_first(position), {directions, x.dim(1), hidden}), 0, way)
@@ -142,7 +142,7 @@ Results import_recurrent(Node& node, const CellKind& kind, bool variant) {
     }
     results.push_back(run_cell(kind, cell, inputs, states, node.optional(4), way == 1 || direction == "reverse"));
   }
-  Tensors outputs = stack_rows(results);
+  TracedList outputs = stack_rows(results);
   outputs[0] = transpose(outputs[0], is_batch_first ? Axes{2, 1, 0, 3} : Axes{1, 0, 2, 3});
   for (std::size_t i = 1; is_batch_first && i < outputs.size(); ++i) outputs[i] = move_axis(outputs[i], 0, 1);
   return outputs;

@@ -6,48 +6,48 @@
 namespace tiercel::onnx {
 namespace {
 
-using Reduction = Tensor (*)(const Tensor&, const Axes&);
+using Reduction = Traced (*)(const Traced&, const Axes&);
 
 template <Reduction Reduce>
 Results import_reduction(Node& node) {
-  const Tensor x = node[0];
-  const Tensor given = node.attribute_or_input("axes", 1);
+  const Traced x = node[0];
+  const Traced given = node.attribute_or_input("axes", 1);
   Axes axes = given ? to_axes(known_integers(given, "the axes of a reduction"), x.rank()) : Axes();
   if (!node.flag("noop_with_empty_axes") && axes.empty()) axes = axis_range(0, x.rank());
-  const Tensor reduced = cast(Reduce(x, axes), x.dtype());
+  const Traced reduced = cast(Reduce(x, axes), x.dtype());
   return node.flag("keepdims", true) ? reduced : squeeze(reduced, axes);
 }
 
-Tensor as_real(const Tensor& x) { return is_float(x.dtype()) ? widened(x) : cast(x, DType::float64); }
+Traced as_real(const Traced& x) { return is_float(x.dtype()) ? widened(x) : cast(x, DType::float64); }
 
 template <ScalarOp Combine>
-Tensor plain(const Tensor& x, const Axes& axes) {
+Traced plain(const Traced& x, const Axes& axes) {
   return reduce(Combine, x, axes);
 }
-Tensor l1_norm(const Tensor& x, const Axes& axes) { return sum(abs(x), axes); }
-Tensor sum_of_squares(const Tensor& x, const Axes& axes) { return sum(widened(x) * widened(x), axes); }
-Tensor l2_norm(const Tensor& x, const Axes& axes) { return sqrt(sum_of_squares(as_real(x), axes)); }
-Tensor log_sum(const Tensor& x, const Axes& axes) { return log(sum(as_real(x), axes)); }
+Traced l1_norm(const Traced& x, const Axes& axes) { return sum(abs(x), axes); }
+Traced sum_of_squares(const Traced& x, const Axes& axes) { return sum(widened(x) * widened(x), axes); }
+Traced l2_norm(const Traced& x, const Axes& axes) { return sqrt(sum_of_squares(as_real(x), axes)); }
+Traced log_sum(const Traced& x, const Axes& axes) { return log(sum(as_real(x), axes)); }
 
-Tensor log_sum_exp(const Tensor& given, const Axes& axes) {
-  const Tensor x = as_real(given);
-  const Tensor greatest = reduce(ScalarOp::max, x, axes);
-  const Tensor shift = select(less(abs(greatest), kInfinity), greatest, 0);
+Traced log_sum_exp(const Traced& given, const Axes& axes) {
+  const Traced x = as_real(given);
+  const Traced greatest = reduce(ScalarOp::max, x, axes);
+  const Traced shift = select(less(abs(greatest), kInfinity), greatest, 0);
   return log(sum(exp(x - shift), axes)) + shift;
 }
 
 template <bool Largest>
 Results import_arg_reduction(Node& node) {
-  const Tensor x = node[0];
+  const Traced x = node[0];
   const int axis = node.axis(x.rank(), 0);
-  const Tensor found(node.context(),
+  const Traced found(node.context(),
                      x.builder().add(ir::ArgReduce{axis, Largest, node.flag("select_last_index")}, {x.value()}));
   return node.flag("keepdims", true) ? found : squeeze(found, {axis});
 }
 
 template <ScalarOp Combine>
 Results import_running(Node& node) {
-  Tensor x = node[0];
+  Traced x = node[0];
   const int axis = to_axis(known_scalar(node[1], "the axis of a running sum or product").integer(), x.rank());
   const bool is_reversed = node.flag("reverse");
   if (is_reversed) x = flip(x, axis);
@@ -58,14 +58,14 @@ Results import_running(Node& node) {
 
 /// Doubling steps, since one shift for the whole axis would lose the small early terms.
 Results import_log_cum_sum_exp(Node& node) {
-  Tensor x = widened(node[0]);
+  Traced x = widened(node[0]);
   const int axis = node.axis(x.rank(), 0);
   const Expr& length = node[0].dim(axis);
   const std::int64_t longest =
       length.upper() < Expr::kUnbounded ? length.upper() : known(length, "LogCumSumExp's length");
   for (Expr distance = 1; distance.constant() < longest; distance = distance * 2) {
-    const Tensor earlier = pad(x, axis, distance, -distance, -kInfinity);
-    const Tensor greater = maximum(x, earlier);
+    const Traced earlier = pad(x, axis, distance, -distance, -kInfinity);
+    const Traced greater = maximum(x, earlier);
     x = select(equal(abs(greater), kInfinity), greater, greater + log1p(exp(-abs(x - earlier))));
   }
   return cast(x, node[0].dtype());

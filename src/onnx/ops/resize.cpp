@@ -23,9 +23,9 @@ struct Stretch {
   int axis;
   Expr from;
   Expr to;
-  Tensor scale;
-  Tensor roi_start;
-  Tensor roi_end;
+  Traced scale;
+  Traced roi_start;
+  Traced roi_end;
 };
 
 Method method_of(Node& node) {
@@ -43,19 +43,19 @@ Method method_of(Node& node) {
 }
 
 /// Where in the input each output position lies, as a vector.
-Tensor source_coordinates(const Stretch& stretch, std::string_view transformation) {
-  const Tensor& scale = stretch.scale;
-  const Tensor position = cast(iota(scale.context(), stretch.to), scale.dtype());
-  const Tensor is_alone = equal(from_size(scale.context(), stretch.to), 1);
+Traced source_coordinates(const Stretch& stretch, std::string_view transformation) {
+  const Traced& scale = stretch.scale;
+  const Traced position = cast(iota(scale.context(), stretch.to), scale.dtype());
+  const Traced is_alone = equal(from_size(scale.context(), stretch.to), 1);
   const Expr steps = max(stretch.to - 1, 1);
   if (transformation == "asymmetric") return position / scale;
   if (transformation == "tf_half_pixel_for_nn") return (position + 0.5) / scale;
   if (transformation == "align_corners") return position * (stretch.from - 1) / steps;
   if (transformation == "tf_crop_and_resize") {
-    const Tensor span = (stretch.roi_end - stretch.roi_start) * (stretch.from - 1);
+    const Traced span = (stretch.roi_end - stretch.roi_start) * (stretch.from - 1);
     return (stretch.roi_start * (stretch.from - 1)) + select(is_alone, span * 0.5, position * span / steps);
   }
-  const Tensor centred = ((position + 0.5) / scale) - 0.5;
+  const Traced centred = ((position + 0.5) / scale) - 0.5;
   if (transformation == "pytorch_half_pixel") return select(is_alone, 0, centred);
   if (transformation == "half_pixel_symmetric") {
     const auto middle = [&](const Expr& extent) { return scale.number(0.5) * (extent - 1); };
@@ -64,10 +64,10 @@ Tensor source_coordinates(const Stretch& stretch, std::string_view transformatio
   return centred;
 }
 
-Tensor nearest(const Tensor& coordinate, const Tensor& scale, std::string_view rounding) {
+Traced nearest(const Traced& coordinate, const Traced& scale, std::string_view rounding) {
   if (rounding == "round_prefer_floor") return apply(ScalarOp::ceil, coordinate - 0.5);
   if (rounding == "round_prefer_ceil") return floor(coordinate + 0.5);
-  const Tensor above = apply(ScalarOp::ceil, coordinate);
+  const Traced above = apply(ScalarOp::ceil, coordinate);
   if (rounding == "legacy") return select(less(scale, 1), above, floor(coordinate));
   return rounding == "ceil" ? above : floor(coordinate);
 }
@@ -90,47 +90,47 @@ std::optional<std::int64_t> repeat_factor(const Stretch& stretch, const Method& 
 }
 
 /// Resizes one axis with a kernel of any width: the taps become an axis, which is summed.
-Tensor filter_axis(const Tensor& x, const Stretch& stretch, const Method& method) {
+Traced filter_axis(const Traced& x, const Stretch& stretch, const Method& method) {
   const double shrink =
       method.antialias ? std::min(known_scalar(stretch.scale, "the scale of an antialiased Resize").real(), 1.0) : 1;
   const double radius = std::ceil((method.mode == "cubic" ? 2 : 1) / shrink);
   check(radius <= std::numeric_limits<int>::max(), "a scale is too small");
-  const Tensor coordinate = unsqueeze(source_coordinates(stretch, method.transformation), 1);
-  const Tensor offsets = cast(iota(x.context(), 2 * static_cast<std::int64_t>(radius)), x.dtype()) - (radius - 1);
-  const Tensor positions = floor(coordinate) + offsets;
-  const Tensor distance = abs(positions - coordinate) * shrink;
-  Tensor weights = method.mode == "cubic" ? cubic_kernel(distance, method.cubic_a) : maximum(1 - distance, 0);
+  const Traced coordinate = unsqueeze(source_coordinates(stretch, method.transformation), 1);
+  const Traced offsets = cast(iota(x.context(), 2 * static_cast<std::int64_t>(radius)), x.dtype()) - (radius - 1);
+  const Traced positions = floor(coordinate) + offsets;
+  const Traced distance = abs(positions - coordinate) * shrink;
+  Traced weights = method.mode == "cubic" ? cubic_kernel(distance, method.cubic_a) : maximum(1 - distance, 0);
   if (method.excludes_outside) weights = select(less_equal(0, positions) & less(positions, stretch.from), weights, 0);
   if (method.excludes_outside || method.antialias) weights = weights / sum(weights, {1});
 
   Shape weight_shape = weights.shape();
   weight_shape.resize(x.rank() + 1 - stretch.axis, 1);
-  const Tensor neighbours = take(x, stretch.axis, cast(clamp(positions, 0, stretch.from - 1), DType::int32));
+  const Traced neighbours = take(x, stretch.axis, cast(clamp(positions, 0, stretch.from - 1), DType::int32));
   return squeeze(sum(neighbours * reshape(weights, weight_shape), {stretch.axis + 1}), {stretch.axis + 1});
 }
 
 /// Nearest and plain linear resizing, over all axes at once.
-Tensor sample_axes(const Tensor& x, const std::vector<Stretch>& stretches, const Method& method) {
+Traced sample_axes(const Traced& x, const std::vector<Stretch>& stretches, const Method& method) {
   Shape space = x.shape();
   for (const Stretch& stretch : stretches) space[stretch.axis] = stretch.to;
   std::vector<Sampling> axes;
   for (const Expr& index : indices_of(space)) axes.emplace_back(index);
   for (const Stretch& stretch : stretches) {
-    const Tensor coordinate = along(source_coordinates(stretch, method.transformation), stretch.axis, x.rank());
+    const Traced coordinate = along(source_coordinates(stretch, method.transformation), stretch.axis, x.rank());
     axes[stretch.axis] = method.mode == "nearest" ? Taps{{nearest(coordinate, stretch.scale, method.rounding)}}
                                                   : linear_taps(coordinate);
   }
   return interpolate(x, space, axes);
 }
 
-bool is_separated(const Context& context, const std::vector<Stretch>& stretches, const Method& method) {
+bool is_separated(const ImportContext& context, const std::vector<Stretch>& stretches, const Method& method) {
   const auto grows = [](const Stretch& stretch) { return (stretch.to - stretch.from).is_non_negative(); };
   return context.separates_resizes() && method.mode.ends_with("linear") && !method.antialias &&
          std::ranges::all_of(stretches, grows);
 }
 
-Tensor resize(const Tensor& x, const std::vector<Stretch>& all, const Method& method) {
-  Tensor y = x;
+Traced resize(const Traced& x, const std::vector<Stretch>& all, const Method& method) {
+  Traced y = x;
   std::vector<Stretch> stretches;
   for (const Stretch& stretch : all) {
     if (const std::optional<std::int64_t> factor = repeat_factor(stretch, method)) {
@@ -150,7 +150,7 @@ Tensor resize(const Tensor& x, const std::vector<Stretch>& all, const Method& me
     for (const Stretch& stretch : stretches) y = filter_axis(cast(y, coordinate_type(x)), stretch, method);
   }
   for (std::size_t i = 0; method.transformation == "tf_crop_and_resize" && i < stretches.size(); ++i) {
-    const Tensor coordinate =
+    const Traced coordinate =
         along(source_coordinates(stretches[i], method.transformation), stretches[i].axis, x.rank());
     y = select(less(coordinate, 0) | less(stretches[i].from - 1, coordinate), method.extrapolation, y);
   }
@@ -158,24 +158,24 @@ Tensor resize(const Tensor& x, const std::vector<Stretch>& all, const Method& me
 }
 
 /// In float32, as runtimes and exporters compute it.
-Expr scaled_size(const Expr& size, const Tensor& scale, double bias) {
+Expr scaled_size(const Expr& size, const Traced& scale, double bias) {
   return to_size(floor((cast(scale, DType::float32) * size) + bias));
 }
 
-std::vector<Stretch> stretches_by_scales(const Tensor& x, const Axes& axes, const Tensor& scales) {
+std::vector<Stretch> stretches_by_scales(const Traced& x, const Axes& axes, const Traced& scales) {
   const Array values = known(scales, "Resize's scales");
   check(values.size() == std::ssize(axes), "it needs a scale for each axis");
   std::vector<Stretch> stretches;
   for (const int axis : axes) {
     const double value = values.get(std::ssize(stretches)).real();
     check(value > 0 && std::isfinite(value), "a scale is not positive");
-    const Tensor scale = full(x.context(), coordinate_type(x), {}, value);
+    const Traced scale = full(x.context(), coordinate_type(x), {}, value);
     stretches.push_back({axis, x.dim(axis), value == 1 ? x.dim(axis) : scaled_size(x.dim(axis), scale, 0), scale});
   }
   return stretches;
 }
 
-std::vector<Stretch> stretches_by_sizes(const Tensor& x, const Axes& axes, const Shape& sizes,
+std::vector<Stretch> stretches_by_sizes(const Traced& x, const Axes& axes, const Shape& sizes,
                                         std::string_view policy) {
   check(sizes.size() == axes.size() && !axes.empty(), "it needs a size for each axis");
   const auto real = [&](const Expr& size) { return cast(from_size(x.context(), size), coordinate_type(x)); };
@@ -187,7 +187,7 @@ std::vector<Stretch> stretches_by_sizes(const Tensor& x, const Axes& axes, const
     stretches.push_back({axis, x.dim(axis), to, is_multiple ? real(factor) : real(to) / real(x.dim(axis))});
   }
   if (policy == "stretch") return stretches;
-  Tensor common = stretches[0].scale;
+  Traced common = stretches[0].scale;
   for (const Stretch& stretch : stretches)
     common = apply(policy == "not_larger" ? ScalarOp::min : ScalarOp::max, common, stretch.scale);
   for (Stretch& stretch : stretches)
@@ -196,10 +196,10 @@ std::vector<Stretch> stretches_by_sizes(const Tensor& x, const Axes& axes, const
 }
 
 /// Older opsets pass an empty tensor for an input that is left out.
-Tensor unless_empty(const Tensor& x) { return x && x.size() != 0 ? x : Tensor(); }
+Traced unless_empty(const Traced& x) { return x && x.size() != 0 ? x : Traced(); }
 
 Results import_upsample(Node& node) {
-  Tensor scales = node.optional(1);
+  Traced scales = node.optional(1);
   if (const proto::Attribute* listed = node.attribute("scales")) {
     const std::vector<Scalar> values(listed->reals.begin(), listed->reals.end());
     scales = constant(node.context(), Array::of(DType::float32, {std::ssize(values)}, values));
@@ -210,21 +210,21 @@ Results import_upsample(Node& node) {
 
 Results import_resize(Node& node) {
   if (node.opset() < 11) return import_upsample(node);
-  const Tensor x = node[0];
+  const Traced x = node[0];
   const Method method = method_of(node);
   const std::optional<Dims> listed = node.integers("axes");
   const Axes axes = listed ? to_axes(*listed, x.rank()) : axis_range(0, x.rank());
   const std::string_view policy = node.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
-  const Tensor roi = unless_empty(node.optional(1));
-  const Tensor scales = unless_empty(node.optional(2));
-  const Tensor sizes = unless_empty(node.optional(3));
+  const Traced roi = unless_empty(node.optional(1));
+  const Traced scales = unless_empty(node.optional(2));
+  const Traced sizes = unless_empty(node.optional(3));
   check(scales || sizes, "it has neither scales nor sizes");
 
   std::vector<Stretch> stretches =
       sizes ? stretches_by_sizes(x, axes, to_sizes(sizes), policy) : stretches_by_scales(x, axes, scales);
   if (method.transformation == "tf_crop_and_resize") {
     check(static_cast<bool>(roi), "tf_crop_and_resize needs a region");
-    const Tensor corners = reshape(cast(roi, coordinate_type(x)), {2, std::ssize(axes)});
+    const Traced corners = reshape(cast(roi, coordinate_type(x)), {2, std::ssize(axes)});
     for (int i = 0; i < std::ssize(axes); ++i) {
       stretches[i].roi_start = at(at(corners, 0, 0), 0, i);
       stretches[i].roi_end = at(at(corners, 0, 1), 0, i);

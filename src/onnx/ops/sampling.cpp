@@ -8,20 +8,20 @@ namespace tiercel::onnx {
 namespace {
 
 /// Folds a coordinate back into [low, high], as between two mirrors.
-Tensor reflected(const Tensor& x, const Tensor& low, const Tensor& high) {
-  const Tensor span = high - low;
-  const Tensor folded = high - abs(span - apply(ScalarOp::rem, abs(x - low), span * 2));
+Traced reflected(const Traced& x, const Traced& low, const Traced& high) {
+  const Traced span = high - low;
+  const Traced folded = high - abs(span - apply(ScalarOp::rem, abs(x - low), span * 2));
   return select(less(0, span), folded, 0);
 }
 
-Taps grid_taps(const Tensor& normalised, const Expr& extent, std::string_view mode, std::string_view padding,
+Taps grid_taps(const Traced& normalised, const Expr& extent, std::string_view mode, std::string_view padding,
                bool aligns_corners) {
-  const Tensor low = normalised.number(aligns_corners ? 0 : -0.5);
-  const Tensor high = (extent - 1) - low;
-  const auto padded = [&](const Tensor& x) {
+  const Traced low = normalised.number(aligns_corners ? 0 : -0.5);
+  const Traced high = (extent - 1) - low;
+  const auto padded = [&](const Traced& x) {
     return padding == "zeros" ? x : clamp(padding == "reflection" ? reflected(x, low, high) : x, 0, extent - 1);
   };
-  const Tensor coordinate =
+  const Traced coordinate =
       aligns_corners ? (normalised + 1) * 0.5 * (extent - 1) : (((normalised + 1) * extent) - 1) * 0.5;
   Taps taps;
   if (mode.ends_with("cubic")) {
@@ -34,9 +34,9 @@ Taps grid_taps(const Tensor& normalised, const Expr& extent, std::string_view mo
 }
 
 Results import_grid_sample(Node& node) {
-  const Tensor x = node[0];
+  const Traced x = node[0];
   const Shape image = spatial_shape(x);
-  const Tensor grid = cast(with_rank(node[1], x.rank(), "the grid"), coordinate_type(x));
+  const Traced grid = cast(with_rank(node[1], x.rank(), "the grid"), coordinate_type(x));
   const std::string_view mode = node.choice("mode", {"linear", "bilinear", "nearest", "cubic", "bicubic"});
   const std::string_view padding = node.choice("padding_mode", {"zeros", "border", "reflection"});
   require_equal(node.context(), grid.dim(0), x.dim(0), "the input and the grid differ in their batch");
@@ -47,14 +47,14 @@ Results import_grid_sample(Node& node) {
   std::vector<Sampling> axes{Expr::index(0, space[0]), Expr::index(1, space[1])};
   for (int i = 0; i < std::ssize(image); ++i) {
     // The grid lists the innermost axis first.
-    const Tensor normalised = unsqueeze(at(grid, grid.rank() - 1, std::ssize(image) - 1 - i), 1);
+    const Traced normalised = unsqueeze(at(grid, grid.rank() - 1, std::ssize(image) - 1 - i), 1);
     axes.emplace_back(grid_taps(normalised, image[i], mode, padding, node.flag("align_corners")));
   }
   return cast(interpolate(x, space, axes), x.dtype());
 }
 
 Results import_affine_grid(Node& node) {
-  const Tensor theta = widened(with_rank(node[0], 3, "theta"));
+  const Traced theta = widened(with_rank(node[0], 3, "theta"));
   const Shape size = to_sizes(node[1]);
   check(size.size() == 4 || size.size() == 5, "the size must have 4 or 5 entries");
   const int rank = static_cast<int>(size.size()) - 2;
@@ -65,10 +65,10 @@ Results import_affine_grid(Node& node) {
     return reshape(at(theta, 2, number), shape);
   };
   const bool aligns_corners = node.flag("align_corners");
-  Tensor grid = column(rank);
+  Traced grid = column(rank);
   for (int i = 0; i < rank; ++i) {
     const Expr& extent = size[2 + i];
-    const Tensor twice = cast(along(iota(node.context(), extent), 1 + i, rank + 2), theta.dtype()) * 2;
+    const Traced twice = cast(along(iota(node.context(), extent), 1 + i, rank + 2), theta.dtype()) * 2;
     grid = grid + (column(rank - 1 - i) * ((aligns_corners ? twice / max(extent - 1, 1) : (twice + 1) / extent) - 1));
   }
   return cast(grid, node[0].dtype());
@@ -77,60 +77,60 @@ Results import_affine_grid(Node& node) {
 /// Along one axis of RoiAlign's [regions, channels, rows, columns, row samples, column samples].
 struct RoiAxis {
   Expr most_samples;
-  Tensor samples;  ///< Each region's own number.
-  Tensor is_sample;
+  Traced samples;  ///< Each region's own number.
+  Traced is_sample;
   Taps taps;
 };
 
 RoiAxis roi_axis(Node& node, int axis, std::int64_t bins) {
   constexpr int kRank = 6;
-  Context& context = node.context();
+  ImportContext& context = node.context();
   const Expr extent = node[0].dim(2 + axis);
-  const Tensor regions = cast(with_rank(node[1], 2, "the regions"), coordinate_type(node[0]));
+  const Traced regions = cast(with_rank(node[1], 2, "the regions"), coordinate_type(node[0]));
   const bool is_half_pixel =
       node.choice("coordinate_transformation_mode", {"half_pixel", "output_half_pixel"}) == "half_pixel" &&
       node.opset() >= 16;
   const auto edge = [&](int column) {
     return (along(at(regions, 1, column), 0, kRank) * node.real("spatial_scale", 1)) - (is_half_pixel ? 0.5 : 0);
   };
-  const Tensor start = edge(1 - axis);
-  const Tensor bin_size = (is_half_pixel ? edge(3 - axis) - start : maximum(edge(3 - axis) - start, 1)) / bins;
+  const Traced start = edge(1 - axis);
+  const Traced bin_size = (is_half_pixel ? edge(3 - axis) - start : maximum(edge(3 - axis) - start, 1)) / bins;
 
   const std::int64_t ratio = node.integer("sampling_ratio", 0);
-  const Tensor samples = ratio > 0 ? start.number(ratio) : maximum(apply(ScalarOp::ceil, bin_size), 0);
+  const Traced samples = ratio > 0 ? start.number(ratio) : maximum(apply(ScalarOp::ceil, bin_size), 0);
   const Expr most_samples = ratio > 0 ? ratio : to_size(maximum(reduce(ScalarOp::max, samples, {0}), 1));
   const auto numbers = [&](const Expr& count, int place) {
     return cast(along(iota(context, count), place, kRank), start.dtype());
   };
-  const Tensor sample = numbers(most_samples, 4 + axis);
-  const Tensor coordinate = start + (numbers(bins, 2 + axis) * bin_size) + ((sample + 0.5) * bin_size / samples);
+  const Traced sample = numbers(most_samples, 4 + axis);
+  const Traced coordinate = start + (numbers(bins, 2 + axis) * bin_size) + ((sample + 0.5) * bin_size / samples);
   Taps taps = linear_taps(clamp(coordinate, 0, extent - 1));
   for (Tap& tap : taps) tap.is_read = less_equal(-1, coordinate) & less_equal(coordinate, extent);
   return {most_samples, samples, less(sample, samples), taps};
 }
 
 Results import_roi_align(Node& node) {
-  const Tensor x = with_rank(node[0], 4, "the input");
+  const Traced x = with_rank(node[0], 4, "the input");
   const std::int64_t height = node.positive("output_height", 1);
   const std::int64_t width = node.positive("output_width", 1);
   const RoiAxis rows = roi_axis(node, 0, height);
   const RoiAxis columns = roi_axis(node, 1, width);
   const Shape space{node[1].dim(0), x.dim(1), height, width, rows.most_samples, columns.most_samples};
   const ScalarOp combine = node.choice("mode", {"avg", "max"}) == "avg" ? ScalarOp::add : ScalarOp::max;
-  const Tensor values =
+  const Traced values =
       interpolate(x, space, {along(node[2], 0, 6), Expr::index(1, space[1]), rows.taps, columns.taps}, combine);
-  const Tensor counted =
+  const Traced counted =
       select(rows.is_sample & columns.is_sample, values, values.number(ir::identity_of(combine, values.dtype())));
-  const Tensor pooled = reduce(combine, counted, {4, 5});
-  const Tensor count = rows.samples * columns.samples;
+  const Traced pooled = reduce(combine, counted, {4, 5});
+  const Traced count = rows.samples * columns.samples;
   return cast(squeeze(select(equal(count, 0), 0, combine == ScalarOp::add ? pooled / count : pooled), {4, 5}),
               x.dtype());
 }
 
 /// Samples [N, offset groups, channels, taps, outputs], which the weights then multiply as in an im2col convolution.
 Results import_deform_conv(Node& node) {
-  const Tensor x = node[0];
-  const Tensor weights = node[1];
+  const Traced x = node[0];
+  const Traced weights = node[1];
   const Dims kernel = kernel_of(node, weights);
   const Sliding sliding = sliding_windows(node, spatial_shape(x), kernel);
   const Expr groups = node.positive("group", 1);
@@ -139,25 +139,25 @@ Results import_deform_conv(Node& node) {
   for (const ir::Window& window : sliding.windows) outputs.push_back(window.output);
   const Shape space{x.dim(0), offset_groups, x.dim(1) / offset_groups, element_count(kernel), product(outputs)};
   const Shape loop = indices_of(space);
-  const Tensor offsets =
+  const Traced offsets =
       reshape(cast(node[2], coordinate_type(x)), {space[0], space[1], 1, space[3], std::ssize(kernel), space[4]});
 
   std::vector<Sampling> axes{loop[0], (loop[1] * space[2]) + loop[2]};
   const Shape tap = unflatten(Expr::index(0, space[3]), to_shape(kernel));
   const Shape output = unflatten(Expr::index(1, space[4]), outputs);
   for (int i = 0; i < std::ssize(kernel); ++i) {
-    const Tensor regular(node.context(), x.builder().iota({space[3], space[4]},
+    const Traced regular(node.context(), x.builder().iota({space[3], space[4]},
                                                           window_coordinate(sliding.windows[i], output[i], tap[i])));
     axes.emplace_back(only_inside(linear_taps(cast(regular, offsets.dtype()) + at(offsets, 4, i)), x.dim(2 + i)));
   }
-  Tensor columns = cast(interpolate(x, space, axes), x.dtype());
-  if (const Tensor mask = node.optional(4))
+  Traced columns = cast(interpolate(x, space, axes), x.dtype());
+  if (const Traced mask = node.optional(4))
     columns = columns * reshape(mask, {space[0], space[1], 1, space[3], space[4]});
 
   const Expr depth = weights.dim(1) * space[3];
-  const Tensor y = matmul(reshape(weights, {groups, weights.dim(0) / groups, depth}),
+  const Traced y = matmul(reshape(weights, {groups, weights.dim(0) / groups, depth}),
                           reshape(columns, {space[0], groups, depth, space[4]}));
-  const Tensor image = split_axis(merge_axes(y, 1, 2), 2, outputs);
+  const Traced image = split_axis(merge_axes(y, 1, 2), 2, outputs);
   return node.optional(3) ? image + along(node[3], 1, image.rank()) : image;
 }
 

@@ -8,18 +8,18 @@ namespace tiercel::onnx {
 namespace {
 
 struct Sorted {
-  Tensor values;
-  Tensor positions;
+  Traced values;
+  Traced positions;
 };
 
 /// Along the last axis. Equal elements keep their order.
-Sorted top(const Tensor& x, const Expr& k, bool largest) {
+Sorted top(const Traced& x, const Expr& k, bool largest) {
   const std::vector<ir::Value*> results = x.builder().add_multiple(ir::TopK{k, largest}, {x.value()});
   return {x.with(results[0]), {x.context(), results[1]}};
 }
 
 Results import_top_k(Node& node) {
-  const Tensor x = node[0];
+  const Traced x = node[0];
   const int axis = node.axis(x.rank(), -1);
   const int last = x.rank() - 1;
   // Sorted results are a valid order for unsorted ones too.
@@ -34,8 +34,8 @@ Results import_top_k(Node& node) {
 }
 
 /// The coordinates in `shape` of row-major positions.
-Tensors coordinates_of(Tensor positions, const Shape& shape) {
-  Tensors coordinates(shape.size());
+TracedList coordinates_of(Traced positions, const Shape& shape) {
+  TracedList coordinates(shape.size());
   for (std::size_t axis = shape.size(); axis-- > 0;) {
     coordinates[axis] = axis == 0 ? positions : apply(ScalarOp::rem, positions, shape[axis]);
     positions = positions / shape[axis];
@@ -44,46 +44,46 @@ Tensors coordinates_of(Tensor positions, const Shape& shape) {
 }
 
 Results import_non_zero(Node& node) {
-  const Tensor x = node[0];
-  const Tensor positions = positions_of(flattened(cast(x, DType::boolean)));
+  const Traced x = node[0];
+  const Traced positions = positions_of(flattened(cast(x, DType::boolean)));
   if (x.rank() == 0) return full(node.context(), DType::int64, {0, positions.dim(0)}, 0);
   return stack(coordinates_of(positions, x.shape()), 0);
 }
 
 Results import_compress(Node& node) {
-  const Tensor x = node.has("axis") ? node[0] : flattened(node[0]);
+  const Traced x = node.has("axis") ? node[0] : flattened(node[0]);
   const int axis = node.axis(x.rank(), 0);
-  const Tensor condition = with_rank(node[1], 1, "the condition");
+  const Traced condition = with_rank(node[1], 1, "the condition");
   return take(x, axis, positions_of(slice(condition, 0, 0, min(condition.dim(0), x.dim(axis)))));
 }
 
 /// The order that sorts the rows of a matrix, by stable sorts from the last column to the first.
-Tensor lexicographic_order(const Tensor& rows) {
-  const Tensor keys = rows.dtype() == DType::boolean ? cast(rows, DType::int32) : rows;
-  const LoopBody sort_by_column = [&](const Tensor& step, const Tensors& states) -> Step {
-    const Tensor column = take(take(keys, 1, (keys.dim(1) - 1) - step), 0, states[0]);
+Traced lexicographic_order(const Traced& rows) {
+  const Traced keys = rows.dtype() == DType::boolean ? cast(rows, DType::int32) : rows;
+  const LoopBody sort_by_column = [&](const Traced& step, const TracedList& states) -> LoopStep {
+    const Traced column = take(take(keys, 1, (keys.dim(1) - 1) - step), 0, states[0]);
     return {{take(states[0], 0, top(column, column.dim(0), false).positions)}};
   };
   return repeat(rows.context(), rows.dim(1), {iota(rows.context(), rows.dim(0))}, sort_by_column).states[0];
 }
 
 Results import_unique(Node& node) {
-  Context& context = node.context();
-  const Tensor x = node.has("axis") ? node[0] : flattened(node[0]);
+  ImportContext& context = node.context();
+  const Traced x = node.has("axis") ? node[0] : flattened(node[0]);
   const int axis = node.axis(x.rank(), 0);
   const Expr& length = x.dim(axis);
-  const Tensor rows = merge_axes(move_axis(x, axis, 0), 1, x.rank() - 1);
-  const Tensor order = lexicographic_order(rows);
-  const Tensor sorted = take(rows, 0, order);
-  const Tensor previous = pad(sorted, 0, 1, -1);
-  const Tensor both_nan = ~equal(sorted, sorted) & ~equal(previous, previous);
-  const Tensor differs = squeeze(reduce(ScalarOp::max, ~(equal(sorted, previous) | both_nan), {1}), {1});
-  const Tensor is_first = differs | equal(iota(context, length), 0);
+  const Traced rows = merge_axes(move_axis(x, axis, 0), 1, x.rank() - 1);
+  const Traced order = lexicographic_order(rows);
+  const Traced sorted = take(rows, 0, order);
+  const Traced previous = pad(sorted, 0, 1, -1);
+  const Traced both_nan = ~equal(sorted, sorted) & ~equal(previous, previous);
+  const Traced differs = squeeze(reduce(ScalarOp::max, ~(equal(sorted, previous) | both_nan), {1}), {1});
+  const Traced is_first = differs | equal(iota(context, length), 0);
 
-  const Tensor starts = positions_of(is_first);
-  Tensor firsts = take(order, 0, starts);
-  Tensor counts = slice(concat({starts, from_sizes(context, {length})}, 0), 0, 1, starts.dim(0)) - starts;
-  Tensor groups = running_sum(cast(is_first, DType::int64), 0) - 1;
+  const Traced starts = positions_of(is_first);
+  Traced firsts = take(order, 0, starts);
+  Traced counts = slice(concat({starts, from_sizes(context, {length})}, 0), 0, 1, starts.dim(0)) - starts;
+  Traced groups = running_sum(cast(is_first, DType::int64), 0) - 1;
   if (!node.flag("sorted", true)) {
     const Sorted seen = top(firsts, firsts.dim(0), false);
     firsts = seen.values;
@@ -95,57 +95,57 @@ Results import_unique(Node& node) {
 
 /// The least and greatest coordinates of boxes along one axis, each [batch, 1 or classes, boxes].
 struct Interval {
-  Tensor low;
-  Tensor high;
+  Traced low;
+  Traced high;
 };
 using Boxes = std::array<Interval, 2>;
 
-Boxes intervals_of(const Tensor& boxes, bool are_centred) {
+Boxes intervals_of(const Traced& boxes, bool are_centred) {
   Boxes intervals;
   for (int axis = 0; axis < 2; ++axis) {
-    const Tensor a = unsqueeze(at(boxes, 2, axis), 1);
-    const Tensor b = unsqueeze(at(boxes, 2, axis + 2), 1);
+    const Traced a = unsqueeze(at(boxes, 2, axis), 1);
+    const Traced b = unsqueeze(at(boxes, 2, axis + 2), 1);
     intervals.at(axis) = are_centred ? Interval{a - (b * 0.5), a + (b * 0.5)} : Interval{minimum(a, b), maximum(a, b)};
   }
   return intervals;
 }
 
-Tensor overlaps(const Boxes& a, const Boxes& b, const Tensor& threshold) {
+Traced overlaps(const Boxes& a, const Boxes& b, const Traced& threshold) {
   const auto area = [](const Boxes& box) { return (box[0].high - box[0].low) * (box[1].high - box[1].low); };
   const auto shared = [&](int axis) {
     return maximum(minimum(a.at(axis).high, b.at(axis).high) - maximum(a.at(axis).low, b.at(axis).low), 0);
   };
-  const Tensor intersection = shared(0) * shared(1);
+  const Traced intersection = shared(0) * shared(1);
   return less(0, intersection) & less(threshold, intersection / (area(a) + area(b) - intersection));
 }
 
 /// Each step keeps the best remaining box of every batch and class at once, and drops those that overlap it.
 Results import_non_max_suppression(Node& node) {
-  Context& context = node.context();
-  const Tensor scores = with_rank(node[1], 3, "the scores");
-  const Tensor corners = assume_shape(node[0], {scores.dim(0), scores.dim(2), 4});
+  ImportContext& context = node.context();
+  const Traced scores = with_rank(node[1], 3, "the scores");
+  const Traced corners = assume_shape(node[0], {scores.dim(0), scores.dim(2), 4});
   const Boxes boxes = intervals_of(corners, node.flag("center_point_box"));
   const auto setting = [&](int position) {
-    return node.optional(position) && node[position].size() != 0 ? as_scalar(node[position]) : Tensor();
+    return node.optional(position) && node[position].size() != 0 ? as_scalar(node[position]) : Traced();
   };
-  const Tensor most_kept = minimum(setting(2) ? setting(2) : from_size(context, 0), scores.dim(2));
-  const Tensor threshold = setting(3) ? setting(3) : corners.number(0);
-  const Tensor candidates = setting(4) ? less(setting(4), scores) : full(context, DType::boolean, scores.shape(), 1);
-  const auto any = [](const Tensor& mask) { return as_scalar(reduce(ScalarOp::max, mask, {0, 1, 2})); };
+  const Traced most_kept = minimum(setting(2) ? setting(2) : from_size(context, 0), scores.dim(2));
+  const Traced threshold = setting(3) ? setting(3) : corners.number(0);
+  const Traced candidates = setting(4) ? less(setting(4), scores) : full(context, DType::boolean, scores.shape(), 1);
+  const auto any = [](const Traced& mask) { return as_scalar(reduce(ScalarOp::max, mask, {0, 1, 2})); };
 
-  const LoopBody keep_best = [&](const Tensor& /*step*/, const Tensors& states) -> Step {
-    const Tensor& remaining = states[0];
-    const Tensor best =
+  const LoopBody keep_best = [&](const Traced& /*step*/, const TracedList& states) -> LoopStep {
+    const Traced& remaining = states[0];
+    const Traced best =
         arg_max(select(remaining, maximum(scores, std::numeric_limits<float>::lowest()), -kInfinity), 2);
-    const auto of_best = [&](const Tensor& x) { return take_along(broadcast(x, scores.shape()), 2, best); };
+    const auto of_best = [&](const Traced& x) { return take_along(broadcast(x, scores.shape()), 2, best); };
     const Boxes winner{
         {{of_best(boxes[0].low), of_best(boxes[0].high)}, {of_best(boxes[1].low), of_best(boxes[1].high)}}};
-    const Tensor left = remaining & ~overlaps(winner, boxes, threshold) & ~equal(iota(context, scores.dim(2)), best);
+    const Traced left = remaining & ~overlaps(winner, boxes, threshold) & ~equal(iota(context, scores.dim(2)), best);
     return {{left}, {squeeze(select(of_best(remaining), best, -1), {2})}, any(left)};
   };
-  const Tensor kept = move_axis(loop_while(most_kept, any(candidates), {candidates}, keep_best).rows[0], 0, 2);
-  const Tensor positions = positions_of(less_equal(0, flattened(kept)));
-  Tensors columns = coordinates_of(positions, kept.shape());
+  const Traced kept = move_axis(loop_while(most_kept, any(candidates), {candidates}, keep_best).rows[0], 0, 2);
+  const Traced positions = positions_of(less_equal(0, flattened(kept)));
+  TracedList columns = coordinates_of(positions, kept.shape());
   columns[2] = take(flattened(kept), 0, positions);
   return stack(columns, 1);
 }

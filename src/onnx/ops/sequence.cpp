@@ -10,7 +10,7 @@ namespace {
 Results one_item(Item item) { return Items{std::move(item)}; }
 
 /// A position in [-length, `end`), counted from the front.
-std::int64_t position_in_sequence(const Tensor& given, std::int64_t length, std::int64_t end) {
+std::int64_t position_in_sequence(const Traced& given, std::int64_t length, std::int64_t end) {
   const std::int64_t position = known_scalar(given, "a position in a sequence").integer();
   if (position < -length || position >= end) {
     fail(ErrorCode::invalid_model, "position {} is outside a sequence of {} tensors", position, length);
@@ -21,19 +21,19 @@ std::int64_t position_in_sequence(const Tensor& given, std::int64_t length, std:
 Results import_sequence_empty(Node& node) {
   // An empty sequence has no tensor to have that type.
   node.disregard("dtype");
-  return one_item(Tensors());
+  return one_item(TracedList());
 }
 
 Results import_sequence_construct(Node& node) { return one_item(node.tensors_from(0)); }
 Results import_sequence_length(Node& node) { return from_size(node.context(), std::ssize(as_sequence(node.item(0)))); }
 
 Results import_sequence_at(Node& node) {
-  const Tensors sequence = as_sequence(node.item(0));
+  const TracedList sequence = as_sequence(node.item(0));
   return sequence[position_in_sequence(node[1], std::ssize(sequence), std::ssize(sequence))];
 }
 
 Results import_sequence_insert(Node& node) {
-  Tensors sequence = as_sequence(node.item(0));
+  TracedList sequence = as_sequence(node.item(0));
   const std::int64_t length = std::ssize(sequence);
   sequence.insert(sequence.begin() + (node.optional(2) ? position_in_sequence(node[2], length, length + 1) : length),
                   node[1]);
@@ -41,7 +41,7 @@ Results import_sequence_insert(Node& node) {
 }
 
 Results import_sequence_erase(Node& node) {
-  Tensors sequence = as_sequence(node.item(0));
+  TracedList sequence = as_sequence(node.item(0));
   const std::int64_t length = std::ssize(sequence);
   sequence.erase(sequence.begin() +
                  position_in_sequence(node.optional(1) ? node[1] : from_size(node.context(), -1), length, length));
@@ -49,24 +49,24 @@ Results import_sequence_erase(Node& node) {
 }
 
 Results import_concat_from_sequence(Node& node) {
-  const Tensors sequence = as_sequence(node.item(0));
+  const TracedList sequence = as_sequence(node.item(0));
   check(!sequence.empty(), "the sequence is empty");
   const int rank = sequence[0].rank();
   return node.flag("new_axis") ? stack(sequence, node.axis(rank + 1)) : concat(sequence, node.axis(rank));
 }
 
 Results import_split_to_sequence(Node& node) {
-  const Tensor x = node[0];
+  const Traced x = node[0];
   const int axis = node.axis(x.rank(), 0);
-  const Tensor split = node.optional(1);
+  const Traced split = node.optional(1);
   const bool keeps_axis = node.flag("keepdims", true) || split;
   if (split && split.rank() > 0) return one_item(split_into(x, axis, to_sizes(split)));
 
   const std::int64_t most = split ? known_scalar(split, "the length of a sequence").integer() : 1;
   check(most > 0, "the parts must have a positive length");
-  Tensors pieces(known_count(ceil_div(x.dim(axis), most), "the length of a sequence"));
+  TracedList pieces(known_count(ceil_div(x.dim(axis), most), "the length of a sequence"));
   Expr start = 0;
-  for (Tensor& piece : pieces) {
+  for (Traced& piece : pieces) {
     piece = keeps_axis ? slice(x, axis, start, min(x.dim(axis) - start, most)) : at(x, axis, start);
     start = start + most;
   }
@@ -76,17 +76,17 @@ Results import_split_to_sequence(Node& node) {
 Results import_sequence_map(Node& node) {
   const Subgraph body = node.subgraph("body");
   const std::size_t length = as_sequence(node.item(0)).size();
-  Items results(body.output_count, Tensors());
+  Items results(body.output_count, TracedList());
   for (std::size_t i = 0; i < length; ++i) {
     Items inputs = node.items_from(0);
     for (Item& input : inputs) {
-      if (const auto* sequence = std::get_if<Tensors>(&input)) {
+      if (const auto* sequence = std::get_if<TracedList>(&input)) {
         check(sequence->size() == length, "the sequences differ in length");
-        input = Tensor((*sequence)[i]);
+        input = Traced((*sequence)[i]);
       }
     }
     const Items outputs = body.run(inputs);
-    for (std::size_t k = 0; k < outputs.size(); ++k) std::get<Tensors>(results[k]).push_back(as_tensor(outputs[k]));
+    for (std::size_t k = 0; k < outputs.size(); ++k) std::get<TracedList>(results[k]).push_back(as_tensor(outputs[k]));
   }
   return results;
 }

@@ -13,7 +13,7 @@ Results import_identity(Node& node) {
 }
 
 template <typename T>
-Tensor constant_list(Context& context, DType dtype, const std::vector<T>& values, bool is_scalar) {
+Traced constant_list(ImportContext& context, DType dtype, const std::vector<T>& values, bool is_scalar) {
   check(!is_scalar || values.size() == 1, "its attribute must hold one value");
   const std::vector<Scalar> scalars(values.begin(), values.end());
   return constant(context, Array::of(dtype, is_scalar ? Dims{} : Dims{std::ssize(values)}, scalars));
@@ -35,7 +35,7 @@ Results import_constant(Node& node) {
 
 Results import_constant_of_shape(Node& node) {
   const proto::Attribute* given = node.attribute("value");
-  const Tensor value = given != nullptr && given->tensor ? constant(node.context(), *given->tensor)
+  const Traced value = given != nullptr && given->tensor ? constant(node.context(), *given->tensor)
                                                          : full(node.context(), DType::float32, {}, 0);
   return broadcast(as_scalar(value), to_sizes(node[0]));
 }
@@ -54,11 +54,11 @@ Results import_shape(Node& node) {
 Results import_size(Node& node) { return from_size(node.context(), node[0].size()); }
 
 /// Resolves 0 and -1 in a shape that only the run will tell.
-Shape resolve_at_run_time(const Tensor& x, Tensor wanted, bool copies_zeros) {
+Shape resolve_at_run_time(const Traced& x, Traced wanted, bool copies_zeros) {
   Shape own = x.shape();
   own.resize(known_count(wanted.size(), "the rank that Reshape gives"), 0);
   if (copies_zeros) wanted = select(equal(wanted, 0), from_sizes(x.context(), own), wanted);
-  const Tensor is_open = equal(wanted, -1);
+  const Traced is_open = equal(wanted, -1);
   return to_sizes(select(is_open, x.size() / reduce(ScalarOp::mul, select(is_open, 1, wanted), {0}), wanted));
 }
 
@@ -77,8 +77,8 @@ Expr remaining_size(Shape from, const Shape& to) {
 }
 
 Results import_reshape(Node& node) {
-  const Tensor x = node[0];
-  const Tensor wanted = flattened(cast(node[1], DType::int64));
+  const Traced x = node[0];
+  const Traced wanted = flattened(cast(node[1], DType::int64));
   const bool copies_zeros = !node.flag("allowzero");
   std::optional<Shape> given = try_sizes(wanted);
   if (!given) return reshape(x, resolve_at_run_time(x, wanted, copies_zeros));
@@ -97,14 +97,14 @@ Results import_reshape(Node& node) {
 }
 
 Results import_flatten(Node& node) {
-  const Tensor x = node[0];
+  const Traced x = node[0];
   const int axis = node.integer("axis", 1) == x.rank() ? x.rank() : node.axis(x.rank(), 1);
   return merge_axes(merge_axes(x, axis, x.rank() - axis), 0, axis);
 }
 
 Results import_squeeze(Node& node) {
-  const Tensor x = node[0];
-  const Tensor given = node.attribute_or_input("axes", 1);
+  const Traced x = node[0];
+  const Traced given = node.attribute_or_input("axes", 1);
   if (given && given.size() != 0) return squeeze(x, to_axes(known_integers(given, "Squeeze's axes"), x.rank()));
   Axes axes;
   for (int axis = 0; axis < x.rank(); ++axis) {
@@ -115,7 +115,7 @@ Results import_squeeze(Node& node) {
 }
 
 Results import_unsqueeze(Node& node) {
-  const Tensor given = node.attribute_or_input("axes", 1);
+  const Traced given = node.attribute_or_input("axes", 1);
   check(static_cast<bool>(given), "it names no axes");
   const Dims listed = known_integers(given, "Unsqueeze's axes");
   Axes axes = to_axes(listed, node[0].rank() + known_count(given.size(), "the number of axes"));
@@ -126,7 +126,7 @@ Results import_unsqueeze(Node& node) {
 }
 
 Results import_transpose(Node& node) {
-  const Tensor x = node[0];
+  const Traced x = node[0];
   const Dims order = node.integers("perm").value_or(Dims());
   const Axes axes = axis_range(0, x.rank());
   return transpose(x, order.empty() ? Axes(axes.rbegin(), axes.rend()) : to_axes(order, x.rank()));
@@ -137,7 +137,7 @@ Results import_expand(Node& node) {
 }
 
 Results import_tile(Node& node) {
-  Tensor x = node[0];
+  Traced x = node[0];
   const Shape repeats = to_sizes(node[1]);
   check(std::ssize(repeats) == x.rank(), "it needs a count for each axis");
   for (int axis = 0; axis < x.rank(); ++axis) {
@@ -150,19 +150,19 @@ Results import_tile(Node& node) {
 }
 
 Results import_depth_to_space(Node& node) {
-  const Tensor x = with_rank(node[0], 4, "the input");
+  const Traced x = with_rank(node[0], 4, "the input");
   const Expr block = node.positive("blocksize");
   const Expr depth = x.dim(1) / (block * block);
-  const Tensor cells = node.choice("mode", {"DCR", "CRD"}) == "DCR"
+  const Traced cells = node.choice("mode", {"DCR", "CRD"}) == "DCR"
                            ? transpose(split_axis(x, 1, {block, block, depth}), {0, 3, 4, 1, 5, 2})
                            : transpose(split_axis(x, 1, {depth, block, block}), {0, 1, 4, 2, 5, 3});
   return merge_axes(merge_axes(cells, 4, 2), 2, 2);
 }
 
 Results import_space_to_depth(Node& node) {
-  const Tensor x = with_rank(node[0], 4, "the input");
+  const Traced x = with_rank(node[0], 4, "the input");
   const Expr block = node.positive("blocksize");
-  const Tensor cells = split_axis(split_axis(x, 3, {x.dim(3) / block, block}), 2, {x.dim(2) / block, block});
+  const Traced cells = split_axis(split_axis(x, 3, {x.dim(3) / block, block}), 2, {x.dim(2) / block, block});
   const bool is_dcr = node.choice("mode", {"DCR", "CRD"}) == "DCR";
   return merge_axes(transpose(cells, is_dcr ? Axes{0, 3, 5, 1, 2, 4} : Axes{0, 1, 3, 5, 2, 4}), 1, 3);
 }
@@ -173,9 +173,9 @@ Results import_range(Node& node) {
   const auto operand = [&](int position) {
     return cast(as_scalar(node[position]), is_integer(dtype) ? DType::int64 : (is_16_bit_float(dtype) ? stash : dtype));
   };
-  const Tensor start = operand(0);
-  const Tensor span = operand(1) - start;
-  const Tensor delta = operand(2);
+  const Traced start = operand(0);
+  const Traced span = operand(1) - start;
+  const Traced delta = operand(2);
   const std::optional<Shape> known_parts = try_sizes(stack({start, span, delta}, 0));
   if (known_parts && known_parts->back().is_constant()) {
     const std::int64_t step = known_parts->back().constant();
@@ -183,24 +183,24 @@ Results import_range(Node& node) {
     const Expr count = max(ceil_div((*known_parts)[1] * (step < 0 ? -1 : 1), max(step, -Expr(step))), 0);
     return cast(iota(node.context(), count, [&](const Expr& i) { return known_parts->front() + (i * step); }), dtype);
   }
-  const Tensor steps = apply(ScalarOp::ceil, cast(span, DType::float64) / cast(delta, DType::float64));
+  const Traced steps = apply(ScalarOp::ceil, cast(span, DType::float64) / cast(delta, DType::float64));
   return cast(start + (cast(iota(node.context(), to_size(maximum(steps, 0))), start.dtype()) * delta), dtype);
 }
 
 /// The column minus the row, for each element of the last two axes.
-Tensor diagonal_numbers(const Tensor& x) {
+Traced diagonal_numbers(const Traced& x) {
   const Shape plane{x.dim(-2), x.dim(-1)};
   return {x.context(), x.builder().iota(plane, Expr::index(1, plane[1]) - Expr::index(0, plane[0]))};
 }
 
 Results import_eye_like(Node& node) {
-  const Tensor x = with_rank(node[0], 2, "the input");
+  const Traced x = with_rank(node[0], 2, "the input");
   return cast(equal(diagonal_numbers(x), node.integer("k", 0)), node.dtype("dtype", x.dtype()));
 }
 
 Results import_trilu(Node& node) {
-  const Tensor diagonal = diagonal_numbers(node[0]);
-  const Tensor k = node.optional(1) ? as_scalar(node[1]) : diagonal.number(0);
+  const Traced diagonal = diagonal_numbers(node[0]);
+  const Traced k = node.optional(1) ? as_scalar(node[1]) : diagonal.number(0);
   return select(node.flag("upper", true) ? less_equal(k, diagonal) : less_equal(diagonal, k), node[0], 0);
 }
 

@@ -11,31 +11,31 @@ namespace tiercel::onnx {
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 // activation.cpp
-Tensor gelu(const Tensor& x, bool with_tanh);
+Traced gelu(const Traced& x, bool with_tanh);
 /// By its operator's name. Parameters that are not given take that operator's defaults.
-Tensor activation(std::string_view name, const Tensor& x, std::optional<double> alpha = {},
+Traced activation(std::string_view name, const Traced& x, std::optional<double> alpha = {},
                   std::optional<double> beta = {});
 /// How many of alpha and beta it has.
 int activation_parameters(std::string_view name);
 
 // elementwise.cpp
-Tensor log1p(const Tensor& x);
+Traced log1p(const Traced& x);
 /// The remainder that has the divisor's sign.
-Tensor floored_remainder(const Tensor& a, const Tensor& b);
+Traced floored_remainder(const Traced& a, const Traced& b);
 
 // cast.cpp
 /// Between any two supported types.
-Tensor convert(const Tensor& x, DType dtype, bool saturate = true, std::string_view round_mode = "up");
+Traced convert(const Traced& x, DType dtype, bool saturate = true, std::string_view round_mode = "up");
 
 // linear.cpp
 /// NumPy's matmul in full, with vectors.
-Tensor matrix_product(const Tensor& a, const Tensor& b);
-Tensor gemm(Node& node);
+Traced matrix_product(const Traced& a, const Traced& b);
+Traced gemm(Node& node);
 /// `x * factor`, with no node where that is 1.
-Tensor scaled(const Tensor& x, double factor);
+Traced scaled(const Traced& x, double factor);
 
 // normalization.cpp
-Tensor normalized(const Tensor& x, const Axes& axes, double epsilon, bool centred = true);
+Traced normalized(const Traced& x, const Axes& axes, double epsilon, bool centred = true);
 Results layer_normalization(Node& node, bool centred);
 
 // windows.cpp
@@ -48,31 +48,31 @@ struct Sliding {
 Sliding sliding_windows(Node& node, const Shape& image, const Dims& kernel, bool ceil_mode = false);
 /// A list with a positive entry for each spatial axis.
 Dims positive_list(Node& node, std::string_view name, int count);
-Shape spatial_shape(const Tensor& x);
+Shape spatial_shape(const Traced& x);
 /// The coordinate that each [output, tap] reads.
 Expr window_coordinate(const ir::Window& window, const Expr& output, const Expr& tap);
 
 // convolution.cpp
 /// Channels first, as ONNX has it. The bias may be left out.
-Tensor convolve(const Tensor& x, const Tensor& weights, const Tensor& bias, const std::vector<ir::Window>& windows,
+Traced convolve(const Traced& x, const Traced& weights, const Traced& bias, const std::vector<ir::Window>& windows,
                 std::int64_t groups);
-Tensor convolve(Node& node, const Tensor& x, const Tensor& weights, const Tensor& bias);
+Traced convolve(Node& node, const Traced& x, const Traced& weights, const Traced& bias);
 /// The weights' spatial dimensions, checked against `kernel_shape`.
-Dims kernel_of(Node& node, const Tensor& weights);
+Dims kernel_of(Node& node, const Traced& weights);
 
 // slicing.cpp
-Tensors split_into(const Tensor& x, int axis, const Shape& lengths);
+TracedList split_into(const Traced& x, int axis, const Shape& lengths);
 
 // indexing.cpp
 /// Reverses the first `lengths[b]` steps of a [time, batch, ...] tensor.
-Tensor reverse_steps(const Tensor& x, const Tensor& lengths);
+Traced reverse_steps(const Traced& x, const Traced& lengths);
 
 // attention.cpp
 /// [batch, steps, heads * size] as [batch, heads, steps, size], and the reverse.
-Tensor split_heads(const Tensor& x, std::int64_t heads);
-Tensor merge_heads(const Tensor& x);
+Traced split_heads(const Traced& x, std::int64_t heads);
+Traced merge_heads(const Traced& x);
 /// Over [batch, heads, steps, size]. The bias may be left out.
-Tensor attend(const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& bias, double scale);
-double default_scale(const Tensor& q);
+Traced attend(const Traced& q, const Traced& k, const Traced& v, const Traced& bias, double scale);
+double default_scale(const Traced& q);
 
 }  // namespace tiercel::onnx

@@ -10,11 +10,11 @@ namespace {
 constexpr double kTurn = 2 * std::numbers::pi;
 
 /// `a0 - a1 cos(t) + a2 cos(2t)`.
-Tensor cosine_window(Node& node, double a0, double a1, double a2) {
+Traced cosine_window(Node& node, double a0, double a1, double a2) {
   const Expr size = to_size(node[0]);
-  const Tensor angle =
+  const Traced angle =
       cast(iota(node.context(), size), DType::float64) * kTurn / (node.flag("periodic", true) ? size : size - 1);
-  Tensor window = a0 - (apply(ScalarOp::cos, angle) * a1);
+  Traced window = a0 - (apply(ScalarOp::cos, angle) * a1);
   if (a2 != 0) window = window + (apply(ScalarOp::cos, angle * 2) * a2);
   return cast(window, node.dtype("output_datatype", DType::float32));
 }
@@ -29,17 +29,18 @@ Results import_hamming_window(Node& node) {
 
 /// The matrix that takes [inputs * parts] to [outputs * 2] in a transform of `length` points, as [inputs, parts,
 /// outputs, 2].
-Tensor fourier_matrix(Context& context, const Expr& inputs, const Expr& outputs, const Expr& length, bool is_inverse) {
-  const Tensor steps = apply(ScalarOp::rem, unsqueeze(iota(context, inputs), 1) * iota(context, outputs), length);
-  const Tensor angle = cast(steps, DType::float64) * (is_inverse ? kTurn : -kTurn) / length;
-  const Tensor cosine = apply(ScalarOp::cos, angle);
-  const Tensor sine = apply(ScalarOp::sin, angle);
+Traced fourier_matrix(ImportContext& context, const Expr& inputs, const Expr& outputs, const Expr& length,
+                      bool is_inverse) {
+  const Traced steps = apply(ScalarOp::rem, unsqueeze(iota(context, inputs), 1) * iota(context, outputs), length);
+  const Traced angle = cast(steps, DType::float64) * (is_inverse ? kTurn : -kTurn) / length;
+  const Traced cosine = apply(ScalarOp::cos, angle);
+  const Traced sine = apply(ScalarOp::sin, angle);
   return stack({stack({cosine, sine}, 2), stack({-sine, cosine}, 2)}, 1);
 }
 
 /// Along the last axis but one, as a matrix product: the lengths in models are a few hundred.
-Tensor fourier_transform(const Tensor& signal, const Expr& length, bool is_inverse, bool is_one_sided) {
-  Context& context = signal.context();
+Traced fourier_transform(const Traced& signal, const Expr& length, bool is_inverse, bool is_one_sided) {
+  ImportContext& context = signal.context();
   const int axis = to_axis(-2, signal.rank());
   const std::int64_t parts = known(signal.dim(-1), "whether a signal is complex");
   check(parts == 1 || parts == 2, "the last dimension must be 1 or 2");
@@ -48,20 +49,20 @@ Tensor fourier_transform(const Tensor& signal, const Expr& length, bool is_inver
   const Expr inputs = min(signal.dim(axis), gives_real ? half : length);
   const Expr outputs = is_one_sided && !is_inverse ? half : length;
 
-  Tensor matrix = slice(fourier_matrix(context, inputs, outputs, length, is_inverse), 1, 0, parts);
+  Traced matrix = slice(fourier_matrix(context, inputs, outputs, length, is_inverse), 1, 0, parts);
   if (gives_real) {
     // Each frequency also stands for its mirror image, unless it is its own.
-    const Tensor frequency = along(iota(context, inputs), 0, 4);
+    const Traced frequency = along(iota(context, inputs), 0, 4);
     matrix = slice(matrix, 3, 0, 1) * select(equal(frequency, 0) | equal(frequency * 2, length), matrix.number(1), 2);
   }
   if (is_inverse) matrix = matrix / length;
-  const Tensor rows = merge_axes(slice(widened(signal), axis, 0, inputs), axis, 2);
-  const Tensor spectrum = matrix_product(rows, merge_axes(merge_axes(cast(matrix, rows.dtype()), 2, 2), 0, 2));
+  const Traced rows = merge_axes(slice(widened(signal), axis, 0, inputs), axis, 2);
+  const Traced spectrum = matrix_product(rows, merge_axes(merge_axes(cast(matrix, rows.dtype()), 2, 2), 0, 2));
   return cast(split_axis(spectrum, axis, {outputs, matrix.dim(3)}), signal.dtype());
 }
 
 Results import_dft(Node& node) {
-  const Tensor x = node[0];
+  const Traced x = node[0];
   const std::int64_t given = node.optional(2) ? known_scalar(node[2], "DFT's axis").integer()
                                               : node.integer("axis", node.opset() < 20 ? 1 : -2);
   const int axis = to_axis(given, x.rank());
@@ -75,17 +76,17 @@ Results import_dft(Node& node) {
 }
 
 Results import_stft(Node& node) {
-  const Tensor signal = node[0].rank() == 2 ? unsqueeze(node[0], 2) : with_rank(node[0], 3, "the signal");
+  const Traced signal = node[0].rank() == 2 ? unsqueeze(node[0], 2) : with_rank(node[0], 3, "the signal");
   const std::int64_t hop = known_scalar(node[1], "STFT's frame step").integer();
   check(hop > 0, "the frame step must be positive");
-  const Tensor window = node.optional(2);
+  const Traced window = node.optional(2);
   const Expr own_length = window ? window.size() : signal.dim(1);
   const Expr length = node.optional(3) ? known_scalar(node[3], "STFT's frame length").integer() : own_length;
   require(node.context(), min(length, signal.dim(1) - length), "the signal is shorter than a frame");
 
   const Shape shape{signal.dim(0), ((signal.dim(1) - length) / hop) + 1, length, signal.dim(2)};
   const Shape loop = indices_of(shape);
-  const Tensor frames =
+  const Traced frames =
       signal.with(signal.builder().view(signal.value(), shape, {{loop[0], (loop[1] * hop) + loop[2], loop[3]}, {}}));
   return fourier_transform(window ? frames * along(window, 2, 4) : frames, length, false, node.flag("onesided", true));
 }
@@ -95,16 +96,16 @@ Results import_mel_weight_matrix(Node& node) {
   const auto numbers = [&](const Expr& count) { return cast(iota(node.context(), count), DType::float64); };
   const Expr bands = to_size(node[0]);
   // The mel scale is this logarithm times a constant, which cancels.
-  const Tensor lowest = log(1 + (real(3) / 700));
-  const Tensor step = (log(1 + (real(4) / 700)) - lowest) / (bands + 2);
-  const Tensor hertz = (exp(lowest + (numbers(bands + 2) * step)) - 1) * 700;
-  const Tensor edges = floor((real(1) + 1) * hertz / real(2));
+  const Traced lowest = log(1 + (real(3) / 700));
+  const Traced step = (log(1 + (real(4) / 700)) - lowest) / (bands + 2);
+  const Traced hertz = (exp(lowest + (numbers(bands + 2) * step)) - 1) * 700;
+  const Traced edges = floor((real(1) + 1) * hertz / real(2));
 
-  const Tensor left = slice(edges, 0, 0, bands);
-  const Tensor centre = slice(edges, 0, 1, bands);
-  const Tensor right = slice(edges, 0, 2, bands);
-  const Tensor bin = unsqueeze(numbers((to_size(node[1]) / 2) + 1), 1);
-  const Tensor slope = select(less(bin, centre), (bin - left) / (centre - left), (right - bin) / (right - centre));
+  const Traced left = slice(edges, 0, 0, bands);
+  const Traced centre = slice(edges, 0, 1, bands);
+  const Traced right = slice(edges, 0, 2, bands);
+  const Traced bin = unsqueeze(numbers((to_size(node[1]) / 2) + 1), 1);
+  const Traced slope = select(less(bin, centre), (bin - left) / (centre - left), (right - bin) / (right - centre));
   return cast(select(equal(bin, centre), 1, maximum(slope, 0)), node.dtype("output_datatype", DType::float32));
 }
 

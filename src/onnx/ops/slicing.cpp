@@ -11,7 +11,7 @@ namespace {
 constexpr std::int64_t kEndless = std::numeric_limits<std::int32_t>::max();
 
 /// The axes that an optional list names, or else the first `count`.
-Axes listed_axes(const Tensor& list, int rank, int count) {
+Axes listed_axes(const Traced& list, int rank, int count) {
   return list ? to_axes(known_integers(list, "a list of axes"), rank) : axis_range(0, count);
 }
 
@@ -21,7 +21,7 @@ Expr position_in(const Expr& given, const Expr& extent) {
   return given + (extent * is_negative(given));
 }
 
-Tensor slice_axis(const Tensor& x, int axis, const Expr& start, const Expr& end, std::int64_t step) {
+Traced slice_axis(const Traced& x, int axis, const Expr& start, const Expr& end, std::int64_t step) {
   check(step != 0, "a step is zero");
   const Expr& extent = x.dim(axis);
   // The first or last element alone is one element, unless the axis is empty. A profile settles that by itself.
@@ -38,9 +38,9 @@ Tensor slice_axis(const Tensor& x, int axis, const Expr& start, const Expr& end,
 }
 
 Results import_slice(Node& node) {
-  Tensor x = node[0];
-  const Tensor given_starts = node.attribute_or_input("starts", 1);
-  const Tensor given_ends = node.attribute_or_input("ends", 2);
+  Traced x = node[0];
+  const Traced given_starts = node.attribute_or_input("starts", 1);
+  const Traced given_ends = node.attribute_or_input("ends", 2);
   check(given_starts && given_ends, "it needs starts and ends");
   const int count = known_count(given_starts.size(), "the number of axes that Slice cuts");
   const Axes axes = listed_axes(node.attribute_or_input("axes", 3), x.rank(), count);
@@ -54,19 +54,19 @@ Results import_slice(Node& node) {
 }
 
 Results import_concat(Node& node) {
-  Tensors pieces = node.tensors_from(0);
+  TracedList pieces = node.tensors_from(0);
   // PyTorch lets an empty vector be joined to a tensor of any rank.
-  const int rank = std::ranges::max(pieces.empty() ? Tensors{node[0]} : pieces, {}, &Tensor::rank).rank();
-  std::erase_if(pieces, [&](const Tensor& piece) { return piece.rank() != rank && piece.size() == 0; });
+  const int rank = std::ranges::max(pieces.empty() ? TracedList{node[0]} : pieces, {}, &Traced::rank).rank();
+  std::erase_if(pieces, [&](const Traced& piece) { return piece.rank() != rank && piece.size() == 0; });
   return concat(pieces, node.axis(rank));
 }
 
 Results import_split(Node& node) {
-  const Tensor x = node[0];
+  const Traced x = node[0];
   const int axis = node.axis(x.rank(), 0);
   const std::int64_t parts = node.positive("num_outputs", node.output_count());
   check(parts == node.output_count(), "'num_outputs' is not its number of outputs");
-  if (const Tensor given = node.attribute_or_input("split", 1); given && given.size() != 0) {
+  if (const Traced given = node.attribute_or_input("split", 1); given && given.size() != 0) {
     require_equal(node.context(), given.size(), parts, "it needs a length for each output");
     return split_into(x, axis, to_sizes(given));
   }
@@ -80,7 +80,7 @@ Results import_split(Node& node) {
 
 Expr absolute(const Expr& x) { return max(x, -x); }
 
-Tensor pad_from_inside(Tensor x, int axis, Expr before, Expr after, std::string_view mode) {
+Traced pad_from_inside(Traced x, int axis, Expr before, Expr after, std::string_view mode) {
   x = pad(x, axis, min(before, 0), min(after, 0));
   before = max(before, 0);
   after = max(after, 0);
@@ -97,18 +97,18 @@ Tensor pad_from_inside(Tensor x, int axis, Expr before, Expr after, std::string_
 }
 
 Results import_pad(Node& node) {
-  Tensor x = node[0];
+  Traced x = node[0];
   const std::string_view mode = node.choice("mode", {"constant", "reflect", "edge", "wrap"});
   const Axes axes = listed_axes(node.optional(3), x.rank(), x.rank());
-  const Tensor given = node.attribute_or_input("pads", 1);
+  const Traced given = node.attribute_or_input("pads", 1);
   check(static_cast<bool>(given), "it has no pads");
   const Shape pads = to_offsets(given);
   check(pads.size() == 2 * axes.size(), "it needs two pads for each axis");
 
   const double attribute_value = node.real("value", 0);
-  const Tensor value = node.optional(2) && node[2].size() != 0 ? as_scalar(node[2]) : x.number(attribute_value);
+  const Traced value = node.optional(2) && node[2].size() != 0 ? as_scalar(node[2]) : x.number(attribute_value);
   const std::optional<Array> fill = try_known(value);
-  Tensor is_inside = full(node.context(), DType::boolean, x.shape(), 1);
+  Traced is_inside = full(node.context(), DType::boolean, x.shape(), 1);
   for (std::size_t i = 0; i < axes.size(); ++i) {
     const Expr& before = pads[i];
     const Expr& after = pads[i + axes.size()];
@@ -120,7 +120,7 @@ Results import_pad(Node& node) {
 }
 
 Results import_center_crop_pad(Node& node) {
-  Tensor x = node[0];
+  Traced x = node[0];
   const std::optional<Dims> listed = node.integers("axes");
   const Axes axes = listed ? to_axes(*listed, x.rank()) : axis_range(0, x.rank());
   const Shape wanted = to_sizes(node[1]);
@@ -135,8 +135,8 @@ Results import_center_crop_pad(Node& node) {
 
 }  // namespace
 
-Tensors split_into(const Tensor& x, int axis, const Shape& lengths) {
-  Tensors pieces;
+TracedList split_into(const Traced& x, int axis, const Shape& lengths) {
+  TracedList pieces;
   Expr start = 0;
   for (const Expr& length : lengths) {
     pieces.push_back(slice(x, axis, start, length));

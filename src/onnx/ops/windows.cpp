@@ -15,7 +15,7 @@ Dims positive_list(Node& node, std::string_view name, int count) {
   return values;
 }
 
-Shape spatial_shape(const Tensor& x) {
+Shape spatial_shape(const Traced& x) {
   check(x.rank() >= 3, "a tensor needs a batch, channels and at least one spatial axis");
   return {x.shape().begin() + 2, x.shape().end()};
 }
