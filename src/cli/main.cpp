@@ -8,7 +8,7 @@
 #include "cli/diagnostics.h"
 #include "cli/plugins.h"
 #include "cli/terminal.h"
-#include "cli/vision_commands.h"
+#include "cli/vision/commands.h"
 #include "tiercel/tiercel.h"
 
 namespace tiercel::cli {

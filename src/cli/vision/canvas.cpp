@@ -1,4 +1,4 @@
-#include "cli/canvas.h"
+#include "cli/vision/canvas.h"
 
 #include <algorithm>
 #include <cmath>

@@ -1,4 +1,4 @@
-#include "cli/frames.h"
+#include "cli/vision/frames.h"
 
 #include <fcntl.h>
 #include <spawn.h>

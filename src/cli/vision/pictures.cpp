@@ -1,14 +1,14 @@
 // The commands `segment` and `match`.
-#include "cli/vision_commands.h"
+#include "cli/vision/commands.h"
 
 #include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "cli/adapter_flags.h"
-#include "cli/canvas.h"
 #include "cli/open.h"
 #include "cli/terminal.h"
+#include "cli/vision/canvas.h"
 #include "core/fail.h"
 #include "core/files.h"
 

@@ -3,12 +3,12 @@
 #include <limits>
 
 #include "cli/adapter_flags.h"
-#include "cli/canvas.h"
-#include "cli/frames.h"
 #include "cli/npy.h"
 #include "cli/open.h"
 #include "cli/terminal.h"
-#include "cli/vision_commands.h"
+#include "cli/vision/canvas.h"
+#include "cli/vision/commands.h"
+#include "cli/vision/frames.h"
 #include "core/fail.h"
 #include "tiercel/camera.h"
 
