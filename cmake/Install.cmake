@@ -1,10 +1,10 @@
-# Installs the shared library and the command. Outside a wheel, it adds the headers and the package for find_package.
+# Installs the shared libraries and the command. Outside a wheel, it adds the headers and the package for find_package.
 include(GNUInstallDirs)
 
 file(RELATIVE_PATH from_command_to_library ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set_target_properties(tiercel_command PROPERTIES INSTALL_RPATH $ORIGIN/${from_command_to_library})
 install(TARGETS tiercel_command)
-install(TARGETS tiercel EXPORT tiercel INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(TARGETS tiercel tiercel_core_library tiercel_vision EXPORT tiercel INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 
 if(NOT SKBUILD)
   include(CMakePackageConfigHelpers)

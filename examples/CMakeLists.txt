@@ -8,7 +8,7 @@ endif()
 
 foreach(example infer coroutines)
   add_executable(example_${example} ${example}.cpp)
-  target_link_libraries(example_${example} PRIVATE tiercel::tiercel)
+  target_link_libraries(example_${example} PRIVATE tiercel::core)
 endforeach()
 
 add_library(scale_plugin MODULE plugins/scale.cpp)

@@ -4,18 +4,40 @@ if(TIERCEL_WITH_CUDA)
 endif()
 tiercel_add_folders(engine diagnostics)
 
-# The one shared library. Nothing calls its public functions from inside, so their archives are linked whole.
-add_library(tiercel SHARED)
-add_library(tiercel::tiercel ALIAS tiercel)
-foreach(module core device plugin engine diagnostics)
-  target_sources(tiercel PRIVATE $<TARGET_OBJECTS:tiercel_${module}>)
-endforeach()
-target_link_libraries(tiercel PRIVATE tiercel_engine)
-target_compile_features(tiercel PUBLIC cxx_std_20)
-target_include_directories(tiercel PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
-target_link_options(tiercel PRIVATE LINKER:--no-undefined LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
-set_target_properties(tiercel PROPERTIES
-  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib
-  LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+# tiercel_shared_library(TARGET FILE_NAME EXPORT_NAME) makes a library that exports only the public interface.
+function(tiercel_shared_library target file_name export_name)
+  set(exports ${PROJECT_SOURCE_DIR}/src/exports.map)
+  add_library(${target} SHARED)
+  add_library(tiercel::${export_name} ALIAS ${target})
+  target_compile_features(${target} PUBLIC cxx_std_20)
+  target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+  target_link_options(${target} PRIVATE LINKER:--no-undefined LINKER:--version-script=${exports})
+  set_target_properties(${target} PROPERTIES OUTPUT_NAME ${file_name} EXPORT_NAME ${export_name}
+    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib LINK_DEPENDS ${exports} INSTALL_RPATH $ORIGIN)
+endfunction()
 
-tiercel_add_folders(vision cli)
+# The compiler and the runtime. Nothing calls their public functions from inside, so those archives are linked whole.
+tiercel_shared_library(tiercel_core_library tiercel_core core)
+foreach(module core device plugin engine diagnostics)
+  target_sources(tiercel_core_library PRIVATE $<TARGET_OBJECTS:tiercel_${module}>)
+endforeach()
+target_link_libraries(tiercel_core_library PRIVATE tiercel_engine)
+
+add_subdirectory(vision)
+
+# Both under one name, so that -ltiercel and dlopen find everything. It is an ELF filter: it lists their functions for
+# the linker, and the loader takes each from the library that defines it.
+tiercel_shared_library(tiercel tiercel tiercel)
+add_custom_command(
+  OUTPUT filter.cpp
+  COMMAND ${CMAKE_COMMAND} -D NM=${CMAKE_NM} -D OUTPUT=filter.cpp
+    -D "LIBRARIES=$<TARGET_FILE:tiercel_core_library>;$<TARGET_FILE:tiercel_vision>"
+    -P ${PROJECT_SOURCE_DIR}/cmake/WriteFilter.cmake
+  DEPENDS tiercel_core_library tiercel_vision ${PROJECT_SOURCE_DIR}/cmake/WriteFilter.cmake
+  VERBATIM)
+target_sources(tiercel PRIVATE filter.cpp)
+target_link_libraries(tiercel PUBLIC tiercel_core_library tiercel_vision)
+target_link_options(tiercel PRIVATE LINKER:--no-as-needed
+  LINKER:--auxiliary=$<TARGET_SONAME_FILE_NAME:tiercel_core_library>,--auxiliary=$<TARGET_SONAME_FILE_NAME:tiercel_vision>)
+
+tiercel_add_folders(cli)

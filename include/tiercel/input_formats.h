@@ -12,8 +12,8 @@ namespace tiercel {
 enum class PixelFormat : std::uint8_t { rgb, bgr, grey, nv12 };
 /// What NV12's numbers mean. Video has the limited range; cameras and JPEG often have the full one.
 enum class YuvEncoding : std::uint8_t { bt601, bt601_full, bt709, bt709_full };
-/// `letterbox` keeps the picture's proportions, centres it, and pads the rest.
-enum class Fit : std::uint8_t { stretch, letterbox };
+/// `letterbox` keeps the picture's proportions, centres it, and pads the rest. `top_left` puts it in that corner.
+enum class Fit : std::uint8_t { stretch, letterbox, top_left };
 
 struct Size {
   int width = 0;
@@ -34,6 +34,8 @@ struct Preprocess {
   /// In the model's order of channels. A model with one channel takes the first.
   std::array<double, 3> mean{0, 0, 0};
   std::array<double, 3> std{1, 1, 1};
+  /// Shrinking then averages all the pixels that a result covers, as Pillow and torchvision do and OpenCV does not.
+  bool antialias = false;
 };
 
 /// Where an NV12 frame's samples lie: `Y(x, y)` at `y * stride + x`, and `U(x, y)`, `V(x, y)` from

@@ -41,6 +41,8 @@ class TIERCEL_API Network {
 
   /// The version of ONNX's operators that `add` follows: the loaded model's, or else 23.
   [[nodiscard]] std::int64_t opset() const;
+  /// The loaded model's `metadata_props`.
+  [[nodiscard]] std::map<std::string, std::string> metadata() const;
   [[nodiscard]] std::vector<std::string> inputs() const;
   [[nodiscard]] std::vector<std::string> outputs() const;
   [[nodiscard]] bool contains(std::string_view tensor) const;

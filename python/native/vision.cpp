@@ -40,19 +40,21 @@ nb::bytearray bytes_of(const std::vector<T>& values) {
 
 void define_formats(nb::module_& module) {
   nb::class_<Preprocess>(module, "Preprocess")
-      .def("__init__", [](Preprocess* self, int format, int encoding, std::optional<Pair> size, int fit,
-                          std::uint8_t padding, bool model_takes_bgr, double scale, Triple mean, Triple deviation) {
-        new (self) Preprocess{static_cast<PixelFormat>(format),
-                              static_cast<YuvEncoding>(encoding),
-                              std::nullopt,
-                              static_cast<Fit>(fit),
-                              padding,
-                              model_takes_bgr,
-                              scale,
-                              mean,
-                              deviation};
-        if (size) self->size = Size{(*size)[0], (*size)[1]};
-      });
+      .def("__init__",
+           [](Preprocess* self, int format, int encoding, std::optional<Pair> size, int fit, std::uint8_t padding,
+              bool model_takes_bgr, double scale, Triple mean, Triple deviation, bool antialias) {
+             new (self) Preprocess{static_cast<PixelFormat>(format),
+                                   static_cast<YuvEncoding>(encoding),
+                                   std::nullopt,
+                                   static_cast<Fit>(fit),
+                                   padding,
+                                   model_takes_bgr,
+                                   scale,
+                                   mean,
+                                   deviation,
+                                   antialias};
+             if (size) self->size = Size{(*size)[0], (*size)[1]};
+           });
   nb::class_<CameraWarp>(module, "CameraWarp")
       .def("__init__", [](CameraWarp* self, std::optional<Layout> layout, int history, int sampling,
                           std::optional<std::array<std::uint8_t, 3>> fill, bool keeps_history) {

@@ -14,7 +14,7 @@ from tiercel._errors import invalid
 
 PIXEL_FORMATS = ("rgb", "bgr", "grey", "nv12")
 ENCODINGS = ("bt601", "bt601_full", "bt709", "bt709_full")
-FITS = ("stretch", "letterbox")
+FITS = ("stretch", "letterbox", "top_left")
 SAMPLINGS = ("nearest", "bilinear")
 
 
@@ -33,7 +33,7 @@ class Preprocess:
     size: tuple[int, int] | None = None
     """Fixes the picture's width and height. Without it, any size will do."""
     fit: str = "stretch"
-    """Or "letterbox", which keeps the picture's proportions, centres it, and pads the rest."""
+    """Or "letterbox", which keeps the picture's proportions, centres it, and pads the rest, or "top_left"."""
     padding: int = 0
     """The letterbox's grey."""
     model_takes_bgr: bool = False
@@ -41,6 +41,8 @@ class Preprocess:
     mean: float | Sequence[float] = 0.0
     """One number, or three in the model's order of channels."""
     std: float | Sequence[float] = 1.0
+    antialias: bool = False
+    """Shrinking then averages all the pixels that a result covers, as Pillow and torchvision do and OpenCV does not."""
 
 
 class FrameLayout(NamedTuple):
@@ -135,6 +137,7 @@ def _native_preprocess(how: Preprocess) -> _native.Preprocess:
         float(how.scale),
         _by_channel(how.mean, "the mean"),
         _by_channel(how.std, "the std"),
+        bool(how.antialias),
     )
 
 

@@ -106,6 +106,7 @@ class Preprocess:
         scale: float,
         mean: Sequence[float],
         std: Sequence[float],
+        antialias: bool,
         /,
     ) -> None: ...
 

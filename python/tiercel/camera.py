@@ -6,6 +6,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -60,13 +61,23 @@ class Frame:
         stride: int | None = None,
         uv_offset: int | None = None,
     ) -> None:
-        """By default the rows have no padding, and U and V follow the luma directly."""
+        """The stride and the offset of U and V may be left out where the buffer's size shows that nothing is padded."""
         numbers = _formats.integers(
             (width, height, width if stride is None else stride), 3, "a frame's size and stride"
         )
         numbers += _formats.integers([numbers[2] * numbers[1] if uv_offset is None else uv_offset], 1, "uv_offset")
+        tensor = borrow(_as_tensor(buffer), "the frame's buffer")
+        size, unpadded = math.prod(tensor.shape), numbers[3] + numbers[2] * (numbers[1] // 2)
+        if (stride is None or uv_offset is None) and size > unpadded > 0:
+            missing = " and ".join(
+                name for name, value in (("stride", stride), ("uv_offset", uv_offset)) if value is None
+            )
+            raise invalid(
+                f"the buffer has {size} bytes, and a {width}x{height} frame with a stride of {numbers[2]} only "
+                f"{unpadded}, so it is padded somewhere; pass {missing}, or use Frame.qualcomm"
+            )
         self._layout = FrameLayout(*numbers)
-        self._native = _native.Frame(borrow(_as_tensor(buffer), "the frame's buffer"), numbers)
+        self._native = _native.Frame(tensor, numbers)
 
     @classmethod
     def qualcomm(cls, buffer: TensorLike | bytes | bytearray | memoryview, width: int, height: int) -> Frame:

@@ -37,13 +37,16 @@ std::array<double, 3> parse_channels(std::string_view text, std::string_view for
 }
 
 void apply(Preprocess& how, std::string_view word) {
-  if (choose(how.format, word, {"rgb", "bgr", "grey", "nv12"}) || choose(how.fit, word, {"stretch", "letterbox"}) ||
+  if (choose(how.format, word, {"rgb", "bgr", "grey", "nv12"}) ||
+      choose(how.fit, word, {"stretch", "letterbox", "top_left"}) ||
       choose(how.encoding, word, {"bt601", "bt601_full", "bt709", "bt709_full"})) {
     return;
   }
   const auto [key, value] = split_name(word);
   if (word == "model_takes_bgr") {
     how.model_takes_bgr = true;
+  } else if (word == "antialias") {
+    how.antialias = true;
   } else if (word == "imagenet") {
     how.mean = {0.485, 0.456, 0.406};
     how.std = {0.229, 0.224, 0.225};
@@ -58,7 +61,7 @@ void apply(Preprocess& how, std::string_view word) {
   } else {
     refuse(word,
            "--preprocess, which takes rgb, bgr, grey, nv12, bt601, bt709, bt601_full, bt709_full, stretch, letterbox, "
-           "model_takes_bgr, imagenet, mean=, std=, scale=, padding= and size=");
+           "top_left, antialias, model_takes_bgr, imagenet, mean=, std=, scale=, padding= and size=");
   }
 }
 

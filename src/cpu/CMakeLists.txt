@@ -1,7 +1,7 @@
 find_package(hwy REQUIRED)
 find_package(TBB REQUIRED)
 
-tiercel_module(cpu tiercel_plan tiercel_passes)
+tiercel_module(cpu tiercel_plan tiercel_passes tiercel_plugin)
 target_link_libraries(tiercel_cpu PRIVATE hwy::hwy TBB::tbb)
 
 # Integers wrap around, and nothing reads errno.

@@ -69,6 +69,8 @@ class Platform {
 
   [[nodiscard]] virtual OwnedStream create_stream() const = 0;
   [[nodiscard]] virtual std::unique_ptr<Lane> create_lane() const = 0;
+  /// Whether work on the stream goes into a CUDA graph, instead of running.
+  [[nodiscard]] virtual bool is_capturing(StreamHandle /*stream*/) const { return false; }
   /// As `Stream::record` and `Stream::wait_for`.
   [[nodiscard]] virtual std::shared_ptr<Signal> record(StreamHandle stream) const = 0;
   virtual void wait_for(StreamHandle stream, const std::shared_ptr<Signal>& signal) const = 0;

@@ -72,23 +72,6 @@ class ShapeRules {
     return {first()};
   }
 
-  Types operator()(const Warp& op) const {
-    const Type packed{DType::uint8, {1, 6, op.rows, op.columns}};
-    const std::size_t each = op.operands_per_camera();
-    need(op.rows > 0 && op.columns > 0 && (op.fill.empty() || op.fill.size() == 3), "a size, and a whole fill or none");
-    need(!operands_.empty() && operands_.size() % each == 0, "the operands of whole cameras");
-    Types types;
-    for (auto camera = operands_; !camera.empty(); camera = camera.subspan(each)) {
-      need(camera[0].dtype == DType::uint8 && camera[0].shape.size() == 1 && camera[0].shape[0].lower() >= 4,
-           "a frame of four bytes or more");
-      need(camera[1] == Type{DType::float32, {3, 3}} && camera[2] == Type{DType::int32, {4}}, "a matrix and a layout");
-      need(!op.stacks || camera[3] == packed, "an earlier result");
-      types.push_back(packed);
-      if (op.stacks) types.push_back({DType::uint8, {1, 12, op.rows, op.columns}});
-    }
-    return types;
-  }
-
   Types operator()(const Reduce& op) const { return {{first().dtype, reduced(op.axes)}}; }
   Types operator()(const ArgReduce& op) const { return {{DType::int64, reduced({op.axis})}}; }
   Types operator()(const Scan& op) const { return along({op.axis}); }
@@ -277,11 +260,12 @@ bool Constant::operator==(const Constant& other) const {
 
 std::string_view name_of(const Op& op) {
   constexpr auto kNames = std::to_array<std::string_view>(
-      {"Input",   "Constant", "Iota",      "Elementwise",  "View", "Concat", "Gather", "Scatter",
-       "Warp",    "Reduce",   "ArgReduce", "WindowReduce", "Scan", "TopK",   "MatMul", "Conv",
-       "Softmax", "Norm",     "Attention", "BindSize",     "If",   "Loop",   "Nonce",  "Plugin"});
+      {"Input",  "Constant",  "Iota",         "Elementwise", "View", "Concat", "Gather", "Scatter",
+       "Reduce", "ArgReduce", "WindowReduce", "Scan",        "TopK", "MatMul", "Conv",   "Softmax",
+       "Norm",   "Attention", "BindSize",     "If",          "Loop", "Nonce",  "Plugin"});
   static_assert(kNames.size() == std::variant_size_v<Op>);
-  return kNames[op.index()];
+  const auto* plugin = std::get_if<Plugin>(&op);
+  return plugin != nullptr && plugin->builtin ? plugin->builtin->name() : kNames[op.index()];
 }
 
 std::vector<Type> infer_types(const Op& op, std::span<const Type> operands) {

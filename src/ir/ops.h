@@ -9,6 +9,7 @@
 
 #include "core/array.h"
 #include "core/shape.h"
+#include "ir/builtin.h"
 #include "ir/index_map.h"
 #include "ir/scalar_op.h"
 
@@ -161,22 +162,6 @@ struct Attention {
   bool operator==(const Attention&) const = default;
 };
 
-/// A perspective warp of NV12 frames, defined to the bit by its reference. It packs each frame as uint8
-/// [1, 6, rows, columns]: four phases of luma, U and V. Operands for each camera: the frame's bytes, a float32 [3, 3]
-/// matrix, an int32 [4] layout, and if it `stacks`, an earlier result. Results for each: the packed frame, and if it
-/// `stacks`, the earlier result followed by that. Its kernel writes the results itself, and takes no epilogue.
-struct Warp {
-  std::int64_t rows;
-  std::int64_t columns;
-  bool stacks = false;
-  bool bilinear = false;
-  std::vector<std::uint8_t> fill;  ///< Y, U and V outside the frame, or nothing to repeat the edge.
-
-  [[nodiscard]] std::size_t operands_per_camera() const { return stacks ? 4 : 3; }
-  [[nodiscard]] std::size_t results_per_camera() const { return stacks ? 2 : 1; }
-  bool operator==(const Warp&) const = default;
-};
-
 /// Gives the run-time size numbered `id` the value of an int64 scalar. Nodes that use the size come later in the graph.
 /// Like If and Loop, it is carried out by the engine, between the segments that back ends compile.
 struct BindSize {
@@ -217,7 +202,8 @@ struct Type {
   bool operator==(const Type&) const = default;
 };
 
-/// A user's operator, on dense operands. The engine calls it between two segments, unless it is a kernel.
+/// A user's operator or a built-in one, on dense operands. The engine calls it between two segments, unless it is a
+/// kernel.
 struct Plugin {
   struct Result {
     Type type;
@@ -233,12 +219,13 @@ struct Plugin {
   bool is_kernel = false;
   /// Whether it changes one of the model's inputs, and so must run even where no result is used.
   bool updates_input = false;
+  std::shared_ptr<const Builtin> builtin;  ///< In the place of `call`. It is always a kernel.
   bool operator==(const Plugin&) const = default;
 };
 
 using Op =
-    std::variant<Input, Constant, Iota, Elementwise, View, Concat, Gather, Scatter, Warp, Reduce, ArgReduce,
-                 WindowReduce, Scan, TopK, MatMul, Conv, Softmax, Norm, Attention, BindSize, If, Loop, Nonce, Plugin>;
+    std::variant<Input, Constant, Iota, Elementwise, View, Concat, Gather, Scatter, Reduce, ArgReduce, WindowReduce,
+                 Scan, TopK, MatMul, Conv, Softmax, Norm, Attention, BindSize, If, Loop, Nonce, Plugin>;
 
 /// Whether the engine carries it out, between the segments that back ends compile. Such a node may define sizes.
 inline bool is_control(const Op& op) {

@@ -57,6 +57,9 @@ std::vector<Array> run_loop(const Node& node, const Loop& loop, std::span<const 
 }  // namespace
 
 std::vector<Array> evaluate(const Node& node, std::span<const Array> operands, std::span<const std::int64_t> sizes) {
+  if (const auto* plugin = std::get_if<Plugin>(&node.op); plugin != nullptr && plugin->builtin) {
+    return plugin->builtin->evaluate(operands);
+  }
   return std::visit(
       [&]<typename T>(const T& op) -> std::vector<Array> {
         if constexpr (std::is_same_v<T, Constant>) {

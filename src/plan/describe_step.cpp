@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <map>
 
-#include "plan/warp_cameras.h"
-
 namespace tiercel::plan {
 namespace {
 
@@ -33,10 +31,6 @@ Expr scalar_operations(const ScalarProgram& program) {
 
 Expr operations_of(const Kernel& kernel) {
   if (is_product(kernel)) return multiply_adds(kernel) * 2;
-  if (kernel.anchored_by<ir::Warp>() != nullptr) {
-    constexpr std::int64_t kPerSample = 14;  // A projection: three rows of a matrix, and two divisions.
-    return product(kernel.epilogue.space) * kPerSample * std::ssize(cameras_of(kernel));
-  }
   Expr count = scalar_operations(kernel.epilogue);
   for (const ScalarProgram& operand : kernel.operands)
     count = count + product(operand.space) + scalar_operations(operand);
@@ -98,9 +92,6 @@ StepInfo describe_step(std::span<const Kernel* const> kernels, std::span<const K
     if (is_product(*kernel)) info.multiplies = buffers[kernel->operands[1].as_load()->buffer].dtype;
     for (const ScalarProgram& operand : kernel->operands) traffic.add(operand);
     traffic.add(kernel->epilogue);
-    if (kernel->anchored_by<ir::Warp>() != nullptr) {
-      for (const WarpCamera& camera : cameras_of(*kernel)) traffic.read[camera.frame] = product(kernel->epilogue.space);
-    }
     for (const Store& store : kernel->epilogue.stores) tensors[store.address.buffer] = store.tensor;
   }
   for (const auto& origin : origins) info.origins.push_back(*origin);
@@ -116,6 +107,11 @@ StepInfo describe_step(std::span<const Kernel* const> kernels, std::span<const K
       const KernelBuffer& buffer = buffers[number];
       info.bytes = info.bytes + min(elements, buffer.elements) * static_cast<std::int64_t>(item_size(buffer.dtype));
     }
+  }
+  if (const auto* plugin = kernels.front()->anchored_by<ir::Plugin>(); plugin != nullptr && plugin->builtin) {
+    info.shape = plugin->results[0].type.shape;
+    info.operations = plugin->builtin->cost().operations;
+    info.bytes = plugin->builtin->cost().bytes;
   }
   for (const auto& [number, tensor] : tensors) {
     if (tensor >= 0) info.results.push_back({number, tensor, buffers[number].dtype, buffers[number].elements});

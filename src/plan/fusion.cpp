@@ -127,8 +127,7 @@ class Fuser {
       const Group::Held held{IndexMap::identity(value.shape),
                              group.epilogue.add({AnchorResult{value.result}, value.dtype})};
       add_store(number, {Access::dense(buffer, value.shape).at(held.position), held.instruction, std::nullopt});
-      // An epilogue can only grow from what it holds, and a Warp takes none.
-      if (!std::holds_alternative<ir::Warp>(node.op)) group.held.emplace(value.id, held);
+      group.held.emplace(value.id, held);
       storage_.set_home(&value, buffer);
     }
   }

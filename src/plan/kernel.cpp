@@ -157,6 +157,21 @@ std::vector<int> Kernel::writes() const {
   return sorted_set(std::move(buffers));
 }
 
+std::vector<int> Kernel::arguments() const {
+  std::vector<int> buffers;
+  buffers.reserve(operands.size() + epilogue.stores.size());
+  for (const ScalarProgram& operand : operands) buffers.push_back(operand.as_load()->buffer);
+  for (const Store& store : epilogue.stores) buffers.push_back(store.address.buffer);
+  return buffers;
+}
+
+std::vector<Shape> Kernel::operand_shapes() const {
+  std::vector<Shape> shapes;
+  shapes.reserve(operands.size());
+  for (const ScalarProgram& operand : operands) shapes.push_back(operand.space);
+  return shapes;
+}
+
 Kernel Kernel::with_sizes(std::span<const std::int64_t> sizes) const {
   Kernel result{anchor, {}, epilogue.with_sizes(sizes), origins};
   for (const ScalarProgram& operand : operands) result.operands.push_back(operand.with_sizes(sizes));

@@ -128,6 +128,9 @@ struct Kernel {
   [[nodiscard]] std::vector<int> reads() const;
   [[nodiscard]] std::vector<int> writes() const;
   [[nodiscard]] Kernel with_sizes(std::span<const std::int64_t> sizes) const;
+  /// For a plugin: the buffers of its operands and then of its results, and the operands' shapes.
+  [[nodiscard]] std::vector<int> arguments() const;
+  [[nodiscard]] std::vector<Shape> operand_shapes() const;
 };
 
 /// A whole graph as kernels, in an order in which they can run. Several kernels may write parts of one buffer.

@@ -11,6 +11,12 @@ namespace {
 
 using ir::Value;
 
+/// Null for any other node, and for a built-in plugin, which has nothing to choose.
+const ir::Plugin* users_plugin(const ir::Node& node) {
+  const auto* plugin = std::get_if<ir::Plugin>(&node.op);
+  return plugin != nullptr && plugin->call ? plugin : nullptr;
+}
+
 /// Whether the value lies in the very memory of the graph's input, after plugins that overwrote it in turn.
 bool lies_in(const Value* value, const Value* input, bool has_segments) {
   const ir::Plugin* reader = nullptr;
@@ -63,7 +69,7 @@ class Lowering {
     std::vector<Value*> operands;
     operands.reserve(node.operands.size());
     for (const Value* operand : node.operands) operands.push_back(copies_[operand->id]);
-    if (const auto* plugin = std::get_if<ir::Plugin>(&node.op)) return copy_plugin(node, *plugin, std::move(operands));
+    if (const auto* plugin = users_plugin(node)) return copy_plugin(node, *plugin, std::move(operands));
     ir::Op op = node.op;
     if (auto* loop = std::get_if<ir::Loop>(&op)) loop->body = nested(loop->body);
     if (auto* branch = std::get_if<ir::If>(&op)) {
@@ -166,7 +172,7 @@ bool has_plugins(const ir::Graph& graph) {
     if (const auto* loop = std::get_if<ir::Loop>(&node->op)) return has_plugins(*loop->body);
     const auto* branch = std::get_if<ir::If>(&node->op);
     if (branch != nullptr) return has_plugins(*branch->then_branch) || has_plugins(*branch->else_branch);
-    return std::holds_alternative<ir::Plugin>(node->op);
+    return users_plugin(*node) != nullptr;
   });
 }
 

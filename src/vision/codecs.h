@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "tiercel/tensor.h"
+#include "vision/support.h"
 
 namespace tiercel::vision {
 

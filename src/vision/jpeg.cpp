@@ -8,7 +8,6 @@
 #include <jerror.h>
 #include <jpeglib.h>
 
-#include "core/fail.h"
 #include "vision/codecs.h"
 
 namespace tiercel::vision {
@@ -121,7 +120,7 @@ std::vector<std::uint8_t> encode_jpeg(const TensorView& pixels, const std::strin
     }
     jpeg_finish_compress(&codec);
   });
-  expect(start == bytes.data(), "a JPEG file to fit its worst case");
+  if (start != bytes.data()) fail(ErrorCode::internal, "the JPEG picture '{}' outgrew its worst case", name);
   bytes.resize(size);
   return bytes;
 }

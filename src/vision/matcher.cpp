@@ -1,8 +1,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/array.h"
-#include "core/errors.h"
 #include "vision/models.h"
 #include "vision/stage.h"
 
@@ -150,12 +148,10 @@ struct Matcher::State {
     const auto half = static_cast<float>(std::max(seen.width, seen.height)) / 2;
     for (std::size_t i = 0; i < xy.size(); ++i)
       xy[i] = (xy[i] - static_cast<float>(i % 2 == 0 ? seen.width : seen.height) / 2) / half;
-    const Array normalised =
-        Array(DType::float32, {found, 2}, {std::shared_ptr<void>(), reinterpret_cast<std::byte*>(xy.data())})
-            .converted(taken.dtype);
-    features.on_device_ = std::make_shared<Features::OnDevice>(Features::OnDevice{
-        identity, size, keep(kept_keypoints, {normalised.data<void>(), taken.dtype, {found, 2}}, count, rows),
-        keep(kept_descriptors, descriptors, count, rows)});
+    const Tensor normalised = converted({xy.data(), DType::float32, {found, 2}}, taken.dtype);
+    features.on_device_ = std::make_shared<Features::OnDevice>(
+        Features::OnDevice{identity, size, keep(kept_keypoints, normalised, count, rows),
+                           keep(kept_descriptors, descriptors, count, rows)});
     stream.synchronize();
     return features;
   }

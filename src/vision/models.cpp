@@ -2,18 +2,12 @@
 
 #include <algorithm>
 
-#include "core/errors.h"
-#include "core/files.h"
-#include "engine/file/file_kind.h"
-
 namespace tiercel::vision {
 namespace {
 
 bool holds_an_engine(const std::filesystem::path& path) {
-  const InputFile file(path);
-  std::string start(std::min(file.size(), detail::kEngineMagic.size()), '\0');
-  file.read(0, std::as_writable_bytes(std::span(start)));
-  return start == detail::kEngineMagic;
+  constexpr std::string_view kMagic = "TIERCEL\x1a";
+  return std::ranges::equal(read_file(path, kMagic.size()), kMagic);
 }
 
 }  // namespace
@@ -39,7 +33,7 @@ const TensorInfo& require_named(const std::vector<TensorInfo>& tensors, Names na
 void require_shape(const TensorInfo& tensor, const Dims& form, std::string_view model) {
   if (std::ranges::equal(tensor.shape, form, [](auto a, auto b) { return a < 0 || b < 0 || a == b; })) return;
   fail(ErrorCode::invalid_argument, "'{}' of the {} has the shape {}, and should have {}", tensor.name, model,
-       detail::format_dims(tensor.shape), detail::format_dims(form));
+       format_dims(tensor.shape), format_dims(form));
 }
 
 Opener::Opener(BuildOptions options, std::initializer_list<const ModelSource*> sources) : options_(std::move(options)) {

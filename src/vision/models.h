@@ -7,6 +7,7 @@
 
 #include "tiercel/network.h"
 #include "tiercel/vision.h"
+#include "vision/support.h"
 
 namespace tiercel::vision {
 

@@ -2,8 +2,6 @@
 #include <array>
 #include <cctype>
 
-#include "core/errors.h"
-#include "core/files.h"
 #include "tiercel/vision.h"
 #include "vision/codecs.h"
 
@@ -73,16 +71,14 @@ Size Picture::size() const {
                                 "a grey picture is uint8 [H, W]",
                                 "an NV12 picture is uint8 [H * 3 / 2, W] with H and W even"};
     fail(ErrorCode::invalid_argument, "{}, and not empty; this is {} {}", kForms.at(static_cast<int>(format)),
-         to_string(pixels.dtype), detail::format_dims(shape));
+         to_string(pixels.dtype), format_dims(shape));
   }
   return {static_cast<int>(shape[1]), static_cast<int>(is_nv12 ? shape[0] / 3 * 2 : shape[0])};
 }
 
 Tensor read_picture(const std::filesystem::path& path) {
-  return detail::guarded([&] {
-    const InputFile file(path);
-    std::vector<std::uint8_t> bytes(file.size());
-    file.read(0, std::as_writable_bytes(std::span(bytes)));
+  return guarded([&] {
+    const std::vector<std::uint8_t> bytes = read_file(path);
     const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
     if (!text.starts_with("\xFF\xD8") && !text.starts_with("\x89PNG")) {
       fail(ErrorCode::io, "'{}' is {}; convert it to JPEG or PNG", path.string(),
@@ -104,8 +100,8 @@ void write_picture(const std::filesystem::path& path, const TensorView& pixels) 
   }
   const TensorView host = pixels.device == Device() ? pixels : TensorView(Tensor(pixels).to({}));
   const std::vector<std::uint8_t> bytes =
-      detail::guarded([&] { return extension == ".png" ? encode_png(host, path) : encode_jpeg(host, path); });
-  write_file_atomically(path, std::array{std::as_bytes(std::span(bytes))});
+      guarded([&] { return extension == ".png" ? encode_png(host, path) : encode_jpeg(host, path); });
+  replace_file(path, bytes);
 }
 
 }  // namespace tiercel::vision

@@ -4,7 +4,6 @@
 #include <array>
 #include <cstdio>
 
-#include "core/fail.h"
 #include "vision/codecs.h"
 
 namespace tiercel::vision {

@@ -1,8 +1,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/array.h"
-#include "core/errors.h"
 #include "vision/models.h"
 #include "vision/stage.h"
 
@@ -113,8 +111,7 @@ void check_prompt(const Prompt& prompt, const Dims& logits_shape) {
   }
   if (prompt.logits && (prompt.logits->dtype() != DType::float32 || prompt.logits->shape() != logits_shape)) {
     fail(ErrorCode::invalid_argument, "an earlier mask is given as its logits, float32 {}, not as {} {}",
-         detail::format_dims(logits_shape), to_string(prompt.logits->dtype()),
-         detail::format_dims(prompt.logits->shape()));
+         format_dims(logits_shape), to_string(prompt.logits->dtype()), format_dims(prompt.logits->shape()));
   }
 }
 
@@ -122,16 +119,9 @@ std::int64_t count_points(const Prompt& prompt) {
   return std::ssize(prompt.points) + std::ssize(prompt.background) + (prompt.box ? 2 : 0);
 }
 
-Array elements_of(const TensorView& host) {
-  return {host.dtype, host.shape, {host.owner, static_cast<std::byte*>(host.data)}};
-}
-
 Tensor filled(DType dtype, const Dims& shape, const std::vector<double>& cycle, Device device) {
   const Tensor host(dtype, shape);
-  Array elements = elements_of(host);
-  for (std::int64_t i = 0; i < elements.size(); ++i) {
-    elements.set(i, convert(cycle[i % cycle.size()], DType::float64, dtype));
-  }
+  for (std::int64_t i = 0; i < element_count(shape); ++i) set_element(host, i, cycle[i % cycle.size()]);
   return host.to(device);
 }
 
@@ -191,13 +181,13 @@ struct Segmenter::State {
     };
     const std::int64_t blocks = total[0] / kPointBlock + 1;
     const TensorView host = part_of(pinned_points.take(DType::uint8, {blocks * kPointBlock}, device, true), 0, total);
-    Array coordinates = elements_of(split(host).first);
-    Array labels = elements_of(split(host).second);
+    const TensorView coordinates = split(host).first;
+    const TensorView labels = split(host).second;
     std::int64_t next = 0;
     const auto add = [&](const Point& point, Label label) {
-      coordinates.set(2 * next, double{point.x} * static_cast<double>(image_shape[3]) / size->width);
-      coordinates.set(2 * next + 1, double{point.y} * static_cast<double>(image_shape[2]) / size->height);
-      labels.set(next++, convert(int{label}, DType::int64, labels.dtype()));
+      set_element(coordinates, 2 * next, double{point.x} * static_cast<double>(image_shape[3]) / size->width);
+      set_element(coordinates, 2 * next + 1, double{point.y} * static_cast<double>(image_shape[2]) / size->height);
+      set_element(labels, next++, label);
     };
     for (const Prompt* prompt : prompts) {
       const std::int64_t end = next + count;
@@ -209,7 +199,7 @@ struct Segmenter::State {
       for (const Point& point : prompt->background) add(point, background);
       while (next < end) add({}, padding);
     }
-    while (next < labels.size()) add({}, padding);
+    while (next < rows * count) add({}, padding);
 
     const TensorView sent = points.fit(DType::uint8, total, device);
     stream.copy(sent, host);
@@ -231,8 +221,7 @@ struct Segmenter::State {
       if (target.dtype == DType::float32) {
         stream.copy(target, given);
       } else {
-        const Array narrowed = elements_of(given.to({})).converted(target.dtype);
-        stream.copy(target, {narrowed.data<void>(), target.dtype, logits_shape}).wait();
+        stream.copy(target, converted(given.to({}), target.dtype));
       }
     }
     decoder.bind(ports.mask.name,
@@ -246,7 +235,7 @@ struct Segmenter::State {
     const TensorView ratings = decoder.output(ports.scores.name);
     if (all.shape.size() != 4 || ratings.shape != Dims{all.shape[0], all.shape[1]} || all.shape[1] == 0) {
       fail(ErrorCode::invalid_argument, "the {} gave masks of {} and scores of {}, not [B, M, H, W] and [B, M]",
-           kDecoder, detail::format_dims(all.shape), detail::format_dims(ratings.shape));
+           kDecoder, format_dims(all.shape), format_dims(ratings.shape));
     }
     const Dims each(all.shape.begin() + 1, all.shape.end());
     const TensorView candidates = part_of(all, row * element_count(each), each);

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "core/array.h"
-#include "core/fail.h"
 #include "tiercel/network.h"
 
 namespace tiercel::vision {
@@ -49,17 +47,6 @@ TensorView seen_from(Device device, TensorView pinned) {
   return pinned;
 }
 
-template <typename T>
-std::vector<T> fetch(const TensorView& tensor, const Stream& stream) {
-  const Array values(tensor.dtype, tensor.shape);
-  if (values.size() == 0) return {};
-  stream.copy({values.data<void>(), tensor.dtype, tensor.shape}, tensor).wait();
-  const Array converted = values.converted(std::is_same_v<T, float> ? DType::float32 : DType::int64);
-  return {converted.data<T>(), converted.data<T>() + converted.size()};
-}
-template std::vector<float> fetch(const TensorView&, const Stream&);
-template std::vector<std::int64_t> fetch(const TensorView&, const Stream&);
-
 Stage::Stage(Engine engine) : engine_(std::move(engine)), context_(engine_.create_context()) {
   for (const TensorInfo& input : engine_.inputs()) ports_.push_back({input.name});
   for (const TensorInfo& output : engine_.outputs()) ports_.push_back({output.name, std::nullopt, Room()});
@@ -67,7 +54,7 @@ Stage::Stage(Engine engine) : engine_(std::move(engine)), context_(engine_.creat
 
 Stage::Port& Stage::port(const std::string& name) {
   const auto found = std::ranges::find(ports_, name, &Port::name);
-  expect(found != ports_.end(), "a pipeline to name its models' own tensors");
+  if (found == ports_.end()) fail(ErrorCode::invalid_argument, "the model has no tensor '{}'", name);
   return *found;
 }
 

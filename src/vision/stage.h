@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "tiercel/vision.h"
+#include "vision/support.h"
 
 namespace tiercel::vision {
 
@@ -36,9 +37,15 @@ class Recycler {
 TensorView part_of(TensorView whole, std::int64_t offset, Dims shape);
 /// Pinned memory as its device sees it.
 TensorView seen_from(Device device, TensorView pinned);
-/// Waits for the stream, and gives the elements as float32 or int64.
+/// Waits for the stream, and gives the elements as numbers of another type.
 template <typename T>
-std::vector<T> fetch(const TensorView& tensor, const Stream& stream);
+std::vector<T> fetch(const TensorView& tensor, const Stream& stream) {
+  const Tensor host(tensor.dtype, tensor.shape);
+  std::vector<T> values(element_count(tensor.shape));
+  if (!values.empty()) stream.copy(host, tensor).wait();
+  for (std::int64_t i = 0; i < std::ssize(values); ++i) values[i] = static_cast<T>(element_at(host, i));
+  return values;
+}
 
 /// One engine of a pipeline, with memory for its outputs.
 class Stage {

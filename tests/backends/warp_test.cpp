@@ -1,11 +1,13 @@
+#include "plugin/builtins/warp.h"
+
 #include "backends/suite.h"
 
 namespace tiercel::test {
 namespace {
 
 /// Cameras of 40×24 with a stride of 48, whose frames end with their last sample.
-std::vector<Value*> warp(Sample& s, const ir::Warp& op, const Expr& frame_bytes, const std::vector<Values>& matrices,
-                         const Values& layout = Values::of({40, 24, 48, 1200})) {
+std::vector<Value*> warp(Sample& s, const plugin::Warp::Settings& op, const Expr& frame_bytes,
+                         const std::vector<Values>& matrices, const Values& layout = Values::of({40, 24, 48, 1200})) {
   std::vector<Value*> operands;
   const Values bytes = Values::integers(0, 255);
   for (const Values& matrix : matrices) {
@@ -13,7 +15,7 @@ std::vector<Value*> warp(Sample& s, const ir::Warp& op, const Expr& frame_bytes,
                                      s.input({4}, DType::int32, layout)});
     if (op.stacks) operands.push_back(s.input({1, 6, op.rows, op.columns}, DType::uint8, bytes));
   }
-  return s.add_multiple(op, operands);
+  return s.add_multiple(plugin::Warp::op(op, matrices.size()), operands);
 }
 
 TEST_P(Backends, WarpGivesTheReferencesBytes) {

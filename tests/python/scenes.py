@@ -20,14 +20,14 @@ def noise(*shape: int, seed: int = 0) -> Array:
     return np.random.default_rng(seed).integers(0, 256, shape, np.uint8)
 
 
-def resized(picture: Array, height: int, width: int) -> Array:
+def resized(picture: Array, height: int, width: int, antialias: bool = False) -> Array:
     """Bilinear, with half-pixel centres, over the first two axes."""
     result = picture.astype(np.float64)
     for count in (height, width):
-        positions = ((np.arange(count) + 0.5) * len(result) / count - 0.5).clip(0, len(result) - 1)
-        low = positions.astype(int)
-        share = (positions - low).reshape(-1, *[1] * (result.ndim - 1))
-        result = (result[low] * (1 - share) + result[np.minimum(low + 1, len(result) - 1)] * share).swapaxes(0, 1)
+        scale = len(result) / count
+        distances = abs((np.arange(count)[:, None] + 0.5) * scale - 0.5 - np.arange(len(result)))
+        weights = (1 - distances / (max(scale, 1) if antialias else 1)).clip(0)
+        result = np.tensordot(weights / weights.sum(1, keepdims=True), result, 1).swapaxes(0, 1)
     return result
 
 

@@ -146,10 +146,10 @@ def test_a_refused_call_leaves_the_history(device: str) -> None:
     good = Frame(data, *PADDED)
     for frame, matrix, message in [
         (Frame(data[:-1], *PADDED), TILTED, "has 3963 bytes.*needs 3964"),
-        (Frame(data, 31, 20), TILTED, "even sides"),
-        (Frame(data, 30, 20, stride=28), TILTED, "stride"),
-        (Frame(data, 30, 20, uv_offset=100), TILTED, "inside its luma"),
-        (Frame(data.astype(np.float32), 30, 20), TILTED, "must be uint8"),
+        (Frame(data, 31, 20, 31, 620), TILTED, "even sides"),
+        (Frame(data, 30, 20, 28, 600), TILTED, "stride"),
+        (Frame(data, 30, 20, 30, 100), TILTED, "inside its luma"),
+        (Frame(data.astype(np.float32), *PADDED), TILTED, "must be uint8"),
         (good, TILTED[:2], "3x3"),
         (good, TILTED.ravel(), "3x3"),
         (good, None, "no matrix"),
@@ -253,3 +253,16 @@ def test_the_command_reads_a_video(tmp_path: Path) -> None:
     assert_allclose(np.asarray(Image.open(preview))[100, 100], (0xE0, 0x70, 0x20), atol=4)
     printed, complaints = command("warp", video, "--preview", preview, "--max-frames", 2)
     assert ("2 of 64x46" in printed, complaints) == (True, "")
+
+
+def test_a_padded_buffer_is_not_taken_as_tight(tmp_path: Path) -> None:
+    padded = noise(FrameLayout.qualcomm_bytes(60, 40))
+    with pytest.raises(tiercel.Error, match="pass stride and uv_offset"):
+        Frame(padded, 60, 40)
+    with pytest.raises(tiercel.Error, match="pass uv_offset"):
+        Frame(padded, 60, 40, stride=128)
+    assert Frame(padded[: 64 * 60], 60, 40, stride=64).layout == (60, 40, 64, 64 * 40)
+    padded.tofile(tmp_path / "f.nv12")
+    flags = ["--frame-size", "60x40", "--max-frames", 1, "--preview", tmp_path / "p.png"]
+    assert "give --qualcomm" in command("warp", tmp_path / "f.nv12", *flags, status=1)[1]
+    assert "1 of 60x40" in command("warp", tmp_path / "f.nv12", "--qualcomm", *flags)[0]

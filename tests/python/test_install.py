@@ -71,11 +71,39 @@ def test_an_outside_project_finds_the_installed_package(tmp_path: Path) -> None:
     assert tiercel.__version__ in output_of("prefix/bin/tiercel", "--version")
 
 
-def test_the_library_exports_only_the_public_interface() -> None:
-    package = Path(tiercel.__file__).parent
-    library = next(path for path in (package / "lib/libtiercel.so", BUILD / "lib/libtiercel.so") if path.exists())
+def library_named(name: str) -> Path:
+    folders = Path(tiercel.__file__).parent, BUILD
+    return next(path for folder in folders if (path := folder / "lib" / name).exists())
+
+
+def test_the_core_links_no_image_decoder() -> None:
+    assert "libjpeg" in output_of("ldd", library_named("libtiercel_vision.so"))
+    assert (
+        re.findall("jpeg|png|webp|tiff", output_of("ldd", library_named("libtiercel_core.so")).replace(str(BUILD), ""))
+        == []
+    )
+
+
+def test_one_linker_flag_gives_the_core_and_vision() -> None:
+    Path("main.cpp").write_text("""
+        #include <cstdio>
+        #include "tiercel/vision.h"
+        int main() {
+          const tiercel::Tensor pixels(tiercel::DType::uint8, {2, 5, 3});
+          std::printf("%d", tiercel::vision::Picture{pixels}.size().width);
+        }""")
+    folder = library_named("libtiercel.so").parent
+    output_of("c++", "-std=c++20", f"-I{ROOT}/include", "main.cpp", f"-L{folder}", "-ltiercel", f"-Wl,-rpath,{folder}")
+    assert output_of("./a.out") == "5"
+
+
+@pytest.mark.parametrize(
+    ("name", "function"), [("core", "tiercel::build("), ("vision", "tiercel::vision::read_picture")]
+)
+def test_the_libraries_export_only_the_public_interface(name: str, function: str) -> None:
+    library = library_named(f"libtiercel_{name}.so")
     names = [line.split(" ", 2)[2] for line in output_of("nm", "-DC", "--defined-only", library).splitlines()]
-    assert any(name.startswith("tiercel::build(") for name in names)
+    assert any(name.startswith(function) for name in names)
     owners = [name.split("(")[0].split(" for ")[-1] for name in names]
     owners = [re.sub(r"^tiercel::(camera|plugin|vision)::", "tiercel::", owner) for owner in owners]
     assert [owner for owner in owners if not owner.startswith("tiercel::") or owner.count("::") > 2] == []

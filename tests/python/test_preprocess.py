@@ -125,3 +125,25 @@ def test_the_command_runs_on_a_picture(tmp_path: Path, monkeypatch: pytest.Monke
     command("build", "m.onnx", "-o", "plain.engine")
     assert "--preprocess x=rgb" in command("run", "plain.engine", *run, status=1)[1]
     assert "'letterbx'" in command("build", "m.onnx", "-o", "m.engine", "--preprocess", "x=letterbx", status=2)[1]
+
+
+@pytest.mark.parametrize("fixed", [False, True])
+@pytest.mark.parametrize("size", [(37, 91), (24, 70), (9, 33), (1, 1), (300, 5)])
+def test_antialiasing_is_pillows(device: str, size: tuple[int, int], fixed: bool) -> None:
+    picture = noise(*size, 3)
+    how = Preprocess(antialias=True, scale=1, size=size[::-1] if fixed else None)
+    engine = tiercel.build(passing("1, 3, 24, 32"), device=device, preprocess={"x": how})
+    result = tiercel.load(engine.serialize(), device=device).create_context().infer({"x": picture})["y"]
+    planes = [Image.fromarray(np.float32(plane)) for plane in picture.transpose(2, 0, 1)]
+    assert_allclose(result[0], [plane.resize((32, 24), Image.Resampling.BILINEAR) for plane in planes], atol=1e-3)
+
+
+@pytest.mark.parametrize("antialias", [False, True])
+@pytest.mark.parametrize(("fit", "top", "rows"), [("letterbox", 4, 8), ("top_left", 0, 7)])
+def test_padded_fits_of_nv12(device: str, antialias: bool, fit: str, top: int, rows: int) -> None:
+    frame = np.vstack([noise(38, 100), np.full((19, 100), 128, np.uint8)])
+    how = Preprocess("nv12", encoding="bt601_full", fit=fit, padding=114, scale=1, antialias=antialias)
+    context = tiercel.build(passing("16, 20, 3"), device=device, preprocess={"x": how}).create_context()
+    expected = np.full((16, 20, 3), 114.0)
+    expected[top : top + rows] = resized(frame[:38], rows, 20, antialias)[..., None]
+    assert_allclose(context.infer({"x": frame})["y"], expected, atol=1e-3)

@@ -72,6 +72,15 @@ FrameReader open_frames(const WarpFlags& flags) {
       flags.qualcomm ? FrameLayout::qualcomm_bytes(width, height) : least + layout.stride - width;
   const int frame_bytes = integer_or(flags.frame_bytes, "--frame-bytes BYTES", usual);
   if (frame_bytes < least) throw UsageError(fmt::format("--frame-bytes must be {} or more for this layout", least));
+  std::error_code is_a_pipe;
+  const std::uintmax_t file_bytes = fs::file_size(flags.input, is_a_pipe);
+  if (!is_a_pipe && !flags.qualcomm && flags.frame_bytes.empty() && file_bytes % frame_bytes != 0) {
+    fail(ErrorCode::io,
+         "'{}' has {} bytes, which is no whole number of frames of {}; if they are padded, give --qualcomm, or "
+         "--stride, "
+         "--uv-offset and --frame-bytes",
+         flags.input, file_bytes, frame_bytes);
+  }
   return {flags.input, layout, static_cast<std::size_t>(frame_bytes)};
 }
 

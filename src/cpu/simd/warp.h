@@ -6,7 +6,7 @@
 
 namespace tiercel::cpu {
 
-/// Some rows of each of the six channels of an `ir::Warp`, for one camera.
+/// Some rows of each of the six channels of a `plugin::Warp`, for one camera.
 struct WarpRows {
   const std::uint8_t* frame;
   Index frame_bytes;

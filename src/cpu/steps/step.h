@@ -44,7 +44,7 @@ std::vector<Tactic> pool_tactics(const Request& request);
 std::vector<Tactic> matmul_tactics(const Request& request);
 std::vector<Tactic> conv_tactics(const Request& request);
 std::vector<Tactic> attention_tactics(const Request& request);
-std::vector<Tactic> warp_tactics(const Request& request);
+std::vector<Tactic> builtin_tactics(const Request& request);
 
 /// A tactic whose step is made from the kernel and the environment alone.
 template <typename StepType>

@@ -2,19 +2,17 @@
 
 #include <algorithm>
 
-#include "cpu/steps/step.h"
-#include "plan/warp_cameras.h"
+#include "cpu/steps/builtins.h"
+#include "plugin/builtins/warp.h"
 
 namespace tiercel::cpu {
 namespace {
 
-constexpr Index kChannels = 6;
-
 class WarpStep final : public Step {
  public:
   WarpStep(const plan::Kernel& kernel, const Environment& environment)
-      : warp_(*kernel.anchored_by<ir::Warp>()),
-        cameras_(plan::cameras_of(kernel)),
+      : warp_(plugin_of(kernel).settings()),
+        cameras_(plugin_of(kernel).cameras(kernel.arguments(), kernel.operand_shapes())),
         routine_(environment.routines.warp),
         rows_(warp_.rows, task_count(environment, static_cast<double>(kChannels * warp_.rows * warp_.columns))) {}
 
@@ -25,8 +23,13 @@ class WarpStep final : public Step {
   }
 
  private:
-  void run_part(const Worker& worker, const plan::WarpCamera& camera, Index part) const {
-    if (camera.packed < 0 && camera.stacked < 0) return;
+  static constexpr Index kChannels = plugin::Warp::kChannels;
+
+  static const plugin::Warp& plugin_of(const plan::Kernel& kernel) {
+    return plugin::Warp::of(*kernel.anchored_by<ir::Plugin>());
+  }
+
+  void run_part(const Worker& worker, const plugin::Warp::Camera& camera, Index part) const {
     const auto bytes = [&](int buffer) { return reinterpret_cast<std::uint8_t*>(worker.buffers[buffer]); };
     const Index channel_bytes = warp_.rows * warp_.columns;
     std::uint8_t* packed =
@@ -46,18 +49,18 @@ class WarpStep final : public Step {
       const Index start = channel * channel_bytes + rows_.first(part) * warp_.columns;
       const Index count = rows_.size(part) * warp_.columns;
       std::copy_n(bytes(camera.earlier) + start, count, bytes(camera.stacked) + start);
-      if (camera.packed >= 0) std::copy_n(packed + start, count, bytes(camera.packed) + start);
+      std::copy_n(packed + start, count, bytes(camera.packed) + start);
     }
   }
 
-  ir::Warp warp_;
-  std::vector<plan::WarpCamera> cameras_;
+  plugin::Warp::Settings warp_;
+  std::vector<plugin::Warp::Camera> cameras_;
   void (*routine_)(const WarpRows&);
   Partition rows_;
 };
 
 }  // namespace
 
-std::vector<Tactic> warp_tactics(const Request& /*request*/) { return {tactic_of<WarpStep>("warp")}; }
+Tactic warp_tactic() { return tactic_of<WarpStep>("warp"); }
 
 }  // namespace tiercel::cpu

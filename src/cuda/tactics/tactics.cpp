@@ -50,8 +50,6 @@ Candidates candidates_for(const Problem& problem) {
     add_windows(problem, candidates);
   } else if (kernel.anchored_by<ir::TopK>() != nullptr) {
     add_top_k(problem, candidates);
-  } else if (kernel.anchored_by<ir::Warp>() != nullptr) {
-    add_warp(problem, candidates);
   } else if (kernel.anchored_by<ir::Plugin>() != nullptr) {
     add_plugin(problem, candidates);
   } else {

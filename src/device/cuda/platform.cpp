@@ -63,6 +63,11 @@ class CudaPlatform final : public Platform {
   }
   [[nodiscard]] std::unique_ptr<Lane> create_lane() const override { return make_cuda_lane(device_); }
 
+  [[nodiscard]] bool is_capturing(StreamHandle stream) const override {
+    const cuda::Device::Scope scope(*device_);
+    return cuda::is_capturing(to_cuda(stream));
+  }
+
   [[nodiscard]] std::shared_ptr<Signal> record(StreamHandle stream) const override {
     const cuda::Device::Scope scope(*device_);
     auto signal = std::make_shared<CudaSignal>(device_, CU_EVENT_DEFAULT);

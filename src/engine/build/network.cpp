@@ -92,6 +92,9 @@ Network& Network::operator=(const Network& other) {
 }
 
 std::int64_t Network::opset() const { return state_->draft.opset(); }
+std::map<std::string, std::string> Network::metadata() const {
+  return detail::guarded([&] { return state_->draft.metadata(); });
+}
 std::vector<std::string> Network::inputs() const { return state_->draft.inputs(); }
 std::vector<std::string> Network::outputs() const { return state_->draft.outputs(); }
 bool Network::contains(std::string_view tensor) const { return state_->draft.defines(tensor); }

@@ -285,6 +285,19 @@ std::vector<std::string> Draft::inputs() const {
 
 std::vector<std::string> Draft::outputs() const { return names_in(kOutput); }
 
+std::map<std::string, std::string> Draft::metadata() const {
+  constexpr int kMetadata = 14;
+  std::map<std::string, std::string> entries;
+  for (const std::string_view entry : fields_of(header_, kMetadata)) {
+    const auto text = [&](int field) {
+      const std::vector<std::string_view> found = fields_of(entry, field);
+      return found.empty() ? std::string() : std::string(found.back());
+    };
+    entries[text(1)] = text(2);
+  }
+  return entries;
+}
+
 std::string Draft::new_name(std::string_view stem) {
   while (true) {
     std::string name = fmt::format("{}_{}", stem, names_made_++);

@@ -20,6 +20,7 @@ class Draft {
   explicit Draft(const Bytes& model);
 
   [[nodiscard]] std::int64_t opset() const { return opset_; }
+  [[nodiscard]] std::map<std::string, std::string> metadata() const;
   /// Without the initializers that exporters list as inputs.
   [[nodiscard]] std::vector<std::string> inputs() const;
   [[nodiscard]] std::vector<std::string> outputs() const;

@@ -1,4 +1,5 @@
-// A picture's way to a model's input. Every tap is a view of the picture, so that all of it fuses into one kernel.
+// A picture's way to a model's input. Every tap is a view of the picture, so that all of it fuses into one kernel,
+// or with antialiasing into one for each axis.
 #include <algorithm>
 #include <cmath>
 
@@ -54,9 +55,10 @@ class Writer {
     const Expr& width = picture->shape[first + 1];
     Expr rows = shape[axes_.row];
     Expr columns = shape[axes_.column];
-    if (how.fit == Fit::letterbox && (rows != height_ || columns != width)) {
-      const auto scaled = [](const Expr& side, const Expr& by, const Expr& over) {
-        return max((side * by * 2 + over) / (over * 2), 1);
+    if (how.fit != Fit::stretch && (rows != height_ || columns != width)) {
+      const auto scaled = [&](const Expr& side, const Expr& by, const Expr& over) {
+        // The pipelines that centre a picture round its size, and those that do not truncate it.
+        return max(how.fit == Fit::letterbox ? (side * by * 2 + over) / (over * 2) : side * by / over, 1);
       };
       rows = min(rows, scaled(height_, shape[axes_.column], width));
       columns = min(columns, scaled(width, shape[axes_.row], height_));
@@ -85,44 +87,110 @@ class Writer {
  private:
   /// Along one axis: the two source positions around each result, with half-pixel centres.
   struct Line {
+    int axis;
+    Expr count, source;  ///< The picture's side after resizing, and before.
     Expr before, after;
     Value* share = nullptr;  ///< The weight of `after`. Null where nothing is resized.
     Expr inset;              ///< Negative in the letterbox's padding.
   };
 
+  /// From a position in the model's input to one in the resized picture, which may lie outside it.
+  [[nodiscard]] Expr unpadded(const Expr& position, int axis, const Expr& count) const {
+    return how_.fit == Fit::letterbox ? position - (shape_[axis] - count) / 2 : position;
+  }
+
   Line resample(int axis, const Expr& count, const Expr& source) {
     Expr index = Expr::index(axis, shape_[axis]);
     Expr inset = 0;
     if (count != shape_[axis]) {
-      index = index - (shape_[axis] - count) / 2;
+      index = unpadded(index, axis, count);
       inset = min(index, count - 1 - index);
       index = max(min(index, count - 1), 0);
     }
-    if (count == source) return {index, index, nullptr, inset};
+    if (count == source) return {axis, count, source, index, index, nullptr, inset};
     const Expr position = max((index * 2 + 1) * source - count, 0);
     const Expr before = position / (count * 2);
     const auto real = [&](const Expr& value) { return builder_.cast(builder_.iota(shape_, value), DType::float32); };
     Value* rest = real(position % (count * 2));
     Value* share = count.is_constant() ? times(rest, number(0.5 / static_cast<double>(count.constant())))
                                        : builder_.apply(ScalarOp::div, rest, real(count * 2));
-    return {before, min(before + 1, source - 1), share, inset};
+    return {axis, count, source, before, min(before + 1, source - 1), share, inset};
+  }
+
+  /// A triangle filter along one axis, which widens as the picture shrinks. `read(shape, position)` gives the source.
+  /// Distances are counted in units of 1 / (2 * count) source pixels, which makes them whole.
+  template <typename Read>
+  Value* filter(const Line& line, const Shape& shape, Read read) {
+    constexpr std::int64_t kMostUnrolled = 8;
+    if (line.share == nullptr) return read(shape, line.before);
+    const Expr& extent = shape_[line.axis];
+    const Expr reach = max(line.source, line.count) * 2;
+    const Expr taps = (reach + line.count - 1) / line.count;
+    const auto centre_of = [&](const Expr& result) {
+      return (max(min(unpadded(result, line.axis, line.count), line.count - 1), 0) * 2 + 1) * line.source;
+    };
+    const auto first_tap = [&](const Expr& result) {
+      return max(centre_of(result) - reach + line.count, 0) / (line.count * 2);
+    };
+
+    const Shape table{extent, taps};
+    const auto real = [&](const Expr& value) { return builder_.cast(builder_.iota(table, value), DType::float32); };
+    const Expr tapped = first_tap(Expr::index(0, extent)) + Expr::index(1, taps);
+    const Expr offset = (tapped * 2 + 1) * line.count - centre_of(Expr::index(0, extent));
+    const Expr height = min(min(reach - offset, reach + offset), (line.source - tapped) * reach);
+    Value* weights = builder_.apply(ScalarOp::div, real(max(height, 0)), real(reach));
+    Value* sums = builder_.reshape(builder_.reduce(ScalarOp::add, weights, {1}), {extent, 1});
+    weights = builder_.apply(ScalarOp::div, weights, sums);
+
+    const Expr result = Expr::index(line.axis, extent);
+    const auto term = [&](const Shape& space, const Expr& tap) {
+      return times(read(space, min(first_tap(result) + tap, line.source - 1)),
+                   builder_.view(weights, space, {{result, tap}, {}}));
+    };
+    if (taps.is_constant() && taps.constant() <= kMostUnrolled) {
+      Value* sum = term(shape, 0);
+      for (std::int64_t tap = 1; tap < taps.constant(); ++tap) sum = plus(sum, term(shape, tap));
+      return sum;
+    }
+    const int rank = static_cast<int>(shape.size());
+    Shape space = shape;
+    space.push_back(taps);
+    return builder_.reshape(builder_.reduce(ScalarOp::add, term(space, Expr::index(rank, taps)), {rank}), shape);
   }
 
   /// `locate(row, column)` gives a sample's coordinates in the picture.
   template <typename Locate>
   Value* sample(Locate locate) {
-    const auto tap = [&](const Expr& row, const Expr& column) {
+    const auto read = [&](const Shape& space, const Expr& row, const Expr& column) {
       std::vector<Expr> coordinates = locate(row, column);
       if (axes_.takes_batch) coordinates.insert(coordinates.begin(), Expr::index(0, shape_[0]));
-      return builder_.cast(builder_.view(picture_, shape_, {std::move(coordinates), {}}), DType::float32);
+      return builder_.cast(builder_.view(picture_, space, {std::move(coordinates), {}}), DType::float32);
     };
+    const auto may_shrink = [](const Line& line) { return !(line.count - line.source).is_non_negative(); };
+    if (how_.antialias && (may_shrink(down_) || may_shrink(across_))) {
+      Shape shape = shape_;
+      const auto picks_channel = [&](const Expr& coordinate) { return coordinate.uses_index(axes_.channel); };
+      if (std::ranges::none_of(locate(0, 0), picks_channel)) shape[axes_.channel] = 1;
+      Shape wide = shape;
+      wide[axes_.column] = across_.source;
+      Value* rows = filter(down_, wide, [&](const Shape& space, const Expr& row) {
+        return read(space, row, Expr::index(axes_.column, across_.source));
+      });
+      Value* both = filter(across_, shape, [&](const Shape& space, const Expr& column) {
+        std::vector<Expr> coordinates = indices_of(shape);
+        coordinates[axes_.column] = column;
+        return builder_.view(rows, space, {std::move(coordinates), {}});
+      });
+      return builder_.broadcast(both, shape_);
+    }
     const auto mix = [&](const Line& line, const auto& at) {
       Value* before = at(line.before);
       if (line.share == nullptr) return before;
       return plus(before, times(builder_.apply(ScalarOp::sub, at(line.after), before), line.share));
     };
-    return mix(down_,
-               [&](const Expr& row) { return mix(across_, [&](const Expr& column) { return tap(row, column); }); });
+    return mix(down_, [&](const Expr& row) {
+      return mix(across_, [&](const Expr& column) { return read(shape_, row, column); });
+    });
   }
 
   Value* first_plane() {

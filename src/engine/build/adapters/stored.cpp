@@ -19,7 +19,8 @@ auto write(FlatBufferBuilder& builder, const std::string& input, const Preproces
   return index::CreatePreprocess(builder, builder.CreateString(input), static_cast<std::uint8_t>(how.format),
                                  static_cast<std::uint8_t>(how.encoding), size.width, size.height,
                                  static_cast<std::uint8_t>(how.fit), how.padding, how.model_takes_bgr, how.scale,
-                                 builder.CreateVector(how.mean.data(), 3), builder.CreateVector(how.std.data(), 3));
+                                 builder.CreateVector(how.mean.data(), 3), builder.CreateVector(how.std.data(), 3),
+                                 how.antialias);
 }
 
 auto write(FlatBufferBuilder& builder, const std::string& input, const CameraWarp& how) {
@@ -47,12 +48,13 @@ class Reader {
   [[nodiscard]] Preprocess read(const index::Preprocess& stored) const {
     Preprocess how{.format = choice(stored.format(), PixelFormat::nv12),
                    .encoding = choice(stored.encoding(), YuvEncoding::bt709_full),
-                   .fit = choice(stored.fit(), Fit::letterbox),
+                   .fit = choice(stored.fit(), Fit::top_left),
                    .padding = stored.padding(),
                    .model_takes_bgr = stored.model_takes_bgr(),
                    .scale = stored.scale(),
                    .mean = numbers<3>(*stored.mean()),
-                   .std = numbers<3>(*stored.deviation())};
+                   .std = numbers<3>(*stored.deviation()),
+                   .antialias = stored.antialias()};
     if (stored.width() != 0) how.size = {stored.width(), stored.height()};
     return how;
   }

@@ -3,6 +3,7 @@
 
 #include "core/errors.h"
 #include "engine/build/adapters/front.h"
+#include "plugin/builtins/warp.h"
 
 namespace tiercel {
 namespace {
@@ -58,18 +59,19 @@ std::int64_t FrameLayout::bytes() const {
 namespace detail {
 namespace {
 
-constexpr int kPackedChannels = 6;
+using WarpSettings = plugin::Warp::Settings;
+constexpr std::int64_t kPackedChannels = plugin::Warp::kChannels;
 
-ir::Warp op_for(const WarpedInput& camera) {
+WarpSettings settings_of(const WarpedInput& camera) {
   const CameraWarp& how = *camera.how;
-  ir::Warp op{camera.wanted.shape[2].constant(), camera.wanted.shape[3].constant(), how.history > 1,
-              how.sampling == Sampling::bilinear};
+  WarpSettings op{camera.wanted.shape[2].constant(), camera.wanted.shape[3].constant(), how.history > 1,
+                  how.sampling == Sampling::bilinear};
   if (how.fill) op.fill.assign(how.fill->begin(), how.fill->end());
   return op;
 }
 
 std::vector<ir::Value*> add_operands(Front& front, const WarpedInput& camera) {
-  const ir::Warp op = op_for(camera);
+  const WarpSettings op = settings_of(camera);
   std::vector operands{*camera.value, front.add_input({DType::float32, {3, 3}}, camera.name + ".matrix")};
   if (const std::optional<FrameLayout>& layout = camera.how->layout) {
     const std::vector<Scalar> numbers{layout->width, layout->height, layout->stride, layout->uv_offset};
@@ -112,20 +114,25 @@ void warp_frames(Front& front, std::span<const WarpedInput> cameras) {
   for (const WarpedInput& camera : cameras) operands.push_back(add_operands(front, camera));
   ir::Builder& builder = front.builder();
   builder.set_origins({std::make_shared<const std::string>("warp")});
-  for (const WarpedInput& camera : cameras) {
-    // Each of a group's cameras asks for the same node, which the builder makes once.
-    const ir::Warp op = op_for(camera);
-    std::vector<ir::Value*> group;
-    std::size_t first_result = 0;
-    for (std::size_t i = 0; i < cameras.size(); ++i) {
-      if (&cameras[i] == &camera) first_result = group.size() / op.operands_per_camera() * op.results_per_camera();
-      if (op_for(cameras[i]) == op) group.insert(group.end(), operands[i].begin(), operands[i].end());
+  std::vector<std::vector<ir::Value*>> results(cameras.size());
+  for (std::size_t number = 0; number < cameras.size(); ++number) {
+    const WarpedInput& camera = cameras[number];
+    const WarpSettings op = settings_of(camera);
+    if (results[number].empty()) {
+      std::vector<std::size_t> group;
+      std::vector<ir::Value*> all;
+      for (std::size_t other = number; other < cameras.size(); ++other) {
+        if (settings_of(cameras[other]) != op) continue;
+        group.push_back(other);
+        all.insert(all.end(), operands[other].begin(), operands[other].end());
+      }
+      all = builder.add_multiple(plugin::Warp::op(op, group.size()), std::move(all));
+      for (std::size_t i = 0; i < all.size(); ++i) results[group[i / op.results_per_camera()]].push_back(all[i]);
     }
-    const std::vector<ir::Value*> results = builder.add_multiple(op, std::move(group));
-    ir::Value* result = results[first_result];
+    ir::Value* result = results[number][0];
     if (op.stacks) {
       front.add_output(result, newest_of(camera.name));
-      result = results[first_result + 1];
+      result = results[number][1];
     } else if (camera.wanted.shape[1] != kPackedChannels) {
       result = builder.concat({result, result}, 1);
     }

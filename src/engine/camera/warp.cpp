@@ -2,19 +2,17 @@
 #include <bit>
 #include <cmath>
 #include <cstddef>
+#include <mutex>
+#include <unordered_map>
 
 #include "core/fail.h"
-#include "device/access.h"
 #include "device/platform.h"
 #include "tiercel/camera.h"
 #include "tiercel/network.h"
-#include "vision/stage.h"
 
 namespace tiercel::camera {
 namespace {
 
-using vision::part_of;
-using vision::Stage;
 using Matrix64 = std::array<double, 9>;
 
 constexpr int kMostCameras = 64;
@@ -71,6 +69,24 @@ struct Settings {
   }
 };
 
+/// A context for which binding the same memory again costs nothing.
+class Stage {
+ public:
+  explicit Stage(const Engine& engine) : context_(engine.create_context()) {}
+
+  void bind(const std::string& name, const TensorView& tensor) {
+    TensorView& bound = bound_[name];
+    if (bound.data == tensor.data && bound.shape == tensor.shape && (bound.owner || !tensor.owner)) return;
+    context_.bind(name, tensor);
+    bound = tensor;
+  }
+  Completion enqueue(StreamHandle stream) { return context_.enqueue(stream); }
+
+ private:
+  Context context_;
+  std::unordered_map<std::string, TensorView> bound_;
+};
+
 /// The engine for one number of cameras.
 class Rig {
  public:
@@ -122,9 +138,10 @@ class Rig {
     Stage stage(engine_);
     for (std::size_t number = 0; number < ports.size(); ++number) {
       const auto part = [&](std::size_t offset, DType dtype, Dims shape) {
-        TensorView view =
-            part_of(on_device_, static_cast<std::int64_t>(number * sizeof(Settings) + offset), std::move(shape));
+        TensorView view = on_device_;
+        view.data = on_device_.data<std::byte>() + number * sizeof(Settings) + offset;
         view.dtype = dtype;
+        view.shape = std::move(shape);
         return view;
       };
       stage.bind(ports[number].matrix, part(offsetof(Settings, matrix), DType::float32, {3, 3}));
@@ -155,9 +172,9 @@ struct Camera {
   }
 
   Tensor result;
-  std::vector<Tensor> history;  ///< A ring.
-  std::size_t newest = 0;       ///< The slot that the next frame takes.
-  vision::Room upload;
+  std::vector<Tensor> history;   ///< A ring.
+  std::size_t newest = 0;        ///< The slot that the next frame takes.
+  std::optional<Tensor> upload;  ///< For frames that the device cannot reach.
 };
 
 }  // namespace
@@ -222,12 +239,21 @@ struct Warp::State {
 
   Camera& camera_named(const std::string& name) { return cameras.try_emplace(name, options, device).first->second; }
 
-  /// Orders the stream after the latest call, which may have used another stream or another engine.
-  const Stream& follow_latest(StreamHandle handle) {
-    constexpr StreamHandle kPerThreadStream = 2;  // CUDA's one handle for another stream on each thread.
-    const bool is_other = !stream || stream->handle() != handle;
-    if (is_other) stream.emplace(device, handle);
-    if (is_other || handle == kPerThreadStream) stream->wait_for(latest);
+  std::unique_lock<std::mutex> hold() {
+    std::unique_lock lock(mutex, std::try_to_lock);
+    if (!lock) fail(ErrorCode::busy, "another thread is using this warp; give each thread its own");
+    return lock;
+  }
+
+  /// Orders the stream after the latest call. An equal handle does not make it the same stream: the driver gives a
+  /// destroyed stream's handle to the next.
+  const Stream& follow_latest(StreamHandle handle, bool is_capturing) {
+    if (!stream || stream->handle() != handle) stream.emplace(device, handle);
+    if (is_capturing) {
+      std::exchange(latest, {}).wait();  // A graph cannot depend on work outside it.
+    } else {
+      stream->wait_for(latest);
+    }
     return *stream;
   }
 
@@ -235,11 +261,15 @@ struct Warp::State {
     TensorView bytes = frame.bytes;
     bytes.shape.assign(1, frame.layout.bytes());
     if (bytes.device != device && !platform->is_pinned(bytes.data)) {
-      const TensorView uploaded = camera.upload.fit(DType::uint8, bytes.shape, device);
+      if (!camera.upload || camera.upload->bytes() < bytes.bytes())
+        camera.upload.emplace(DType::uint8, bytes.shape, device);
+      TensorView uploaded = *camera.upload;
+      uploaded.shape = bytes.shape;
       on.copy(uploaded, bytes);
       bytes = uploaded;
     }
-    stage.bind(names.frame, vision::seen_from(device, std::move(bytes)));
+    bytes.device = device;  // Pinned memory is read where it lies.
+    stage.bind(names.frame, bytes);
     stage.bind(names.result, camera.result);
     if (camera.history.empty()) return;
     stage.bind(names.newest, camera.history[camera.newest]);
@@ -247,7 +277,7 @@ struct Warp::State {
   }
 
   Outputs process(const Frames& frames, const Matrices& matrices, std::optional<StreamHandle> handle) {
-    const auto lock = vision::hold(mutex, "warp");
+    const auto lock = hold();
     if (!own_stream) {
       fail(ErrorCode::unavailable, "this warp was only compiled for {}; save it, and load it where there is a GPU",
            building.architecture);
@@ -255,7 +285,8 @@ struct Warp::State {
     if (frames.empty()) return {};
     for (const auto& [name, frame] : frames) check(name, frame, matrices);
     Rig& rig = rig_for(frames.size());
-    const Stream& on = follow_latest(handle.value_or(own_stream->handle()));
+    const bool is_capturing = handle && platform->is_capturing(*handle);
+    const Stream& on = follow_latest(handle.value_or(own_stream->handle()), is_capturing);
     std::vector<Settings> settings;
     settings.reserve(frames.size());
     for (const auto& [name, frame] : frames) settings.push_back({matrices.at(name), frame.layout});
@@ -264,7 +295,7 @@ struct Warp::State {
     auto names = rig.ports.begin();
     for (const auto& [name, frame] : frames) bind(stage, *names++, camera_named(name), frame, on);
     latest = stage.enqueue(on.handle());
-    if (detail::Access::signal(latest)->is_captured()) {
+    if (is_capturing) {
       rig.keep_for_capture();
       latest = {};
     }
@@ -337,7 +368,7 @@ Outputs Warp::process(const Frames& frames, const Matrices& matrices, StreamHand
 }
 
 void Warp::reset() {
-  const auto lock = vision::hold(state_->mutex, "warp");
+  const auto lock = state_->hold();
   std::exchange(state_->latest, {}).wait();
   for (auto& [name, camera] : state_->cameras) camera.clear();
 }

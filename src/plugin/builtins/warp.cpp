@@ -1,18 +1,18 @@
 // Compiled with no fused multiply-add: every operation here rounds to float32.
+#include "plugin/builtins/warp.h"
+
 #include <algorithm>
 #include <array>
 #include <cmath>
 #include <limits>
 
-#include "ir/reference_ops.h"
-
-namespace tiercel::ir::reference {
+namespace tiercel::plugin {
 namespace {
 
 /// Y, U or V of one frame. No layout leads outside the frame's bytes.
 class Plane {
  public:
-  Plane(const Warp& op, std::span<const Array> camera, int component)
+  Plane(const Warp::Settings& op, std::span<const Array> camera, int component)
       : op_(op), bytes_(camera[0].data<std::uint8_t>()), component_(component), step_(component == 0 ? 1 : 2) {
     constexpr std::array<float, 9> kToChroma{1, 1, 0.5F, 1, 1, 0.5F, 2, 2, 1};
     constexpr int kLargestSide = 1 << 23;
@@ -52,7 +52,7 @@ class Plane {
     return bytes_[std::min(start_ + row * stride_ + column * step_, last_offset_) + (component_ == 2 ? 1 : 0)];
   }
 
-  const Warp& op_;
+  const Warp::Settings& op_;
   const std::uint8_t* bytes_;
   int component_;
   int step_;
@@ -63,22 +63,52 @@ class Plane {
 
 }  // namespace
 
-std::vector<Array> compute(const Warp& op, const Call& call) {
+ir::Plugin Warp::op(const Settings& settings, std::size_t cameras) {
+  ir::Plugin op{.is_kernel = true, .builtin = std::make_shared<const Warp>(settings, cameras)};
+  for (std::size_t camera = 0; camera < cameras; ++camera) {
+    op.results.push_back({{DType::uint8, {1, kChannels, settings.rows, settings.columns}}});
+    if (settings.stacks) op.results.push_back({{DType::uint8, {1, 2 * kChannels, settings.rows, settings.columns}}});
+  }
+  return op;
+}
+
+std::vector<Warp::Camera> Warp::cameras(std::span<const int> buffers, std::span<const Shape> shapes) const {
+  std::vector<Camera> cameras;
+  for (std::size_t camera = 0; camera < cameras_; ++camera) {
+    const std::size_t first = camera * settings_.operands_per_camera();
+    const auto operands = buffers.subspan(first);
+    const auto results = buffers.subspan(shapes.size() + camera * settings_.results_per_camera());
+    cameras.push_back({shapes[first][0], operands[0], operands[1], operands[2], settings_.stacks ? operands[3] : -1,
+                       results[0], settings_.stacks ? results[1] : -1});
+  }
+  return cameras;
+}
+
+Warp::Cost Warp::cost() const {
+  constexpr std::int64_t kPerSample = 14;  // A projection: three rows of a matrix, and two divisions.
+  const std::int64_t samples = kChannels * settings_.rows * settings_.columns * static_cast<std::int64_t>(cameras_);
+  // Each is read and written. Stacking writes it again, and copies the earlier one.
+  return {samples * kPerSample, samples * (settings_.stacks ? 5 : 2)};
+}
+
+std::vector<Array> Warp::evaluate(std::span<const Array> operands) const {
+  const auto& [rows, columns, stacks, bilinear, fill] = settings_;
   std::vector<Array> results;
-  for (auto camera = call.operands; !camera.empty(); camera = camera.subspan(op.operands_per_camera())) {
-    const std::array planes{Plane(op, camera, 0), Plane(op, camera, 1), Plane(op, camera, 2)};
-    const Array packed = results.emplace_back(DType::uint8, call.dims);
-    auto* next = packed.data<std::uint8_t>();
-    for_each_index(call.dims, [&](const Dims& index) {
-      const std::int64_t channel = index[1];
-      *next++ = channel < 4 ? planes[0].sample(2 * index[3] + channel / 2, 2 * index[2] + channel % 2)
-                            : planes[channel - 3].sample(index[3], index[2]);
-    });
-    if (!op.stacks) continue;
-    const Array& stacked = results.emplace_back(DType::uint8, Dims{1, 12, op.rows, op.columns});
+  for (auto camera = operands; !camera.empty(); camera = camera.subspan(settings_.operands_per_camera())) {
+    const std::array planes{Plane(settings_, camera, 0), Plane(settings_, camera, 1), Plane(settings_, camera, 2)};
+    const Array packed = results.emplace_back(DType::uint8, Dims{1, kChannels, rows, columns});
+    for (std::int64_t i = 0; i < packed.size(); ++i) {
+      const std::int64_t channel = i / (rows * columns);
+      const std::int64_t row = i / columns % rows;
+      const std::int64_t column = i % columns;
+      packed.data<std::uint8_t>()[i] = channel < 4 ? planes[0].sample(2 * column + channel / 2, 2 * row + channel % 2)
+                                                   : planes[channel - 3].sample(column, row);
+    }
+    if (!stacks) continue;
+    const Array& stacked = results.emplace_back(DType::uint8, Dims{1, 2 * kChannels, rows, columns});
     std::copy_n(packed.data(), packed.bytes(), std::copy_n(camera[3].data(), packed.bytes(), stacked.data()));
   }
   return results;
 }
 
-}  // namespace tiercel::ir::reference
+}  // namespace tiercel::plugin
