@@ -9,7 +9,7 @@ FUZZ_SECONDS ?= 1200
 UNITY ?= ON
 
 BUILD_PACKAGES := g++ cmake ninja-build ccache python3-dev python3-venv libfmt-dev libprotozero-dev libhwy-dev \
-  libtbb-dev libflatbuffers-dev flatbuffers-compiler libxxhash-dev libcli11-dev nlohmann-json3-dev libgtest-dev \
+  libflatbuffers-dev flatbuffers-compiler libxxhash-dev libcli11-dev nlohmann-json3-dev libgtest-dev \
   zlib1g-dev libjpeg-dev libpng-dev
 LINT_PACKAGES := clang-format-19 clang-tidy-19
 

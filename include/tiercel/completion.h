@@ -27,6 +27,9 @@ class TIERCEL_API Completion {
   void wait() const;
   /// Whether the work has ended. It never blocks, but throws a failure too.
   [[nodiscard]] bool ready() const;
+  /// As `wait` and `ready`, for one who needs only the work's memory back. They leave a failure to others.
+  void settle() const;
+  [[nodiscard]] bool has_ended() const noexcept;
   /// Calls `callback` once the work has ended, with null for success. All callbacks take turns on one thread of
   /// Tiercel's, so they should be brief. What one throws is logged.
   void then(std::function<void(const Error* failure)> callback) const;

@@ -22,6 +22,8 @@ using Outputs = std::map<std::string, Tensor>;
 
 /// The working memory for running an engine, which it keeps alive. It has one user at a time: a second thread gets a
 /// `busy` error. Its runs happen in the order of the calls, whatever their streams, and finish even if it is dropped.
+/// A fault that a kernel meets, such as an index outside its axis, fails that run's completion. If nobody asks that,
+/// the next `enqueue`, `infer`, `output`, `state` or `reset` throws it instead.
 class TIERCEL_API Context {
  public:
   Context(Context&& other) noexcept;
@@ -29,7 +31,7 @@ class TIERCEL_API Context {
   ~Context();
 
   /// Runs on inputs that lie on the host or the engine's device, waits, and gives new host tensors.
-  /// It neither uses nor changes what is bound.
+  /// It neither uses nor changes what is bound. Where float16 overflows, it repairs the engine and runs again.
   Outputs infer(const Inputs& inputs);
 
   /// Makes later runs read an input from, or write an output to, memory on the engine's device.

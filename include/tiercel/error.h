@@ -20,6 +20,7 @@ enum class ErrorCode : std::uint8_t {
   device,  ///< The GPU or its driver reported a failure.
   cancelled,
   internal,  ///< A fault in Tiercel itself.
+  overflow,  ///< A 16-bit tensor or a capacity was too small for this run. The next run has a larger one.
 };
 
 /// Every failure. The message names the file, node or tensor, the cause and the remedy.

@@ -26,7 +26,7 @@ class TIERCEL_API ContextPool {
   ContextPool& operator=(const ContextPool&) = delete;
   ~ContextPool();
 
-  /// Blocks while the queue is full. The inputs must stay as they are until the request ends.
+  /// Blocks while the queue is full. It copies the inputs, so the caller may reuse them as soon as it returns.
   Future<Outputs> submit(const Inputs& inputs);
   /// Gives nothing where `submit` would block.
   std::optional<Future<Outputs>> try_submit(const Inputs& inputs);

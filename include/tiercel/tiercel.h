@@ -9,6 +9,7 @@
 #include "tiercel/diagnostics.h"
 #include "tiercel/engine.h"
 #include "tiercel/error.h"
+#include "tiercel/interrupt.h"
 #include "tiercel/log.h"
 #include "tiercel/network.h"
 #include "tiercel/plugin.h"

@@ -92,6 +92,12 @@ Entry::~Entry() {
   interpreter().left.notify_all();
 }
 
+void check_signals() {
+  if (::gettid() != ::getpid()) return;
+  const Entry entry;
+  if (entry && PyErr_CheckSignals() != 0) throw nb::python_error();
+}
+
 void close_interpreter() {
   unlocked([] {
     std::unique_lock lock(interpreter().mutex);

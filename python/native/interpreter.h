@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "tiercel/error.h"
+#include "tiercel/interrupt.h"
 
 namespace tiercel::python {
 
@@ -38,13 +39,17 @@ void close_interpreter();
 /// Takes the GIL back. A daemon thread that finds the interpreter gone never returns.
 void relock(PyThreadState* thread);
 
-/// Runs `body` without the GIL.
+/// Raises what the handler of a pending signal raises, on the main thread. It needs no GIL.
+void check_signals();
+
+/// Runs `body` without the GIL. Ctrl-C ends it, if it is long.
 template <typename Body>
 auto unlocked(Body body) {
   struct Afterwards {
     PyThreadState* thread;
     ~Afterwards() { relock(thread); }
   } const afterwards{PyEval_SaveThread()};
+  const InterruptScope interruptible(check_signals);
   return body();
 }
 

@@ -62,6 +62,8 @@ void define_streams(nb::module_& module) {
   nb::class_<Completion>(module, "Completion")
       .def("wait", without_gil(&Completion::wait))
       .def("ready", &Completion::ready)
+      .def("settle", without_gil(&Completion::settle))
+      .def("has_ended", &Completion::has_ended)
       .def("then", [](const Completion& self, nb::callable callback) {
         self.then([shared = share(std::move(callback))](const Error* failure) {
           call_unraisable(shared,
@@ -113,7 +115,8 @@ void define_contexts(nb::module_& module) {
            })
       .def("try_submit",
            [](ContextPool& self, const std::map<std::string, Tensor>& tensors) {
-             return self.try_submit(to_inputs(tensors));
+             const Inputs inputs = to_inputs(tensors);
+             return unlocked([&] { return self.try_submit(inputs); });
            })
       .def("vacancy", &ContextPool::vacancy);
 }

@@ -10,7 +10,7 @@ from tiercel._arrays import Array, ShapeLike, conform, to_address, to_dims
 from tiercel._completion import Completion
 from tiercel._errors import invalid
 from tiercel._stream import Stream
-from tiercel._tensor import Tensor, TensorLike, as_array, borrow, borrow_array
+from tiercel._tensor import DEFAULT_STREAM, Queued, Tensor, TensorLike, as_array, borrow, borrow_array, note_user
 
 if TYPE_CHECKING:
     from tiercel._engine import Engine
@@ -25,11 +25,15 @@ class Context:
     Its runs happen in the order of the calls, whatever their streams, and finish even if it is dropped.
     """
 
-    __slots__ = ("__weakref__", "_native", "_signature")
+    __slots__ = ("__weakref__", "_native", "_queued", "_signature")
 
     def __init__(self, engine: Engine) -> None:
+        self._queued = Queued()
         self._native = engine._native.create_context()
         self._signature = Signature(engine)
+
+    def __del__(self) -> None:
+        self._queued.is_last = True
 
     def infer(self, inputs: Inputs) -> Outputs:
         """Runs on arrays or tensors, waits, and gives new arrays. It neither uses nor changes what is bound."""
@@ -38,6 +42,7 @@ class Context:
     def bind(self, name: str, tensor: TensorLike) -> None:
         """Makes later runs read an input from, or write an output to, `tensor`, which is kept alive and not copied."""
         self._native.bind(name, borrow(tensor, f"the tensor for '{name}'"))
+        note_user(tensor, self._queued)
 
     def bind_address(self, name: str, address: int) -> None:
         """Binds raw memory, which the caller keeps alive. An input with dynamic dimensions also needs `set_shape`."""
@@ -60,19 +65,25 @@ class Context:
             done = self._native.enqueue_on_stream(stream._native)
         else:
             done = self._native.enqueue_on_handle(to_address(stream, "a stream's handle"))
+        self._queued.latest = done
         return Completion(done)
 
     def output(self, name: str) -> Tensor:
         """Waits for the latest `enqueue` and gives an output with its real shape. The next run overwrites it."""
-        return Tensor._adopt(self._native.output(name))
+        return self._adopt(self._native.output(name))
 
     def state(self, name: str) -> Tensor:
         """Waits for the runs so far, and gives the memory from which the next one reads a state. It may be written."""
-        return Tensor._adopt(self._native.state(name))
+        return self._adopt(self._native.state(name))
 
     def reset(self) -> None:
         """Waits for the runs so far, and sets every state and camera history to zeros."""
         self._native.reset()
+
+    def _adopt(self, native: _native.Tensor) -> Tensor:
+        tensor = Tensor._adopt(native)
+        note_user(tensor, self._queued)
+        return tensor
 
 
 class Signature:
@@ -94,5 +105,5 @@ class Signature:
         if name not in self._dtypes:
             raise invalid(f"the engine has no input {name!r}; its inputs are {', '.join(map(repr, self._dtypes))}")
         if not isinstance(value, np.ndarray) and hasattr(value, "__dlpack__"):
-            return borrow(value, f"input '{name}'")
+            return borrow(value, f"input '{name}'", DEFAULT_STREAM)
         return borrow_array(conform(name, value, self._dtypes[name]))

@@ -19,6 +19,7 @@ class ErrorCode(enum.Enum):
     device = "device"
     cancelled = "cancelled"
     internal = "internal"
+    overflow = "overflow"
 
 
 class Error(Exception):

@@ -9,7 +9,7 @@ logger = logging.getLogger("tiercel")
 
 
 def start() -> None:
-    logger.addHandler(logging.NullHandler())
+    # With no handler anywhere, logging writes warnings to stderr.
     _native.set_log_handler(_log)
     atexit.register(_native.close_interpreter)
 

@@ -3,7 +3,7 @@ from __future__ import annotations
 from tiercel import _native
 from tiercel._arrays import to_address
 from tiercel._completion import Completion, Event
-from tiercel._tensor import TensorLike, borrow
+from tiercel._tensor import DEFAULT_STREAM, Queued, Tensor, TensorLike, borrow, note_user
 
 
 class Stream:
@@ -28,7 +28,16 @@ class Stream:
 
     def copy(self, to: TensorLike, source: TensorLike) -> Completion:
         """Queues a copy, and keeps both tensors alive. A GPU blocks the caller for host memory that is not pinned."""
-        return Completion(self._native.copy(borrow(to, "the copy's destination"), borrow(source, "the copy's source")))
+        # Tiercel's own tensors are ordered by the caller's `wait_for`, so that a copy can overlap a run.
+        own = (self.handle or DEFAULT_STREAM) if self._native.device.is_cuda else None
+        streams = [None if isinstance(tensor, Tensor) else own for tensor in (to, source)]
+        done = self._native.copy(
+            borrow(to, "the copy's destination", streams[0]), borrow(source, "the copy's source", streams[1])
+        )
+        queued = Queued(done)
+        note_user(to, queued)
+        note_user(source, queued)
+        return Completion(done)
 
     def wait_for(self, other: Completion) -> None:
         """Holds later work back until `other` has ended."""

@@ -7,6 +7,8 @@
 
 namespace tiercel {
 
+constexpr double kLargestFloat16 = 65504;
+
 constexpr bool is_16_bit_float(DType dtype) { return dtype == DType::float16 || dtype == DType::bfloat16; }
 constexpr bool is_float(DType dtype) {
   return dtype == DType::float32 || dtype == DType::float64 || is_16_bit_float(dtype);

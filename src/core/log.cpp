@@ -1,5 +1,6 @@
 #include "core/log.h"
 
+#include <cstdio>
 #include <memory>
 #include <mutex>
 
@@ -24,7 +25,11 @@ void write(LogLevel level, std::string_view message) {
     const std::lock_guard lock(sink().mutex);
     handler = sink().handler;
   }
-  if (handler) (*handler)(level, message);
+  if (handler) {
+    (*handler)(level, message);
+  } else if (level == LogLevel::warning) {
+    std::fprintf(stderr, "tiercel: warning: %.*s\n", static_cast<int>(message.size()), message.data());
+  }
 }
 
 }  // namespace

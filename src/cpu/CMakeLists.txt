@@ -1,8 +1,7 @@
 find_package(hwy REQUIRED)
-find_package(TBB REQUIRED)
 
 tiercel_module(cpu tiercel_plan tiercel_passes tiercel_plugin)
-target_link_libraries(tiercel_cpu PRIVATE hwy::hwy TBB::tbb)
+target_link_libraries(tiercel_cpu PRIVATE hwy::hwy)
 
 # Integers wrap around, and nothing reads errno.
 target_compile_options(tiercel_cpu PRIVATE -fwrapv -fno-math-errno)

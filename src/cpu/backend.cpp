@@ -4,29 +4,22 @@
 
 #include "core/fail.h"
 #include "cpu/executable.h"
+#include "cpu/helpers.h"
 #include "cpu/hoist.h"
 #include "cpu/in_place.h"
+#include "cpu/rounding.h"
 #include "cpu/staging.h"
 #include "passes/pipeline.h"
 
 namespace tiercel::cpu {
 namespace {
 
-plan::FusionPolicy rounding_policy(const plan::CompileOptions& options) {
-  plan::FusionPolicy policy = fusion_policy();
-  policy.storage = plan::storage_type(options.precision);
-  policy.pins = options.pins;
-  policy.finishes_products = false;
-  policy.reads_in_place = [fast = policy.reads_in_place](const plan::OperandAccess& access) {
-    return access.stored_as == access.dense_type && fast(access);
-  };
-  return policy;
-}
-
 class Backend final : public plan::Backend {
  public:
   Backend(const Settings& settings, const Routines& routines)
-      : pool_(make_thread_pool(settings.threads)), routines_(routines), settings_(settings) {}
+      : threads_(settings.threads > 0 ? settings.threads : processor_count()),
+        routines_(routines),
+        settings_(settings) {}
 
   [[nodiscard]] ir::Graph optimize(const ir::Graph& graph, const plan::CompileOptions& /*options*/) const override {
     return passes::optimize(graph, capabilities());
@@ -37,7 +30,8 @@ class Backend final : public plan::Backend {
     const plan::FusionPolicy policy = settings_.imitates_rounding ? rounding_policy(options) : fusion_policy();
     plan::Schedule schedule =
         stage_windows(settings_.optimizes ? plan::fuse(optimize(graph, options), policy) : plan::fuse(graph, policy));
-    return std::make_unique<Executable>(update_in_place(hoist_late_readers(std::move(schedule))), routines_, pool_,
+    if (settings_.imitates_rounding) check_narrowing_stores(schedule);
+    return std::make_unique<Executable>(update_in_place(hoist_late_readers(std::move(schedule))), routines_, threads_,
                                         options, settings_.banding);
   }
 
@@ -46,7 +40,7 @@ class Backend final : public plan::Backend {
   }
 
  private:
-  std::shared_ptr<ThreadPool> pool_;
+  int threads_;
   const Routines& routines_;
   Settings settings_;
 };

@@ -9,7 +9,6 @@
 namespace tiercel::cpu {
 namespace {
 
-constexpr std::size_t kKeptPlans = 16;
 /// A bound can be absurd. Beyond this the arena follows the sizes that really occur.
 constexpr std::int64_t kLargestReservation = std::int64_t{1} << 31;
 
@@ -53,10 +52,9 @@ std::vector<int> count_addresses(const plan::Kernel& kernel, std::vector<int> co
 
 }  // namespace
 
-Executable::Executable(plan::Schedule schedule, const Routines& routines, std::shared_ptr<ThreadPool> pool,
+Executable::Executable(plan::Schedule schedule, const Routines& routines, int threads,
                        const plan::CompileOptions& options, Banding banding)
-    : environment_{{}, routines, thread_count(*pool)},
-      pool_(std::move(pool)),
+    : environment_{{}, routines, threads},
       poisons_memory_(options.poison_memory),
       unsized_blocks_(schedule.buffers.size()) {
   const std::vector<std::int64_t> typical_sizes = complete_sizes(schedule, options.typical_sizes);
@@ -77,7 +75,7 @@ void Executable::choose_tactics(std::span<const std::int64_t> typical_sizes, con
   for (const PlannedKernel& planned : kernels_) readers = count_addresses(planned.kernel, std::move(readers));
   std::vector<std::byte*> constants;
   for (const plan::KernelBuffer& buffer : buffers()) constants.push_back(buffer.data.data());
-  Team team(pool_);
+  Team team(threads());
 
   std::size_t done = 0;
   for (PlannedKernel& planned : kernels_) {
@@ -176,12 +174,8 @@ std::optional<plan::Placement> Executable::place_at_bounds() const {
 std::shared_ptr<const SizedPlan> Executable::plan_for(std::span<const std::int64_t> sizes) const {
   {
     const std::scoped_lock lock(mutex_);
-    const auto found =
-        std::ranges::find_if(recent_plans_, [&](const auto& plan) { return std::ranges::equal(plan->sizes, sizes); });
-    if (found != recent_plans_.end()) {
-      recent_plans_.splice(recent_plans_.begin(), recent_plans_, found);
-      return recent_plans_.front();
-    }
+    const auto has_sizes = [&](const auto& plan) { return std::ranges::equal(plan->sizes, sizes); };
+    if (const auto* known = recent_plans_.find(has_sizes)) return *known;
   }
 
   auto sized = std::make_shared<SizedPlan>();
@@ -198,9 +192,7 @@ std::shared_ptr<const SizedPlan> Executable::plan_for(std::span<const std::int64
   }
 
   const std::scoped_lock lock(mutex_);
-  recent_plans_.push_front(sized);
-  if (recent_plans_.size() > kKeptPlans) recent_plans_.pop_back();
-  return sized;
+  return recent_plans_.add(std::move(sized));
 }
 
 std::vector<std::size_t> Executable::last_kernels() const {

@@ -1,11 +1,11 @@
 #pragma once
 
-#include <list>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <vector>
 
+#include "core/recent.h"
 #include "cpu/backend.h"
 #include "cpu/bands/chain.h"
 #include "cpu/steps/step.h"
@@ -27,8 +27,8 @@ class Executable final : public plan::Executable {
   /// With `poison_memory`, this many bytes stand before and after each temporary.
   static constexpr std::size_t kGuardBytes = 256;
 
-  Executable(plan::Schedule schedule, const Routines& routines, std::shared_ptr<ThreadPool> pool,
-             const plan::CompileOptions& options, Banding banding);
+  Executable(plan::Schedule schedule, const Routines& routines, int threads, const plan::CompileOptions& options,
+             Banding banding);
 
   [[nodiscard]] std::unique_ptr<plan::Instance> instantiate() const override;
   [[nodiscard]] std::vector<std::byte> serialize() const override { return {}; }
@@ -39,7 +39,7 @@ class Executable final : public plan::Executable {
   /// Plans for these sizes, unless it has done so lately.
   [[nodiscard]] std::shared_ptr<const SizedPlan> plan_for(std::span<const std::int64_t> sizes) const;
   [[nodiscard]] const std::vector<plan::KernelBuffer>& buffers() const { return environment_.buffers; }
-  [[nodiscard]] const std::shared_ptr<ThreadPool>& pool() const { return pool_; }
+  [[nodiscard]] int threads() const { return static_cast<int>(environment_.threads); }
   /// For each of `steps`, the kernel whose place in a SizedPlan has it.
   [[nodiscard]] std::vector<std::size_t> last_kernels() const;
   [[nodiscard]] bool poisons_memory() const { return poisons_memory_; }
@@ -65,7 +65,6 @@ class Executable final : public plan::Executable {
 
   Environment environment_;
   Environment band_environment_;  ///< The same for one thread.
-  std::shared_ptr<ThreadPool> pool_;
   bool poisons_memory_;
   std::vector<PlannedKernel> kernels_;
   std::vector<plan::Block> unsized_blocks_;
@@ -75,7 +74,7 @@ class Executable final : public plan::Executable {
   std::size_t arena_bytes_ = 0;
 
   mutable std::mutex mutex_;
-  mutable std::list<std::shared_ptr<const SizedPlan>> recent_plans_;  ///< The latest first.
+  mutable Recent<std::shared_ptr<const SizedPlan>> recent_plans_{16};
 };
 
 }  // namespace tiercel::cpu

@@ -35,6 +35,7 @@ void for_each_expr(const plan::ScalarProgram& program, const std::function<void(
   for (const plan::Instruction& instruction : program.instructions) {
     if (const auto* index = std::get_if<plan::IndexValue>(&instruction.what)) visit(index->value);
     if (const auto* test = std::get_if<plan::GuardTest>(&instruction.what)) std::ranges::for_each(test->guards, visit);
+    if (const auto* check = std::get_if<plan::Check>(&instruction.what)) std::ranges::for_each(check->guards, visit);
   }
   for_each_address(program, [&](const plan::Address& address) { for_each_expr(address, visit); });
 }

@@ -1,9 +1,11 @@
 #include <algorithm>
 #include <chrono>
 #include <cstring>
+#include <utility>
 
 #include "core/fail.h"
 #include "cpu/executable.h"
+#include "tiercel/interrupt.h"
 
 namespace tiercel::cpu {
 namespace {
@@ -13,7 +15,7 @@ constexpr std::byte kPoison{0xFF};
 
 class Instance final : public plan::Instance {
  public:
-  explicit Instance(const Executable& executable) : executable_(executable), team_(executable.pool()) {
+  explicit Instance(const Executable& executable) : executable_(executable), team_(executable.threads()) {
     const std::vector<plan::KernelBuffer>& buffers = executable.buffers();
     for (std::size_t i = 0; i < buffers.size(); ++i) {
       addresses_.push_back(buffers[i].data.data());
@@ -27,6 +29,7 @@ class Instance final : public plan::Instance {
     {
       const Team::Shift shift(team_, addresses_.data());
       for (const auto& step : plan_->steps) {
+        InterruptScope::poll();
         if (step) step->run(team_);
       }
     }
@@ -68,6 +71,7 @@ class Instance final : public plan::Instance {
  private:
   void prepare(const plan::RunArguments& arguments) {
     if (!plan_ || !std::ranges::equal(plan_->sizes, arguments.sizes)) adopt(executable_.plan_for(arguments.sizes));
+    if (std::exchange(faults_, arguments.faults) != arguments.faults) team_.report_faults_to(faults_);
     for (const std::size_t i : bound_) {
       const plan::KernelBuffer& buffer = executable_.buffers()[i];
       const bool is_input = buffer.kind == plan::KernelBuffer::Kind::input;
@@ -107,6 +111,7 @@ class Instance final : public plan::Instance {
 
   const Executable& executable_;
   Team team_;
+  plan::FaultWord* faults_ = nullptr;
   std::vector<std::byte*> addresses_;  ///< By buffer.
   std::vector<std::size_t> bound_;     ///< The buffers that the caller provides.
   std::shared_ptr<const SizedPlan> plan_;

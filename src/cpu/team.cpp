@@ -1,52 +1,17 @@
 #include "cpu/team.h"
 
-#include <hwy/cache_control.h>
-#include <oneapi/tbb/info.h>
-#include <oneapi/tbb/task_arena.h>
-#include <oneapi/tbb/task_group.h>
-
 #include <algorithm>
 #include <atomic>
 #include <exception>
-#include <thread>
 #include <utility>
 #include <vector>
 
+#include "core/background.h"
+#include "cpu/helpers.h"
+
 namespace tiercel::cpu {
 
-class ThreadPool {
- public:
-  explicit ThreadPool(int count) : threads(count), arena(std::min(count, tbb::info::default_concurrency())) {}
-
-  int threads;
-  tbb::task_arena arena;
-};
-
-std::shared_ptr<ThreadPool> make_thread_pool(int threads) {
-  return std::make_shared<ThreadPool>(threads > 0 ? threads : tbb::info::default_concurrency());
-}
-
-int thread_count(const ThreadPool& pool) { return pool.threads; }
-
-namespace {
-
-/// Spins briefly, and then lets other threads have the core between looks.
-template <typename Condition>
-void wait_until(const Condition& condition) {
-  constexpr int kSpins = 2000;
-  for (int spins = 0; !condition();) {
-    if (spins < kSpins) {
-      ++spins;
-      hwy::Pause();
-    } else {
-      std::this_thread::yield();
-    }
-  }
-}
-
-}  // namespace
-
-struct Team::State {
+struct Team::State final : Host {
   struct alignas(64) Member {
     Worker worker;
     /// Its stretch of the tasks. Others take from it too, once their own are done.
@@ -54,7 +19,7 @@ struct Team::State {
     Index end = 0;
   };
 
-  explicit State(std::shared_ptr<ThreadPool> threads) : pool(std::move(threads)), members(pool->threads) {}
+  explicit State(int threads) : members(threads) {}
 
   void work(std::size_t self) {
     Worker& worker = members[self].worker;
@@ -71,50 +36,41 @@ struct Team::State {
     }
   }
 
-  void help(std::size_t self) {
+  void help(std::uint64_t own_shift, int seat) override {
     for (std::uint64_t last = 0;;) {
       std::uint64_t loop = 0;
-      wait_until([&] { return dismissed || ((loop = open_loop) != 0 && loop != last); });
-      if (dismissed) return;
+      spin_until([&] { return shift != own_shift || ((loop = open_loop) != 0 && loop != last); });
+      if (shift != own_shift) return;
       // The loop may have closed meanwhile. Either the leader sees this helper inside, or the helper sees it closed.
+      // A loop of a later shift is not for it, since another helper may have its seat by then.
       ++inside;
-      if (open_loop == loop) work(self);
+      if (open_loop == loop && shift == own_shift) work(seat);
       --inside;
       last = loop;
     }
   }
 
-  void recruit() {
-    recruited = true;
-    dismissed = false;
-    pool->arena.execute([&] {
-      for (std::size_t self = 1; self < members.size(); ++self) helpers.run([this, self] { help(self); });
-    });
-  }
-
   void dismiss() {
     if (!std::exchange(recruited, false)) return;
-    dismissed = true;
-    pool->arena.execute([&] { helpers.wait(); });
+    withdraw(*this);
+    ++shift;
   }
 
-  std::shared_ptr<ThreadPool> pool;
   std::vector<Member> members;
-  tbb::task_group helpers;
   bool recruited = false;
+  int fork_depth = detail::fork_depth();
   std::uint64_t loops = 0;
   std::exception_ptr failure;
   std::atomic<bool> failed{false};
 
   alignas(64) std::atomic<std::uint64_t> open_loop{0};  ///< Zero between loops.
-  std::atomic<bool> dismissed{false};
+  std::atomic<std::uint64_t> shift{0};
   const void* body = nullptr;
   Call call = nullptr;
   alignas(64) std::atomic<int> inside{0};
 };
 
-Team::Team(std::shared_ptr<ThreadPool> pool)
-    : state_(std::make_unique<State>(std::move(pool))), leader_(state_->members.front().worker) {}
+Team::Team(int threads) : state_(std::make_shared<State>(threads)), leader_(state_->members.front().worker) {}
 Team::Team(Worker& worker) : leader_(worker) {}
 Team::~Team() = default;
 
@@ -127,6 +83,10 @@ Team::Shift::Shift(Team& team, std::byte* const* buffers)
 Team::Shift::~Shift() {
   if (team_.state_) team_.state_->dismiss();
   team_.leader_.buffers = earlier_;
+}
+
+void Team::report_faults_to(plan::FaultWord* faults) {
+  for (State::Member& member : state_->members) member.worker.faults = faults;
 }
 
 void Team::poison_scratch() {
@@ -144,7 +104,12 @@ void Team::run(Index tasks, const void* body, Call call) {
 
   State& state = *state_;
   const Index size = std::ssize(state.members);
-  if (!state.recruited) state.recruit();
+  if (!state.recruited) {
+    // A fork may have copied the count of a helper that was just finding its loop closed.
+    if (std::exchange(state.fork_depth, detail::fork_depth()) != detail::fork_depth()) state.inside = 0;
+    invite(state_, state.shift, static_cast<int>(size) - 1);
+    state.recruited = true;
+  }
   state.body = body;
   state.call = call;
   for (Index i = 0; i < size; ++i) {
@@ -154,7 +119,7 @@ void Team::run(Index tasks, const void* body, Call call) {
   state.open_loop = ++state.loops;
   state.work(0);
   state.open_loop = 0;
-  wait_until([&] { return state.inside == 0; });
+  spin_until([&] { return state.inside == 0; });
   if (state.failed) {
     state.failed = false;
     std::rethrow_exception(std::exchange(state.failure, nullptr));

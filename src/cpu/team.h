@@ -6,26 +6,26 @@
 #include "cpu/scratch.h"
 #include "cpu/simd/routines.h"
 
+namespace tiercel::plan {
+class FaultWord;
+}  // namespace tiercel::plan
+
 namespace tiercel::cpu {
 
 /// What one thread works with.
 struct Worker {
   std::byte* const* buffers = nullptr;  ///< By number in the schedule.
+  plan::FaultWord* faults = nullptr;
   Scratch scratch;
 };
 
-/// The threads that the contexts of a back end share: an arena of oneTBB.
-class ThreadPool;
-/// `threads` of 0 follows the process's affinity.
-std::shared_ptr<ThreadPool> make_thread_pool(int threads);
-int thread_count(const ThreadPool& pool);
-
 /// The threads of one context. A run has hundreds of short parallel loops, and waking a thread costs more than many of
 /// them take, so helpers are recruited at a run's first parallel loop and watch for the next until they are dismissed.
-/// The caller never waits for a helper that has not arrived.
+/// The leader waits only for tasks that a helper has begun, and runs nobody else's work, so teams cannot block each
+/// other.
 class Team {
  public:
-  explicit Team(std::shared_ptr<ThreadPool> pool);
+  explicit Team(int threads);
   /// One thread of another team, by itself.
   explicit Team(Worker& worker);
   Team(const Team&) = delete;
@@ -53,6 +53,7 @@ class Team {
         [](const void* erased, Worker& worker, Index task) { (*static_cast<const Body*>(erased))(worker, task); });
   }
 
+  void report_faults_to(plan::FaultWord* faults);
   void poison_scratch();
 
  private:
@@ -61,7 +62,7 @@ class Team {
 
   void run(Index tasks, const void* body, Call call);
 
-  std::unique_ptr<State> state_;  ///< Null for one thread by itself.
+  std::shared_ptr<State> state_;  ///< Null for one thread by itself. A helper that is late to leave keeps it alive.
   Worker& leader_;
 };
 

@@ -16,8 +16,6 @@
 namespace tiercel::cuda {
 namespace {
 
-constexpr int kOldestArchitecture = 75;
-
 /// Gathers the chosen tactics into a plan, with only the constants and the code that they use.
 class PlanWriter {
  public:
@@ -102,10 +100,7 @@ class Backend final : public plan::Backend {
  public:
   Backend(DeviceDescription description, std::shared_ptr<Device> device, bool optimizes = true)
       : description_(std::move(description)), device_(std::move(device)), optimizes_(optimizes) {
-    if (description_.architecture < kOldestArchitecture) {
-      fail(ErrorCode::unsupported, "sm_{} is too old; Tiercel needs sm_{} or later", description_.architecture,
-           kOldestArchitecture);
-    }
+    require_supported(description_);
   }
 
   [[nodiscard]] ir::Graph optimize(const ir::Graph& graph, const plan::CompileOptions& options) const override {

@@ -13,12 +13,11 @@ namespace {
 
 Device best_device() {
   try {
-    return detail::open_cuda_platform(-1)->device();
+    return detail::open_usable_gpu()->device();
   } catch (const Error& error) {
-    if (error.code() != ErrorCode::unavailable) throw;
     // Where the machine has NVIDIA's device node, its user expects the GPU.
-    const auto log = ::access("/dev/nvidiactl", F_OK) == 0 ? log_warning : log_info;
-    log(fmt::format("using the CPU: {}", error.what()));
+    const bool expects_gpu = error.code() != ErrorCode::unavailable || ::access("/dev/nvidiactl", F_OK) == 0;
+    (expects_gpu ? log_warning : log_info)(fmt::format("using the CPU: {}", error.what()));
     return {};
   }
 }

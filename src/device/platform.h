@@ -6,6 +6,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "tiercel/device.h"
 #include "tiercel/stream.h"
@@ -21,6 +22,8 @@ class Work {
   virtual ~Work() = default;
   /// A GPU calls this at once, to queue commands. The CPU calls it on the stream's thread, when its turn has come.
   virtual void run(StreamHandle stream) = 0;
+  /// What its latest run used that a later one might replace. A graph that has captured the run keeps this.
+  [[nodiscard]] virtual std::vector<std::shared_ptr<const void>> replaceable_memory() const { return {}; }
 };
 
 /// A sequence of Work that runs in order, whatever its streams, and is kept alive until it has ended, even if the lane
@@ -85,6 +88,8 @@ std::shared_ptr<const Platform> cpu_platform();
 
 /// In a build for the CPU alone this is an `unavailable` error. A negative index is as in `cuda::Device::open`.
 std::shared_ptr<const Platform> open_cuda_platform(int index);
+/// The current context's GPU or else the first, passing over any that is too old or cannot be opened.
+std::shared_ptr<const Platform> open_usable_gpu();
 
 /// Device memory that grows and is never given back, so that a steady run allocates nothing.
 class GrowingBuffer {

@@ -2,10 +2,20 @@
 
 #include "core/fail.h"
 #include "device/notifier.h"
+#include "tiercel/interrupt.h"
 
 namespace tiercel::detail {
 
 void Signal::subscribe(Callback callback) { notify_when_ended(shared_from_this(), std::move(callback)); }
+
+bool Signal::wait_a_while() {
+  wait();
+  return true;
+}
+
+void Signal::wait_unless_interrupted() {
+  while (!wait_a_while()) InterruptScope::poll();
+}
 
 bool Signal::has_ended() noexcept {
   try {
@@ -45,6 +55,14 @@ void HostSignal::wait() {
   std::unique_lock lock(mutex_);
   ended_.wait(lock, [&] { return end_.has_value(); });
   if (failure_) throw Error(*failure_);
+}
+
+bool HostSignal::wait_a_while() {
+  constexpr std::chrono::milliseconds kWhile{60};
+  std::unique_lock lock(mutex_);
+  if (!ended_.wait_for(lock, kWhile, [&] { return end_.has_value(); })) return false;
+  if (failure_) throw Error(*failure_);
+  return true;
 }
 
 void HostSignal::subscribe(Callback callback) {

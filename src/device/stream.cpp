@@ -44,7 +44,7 @@ Completion Stream::copy(const TensorView& to, const TensorView& from) const {
 }
 
 void Stream::wait_for(const Completion& other) const {
-  if (const auto& signal = Access::signal(other)) state_->platform->wait_for(handle(), signal);
+  if (const auto& signal = Access::signal(other)) state_->platform->wait_for(handle(), signal->underlying());
 }
 
 Event Stream::record() const { return Event(Access::completion(state_->platform->record(handle()))); }

@@ -82,6 +82,11 @@ Value* Builder::apply(ScalarOp op, std::vector<Value*> operands) {
   Shape shape;
   for (const Value* operand : operands) shape = broadcast_shapes(shape, operand->shape);
   for (Value*& operand : operands) operand = broadcast(operand, shape);
+  if (is_check(op)) {
+    const bool always_holds = !uniform_value(operands.back()).value_or(0).is_zero();
+    const DType checked = operands.front()->dtype;
+    return always_holds ? operands.front() : add(Elementwise{op, checked}, std::move(operands));
+  }
   const DType dtype = is_comparison(op) || op == ScalarOp::is_nan ? DType::boolean : operands.back()->dtype;
   return add(Elementwise{op, dtype}, std::move(operands));
 }

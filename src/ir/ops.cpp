@@ -25,6 +25,10 @@ class ShapeRules {
     count(arity(op.op));
     const Type& last = operands_.back();
     for (const Type& operand : operands_) need(operand.shape == last.shape, "operands of one shape");
+    if (is_check(op.op)) {
+      need(op.dtype == first().dtype && last.dtype == DType::boolean, "a value of its result's type, and a bool");
+      return {first()};
+    }
     const std::size_t first_value = op.op == ScalarOp::select ? 1 : 0;
     need(operands_[first_value].dtype == last.dtype, "operands of one type");
     need(op.op != ScalarOp::select || first().dtype == DType::boolean, "a bool condition");

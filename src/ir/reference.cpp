@@ -4,6 +4,7 @@
 #include <type_traits>
 
 #include "core/fail.h"
+#include "ir/fault.h"
 #include "ir/reference_ops.h"
 
 namespace tiercel::ir {
@@ -59,6 +60,12 @@ std::vector<Array> run_loop(const Node& node, const Loop& loop, std::span<const 
 std::vector<Array> evaluate(const Node& node, std::span<const Array> operands, std::span<const std::int64_t> sizes) {
   if (const auto* plugin = std::get_if<Plugin>(&node.op); plugin != nullptr && plugin->builtin) {
     return plugin->builtin->evaluate(operands);
+  }
+  InterruptScope::poll();
+  if (const auto* check = std::get_if<Elementwise>(&node.op); check != nullptr && is_check(check->op)) {
+    const std::span holds(operands[1].data(), operands[1].bytes());
+    if (std::ranges::count(holds, std::byte{0}) > 0) throw Fault::of_check(node).error();
+    return {operands[0]};
   }
   return std::visit(
       [&]<typename T>(const T& op) -> std::vector<Array> {

@@ -56,6 +56,7 @@ Array compute(const MatMul& /*op*/, const Call& call) {
     for (std::int64_t batch = 0; batch < batches; ++batch) {
       for (std::int64_t left = 0; left < columns; left += kColumnsInCache) {
         for (std::int64_t row = batch * rows; row < (batch + 1) * rows; ++row) {
+          InterruptScope::poll();
           for (std::int64_t column = left; column < std::min(left + kColumnsInCache, columns); ++column) {
             out[(row * columns) + column] = dot(a + (row * depth), b + (((batch * columns) + column) * depth), depth);
           }

@@ -8,6 +8,8 @@
 namespace tiercel::ir::reference {
 namespace {
 
+constexpr std::int64_t kElementsBetweenPolls = 4096;
+
 /// The arithmetic that folding applies to whole weights. In float32 each gives what rounding the double result gives.
 bool compute_in_float32(ScalarOp op, std::span<const Array> operands, Array& result) {
   const auto run = [&](auto function) {
@@ -45,6 +47,7 @@ Array compute(const Elementwise& op, const Call& call) {
   std::array<Scalar, 3> storage;
   const std::span values(storage.data(), call.operands.size());
   for (std::int64_t i = 0; i < result.size(); ++i) {
+    if (i % kElementsBetweenPolls == 0) InterruptScope::poll();
     for (std::size_t k = 0; k < values.size(); ++k) values[k] = call.operands[k].get(i);
     result.set(i, ir::apply(op.op, operand_type, op.dtype, values));
   }

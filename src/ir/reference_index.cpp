@@ -90,6 +90,7 @@ class Tabulator {
 }  // namespace
 
 bool next_index(std::span<std::int64_t> index, std::span<const std::int64_t> dims) {
+  InterruptScope::poll();
   for (std::size_t axis = dims.size(); axis-- > 0;) {
     if (++index[axis] < dims[axis]) return true;
     index[axis] = 0;

@@ -5,6 +5,7 @@
 
 #include "core/array.h"
 #include "ir/ops.h"
+#include "tiercel/interrupt.h"
 
 /// The reference evaluation of each primitive. Only `reference*.cpp` include this.
 namespace tiercel::ir::reference {

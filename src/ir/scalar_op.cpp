@@ -11,11 +11,12 @@ namespace tiercel::ir {
 namespace {
 
 constexpr std::array<std::string_view, static_cast<std::size_t>(ScalarOp::select) + 1> kNames{
-    "cast",       "bitcast",     "neg",   "abs",  "sign",       "floor",    "ceil", "round",   "sqrt",   "exp",
-    "log",        "sin",         "cos",   "tan",  "asin",       "acos",     "atan", "sinh",    "cosh",   "tanh",
-    "asinh",      "acosh",       "atanh", "erf",  "sigmoid",    "softplus", "gelu", "bit_not", "is_nan", "add",
-    "sub",        "mul",         "div",   "rem",  "pow",        "min",      "max",  "bit_and", "bit_or", "bit_xor",
-    "shift_left", "shift_right", "equal", "less", "less_equal", "select"};
+    "cast",       "bitcast",     "neg",   "abs",     "sign",       "floor",       "ceil",          "round",
+    "sqrt",       "exp",         "log",   "sin",     "cos",        "tan",         "asin",          "acos",
+    "atan",       "sinh",        "cosh",  "tanh",    "asinh",      "acosh",       "atanh",         "erf",
+    "sigmoid",    "softplus",    "gelu",  "bit_not", "is_nan",     "add",         "sub",           "mul",
+    "div",        "rem",         "pow",   "min",     "max",        "bit_and",     "bit_or",        "bit_xor",
+    "shift_left", "shift_right", "equal", "less",    "less_equal", "check_index", "check_divisor", "select"};
 
 [[noreturn]] void not_defined(ScalarOp op, DType dtype) {
   fail(ErrorCode::internal, "internal error, please report it: {} is not defined for {}", to_string(op),
@@ -173,6 +174,7 @@ Scalar apply(ScalarOp op, DType operand_type, DType result_type, std::span<const
   const Scalar a = operands.front();
   const Scalar b = operands.back();
   if (op == ScalarOp::select) return a.integer() != 0 ? operands[1] : b;
+  if (is_check(op)) return a;
   if (op == ScalarOp::cast) return cast(a, operand_type, result_type);
   if (op == ScalarOp::bitcast) return from_bits(bits_of(a, operand_type), result_type);
   if (op == ScalarOp::is_nan) return std::isnan(a.real()) ? 1 : 0;

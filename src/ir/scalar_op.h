@@ -57,6 +57,9 @@ enum class ScalarOp : std::uint8_t {
   equal,  ///< The three comparisons give bool.
   less,
   less_equal,
+  /// These give their first operand. Where their second, a bool, is false, the run fails and names the node.
+  check_index,
+  check_divisor,
 
   select,  ///< A bool, the value where it is true, and the value where it is false.
 };
@@ -66,6 +69,7 @@ constexpr int arity(ScalarOp op) {
   return op >= ScalarOp::add ? 2 : 1;
 }
 constexpr bool is_comparison(ScalarOp op) { return op >= ScalarOp::equal && op <= ScalarOp::less_equal; }
+constexpr bool is_check(ScalarOp op) { return op == ScalarOp::check_index || op == ScalarOp::check_divisor; }
 std::string_view to_string(ScalarOp op);
 
 /// The reference for one element. `operand_type` is the type of the last operand.

@@ -4,6 +4,7 @@
 #include "ir/reference.h"
 #include "passes/passes.h"
 #include "passes/rewriter.h"
+#include "tiercel/error.h"
 
 namespace tiercel::passes {
 namespace {
@@ -138,7 +139,14 @@ class Folder {
     if (largest > allowed || !budget_.take(node)) return false;
     scratch.outputs = builder.add_multiple(node.op, operands);
     scratch.remove_dead_nodes();
-    const std::vector<Array> arrays = ir::evaluate(scratch, {});
+    std::vector<Array> arrays;
+    try {
+      arrays = ir::evaluate(scratch, {});
+    } catch (const Error& error) {
+      // A check that fails is left to the run, which may never reach its branch.
+      if (error.code() != ErrorCode::invalid_argument) throw;
+      return false;
+    }
     for (const Value& value : node.results) {
       learn(value, {arrays[value.result], ir::IndexMap::identity(result_shape), {}});
     }

@@ -1,6 +1,7 @@
 #include "passes/rewriter.h"
 
 #include "core/fail.h"
+#include "tiercel/interrupt.h"
 
 namespace tiercel::passes {
 
@@ -24,6 +25,7 @@ void Rewriter::replace(const ir::Value& old_value, ir::Value* new_value) {
 
 std::vector<ir::Value*> Rewriter::copy(const ir::Node& old_node) {
   if (std::holds_alternative<ir::Input>(old_node.op)) return {counterpart(old_node.results.data())};
+  InterruptScope::poll();
   std::vector<ir::Value*> operands;
   operands.reserve(old_node.operands.size());
   for (const ir::Value* operand : old_node.operands) operands.push_back(counterpart(operand));

@@ -15,6 +15,8 @@
 
 namespace tiercel::plan {
 
+class FaultWord;
+
 struct CompileOptions {
   Precision precision = Precision::fp32;
   Pins pins;
@@ -24,6 +26,9 @@ struct CompileOptions {
   std::string cache_directory;
   /// Called on the compiling thread. An exception from it ends the compilation.
   std::function<void(std::string_view phase, std::size_t done, std::size_t total)> progress;
+
+  /// Where this is set, it is given the IR after each pass, the schedule and each kernel's source, with a file name.
+  std::function<void(std::string_view name, std::string_view text)> dump;
 
   /// For tests: every kernel takes its tactic with this number, modulo how many it has, and nothing is timed.
   std::optional<int> forced_tactic;
@@ -82,6 +87,8 @@ struct RunArguments {
   std::span<const std::int64_t> sizes;
   /// A CUstream. The CPU ignores it.
   std::uintptr_t stream = 0;
+  /// The same in every run of an instance. With none, faults go unreported.
+  FaultWord* faults = nullptr;
 };
 
 /// The working memory of one context. It has one user at a time, who also keeps its runs in order.

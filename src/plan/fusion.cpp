@@ -8,6 +8,7 @@
 #include "plan/dead_stores.h"
 #include "plan/group.h"
 #include "plan/realize.h"
+#include "tiercel/interrupt.h"
 
 namespace tiercel::plan {
 namespace {
@@ -48,6 +49,7 @@ class Fuser {
       unwritten_outputs_.emplace(output->id, add_buffer(KernelBuffer::Kind::output, i, output->dtype, output));
     }
     for (const auto& node : graph_->nodes()) {
+      InterruptScope::poll();
       visit(*node);
       for (const Value& value : node->results) {
         for (auto [output, end] = unwritten_outputs_.equal_range(value.id); output != end; ++output) {
@@ -93,6 +95,8 @@ class Fuser {
   int add_buffer(KernelBuffer::Kind kind, int position, DType dtype, const Value* value) {
     const int buffer = storage_.add(kind, position, dtype, value->shape);
     tensors_[buffer] = value->id;
+    // A fused node lists the one that gives its result last.
+    if (!value->node->origins.empty()) storage_.buffers[buffer].overflow.node = *value->node->origins.back();
     return buffer;
   }
 
@@ -190,7 +194,9 @@ class Fuser {
                                    access->guards};
       if ((is_dense && buffer.dtype == wanted) || policy_->reads_in_place(question)) return *access;
     }
-    return dense_copy(operand, wanted);
+    Access copy = dense_copy(operand, wanted);
+    storage_.buffers[copy.buffer].overflow = overflow_of_operands(anchor.origins);
+    return copy;
   }
 
   Access dense_copy(const Value* value, DType dtype) {

@@ -93,7 +93,7 @@ int EpilogueExtension::write(const Value* value) {
   for (const Value* operand : value->node->operands) {
     operands.push_back(reads_group(operand) ? write(operand) : group_->epilogue.element(operand, position));
   }
-  return instructions_[value->id] = group_->epilogue.apply(value, std::move(operands));
+  return instructions_[value->id] = group_->epilogue.apply(value, std::move(operands), position.guards);
 }
 
 }  // namespace tiercel::plan

@@ -29,6 +29,7 @@ ScalarProgram substituted(ScalarProgram program, const Substitution& change) {
   for (Instruction& instruction : program.instructions) {
     std::visit(ir::Overloaded{[&](IndexValue& index) { index.value = change(index.value); },
                               [&](GuardTest& test) { substitute(test.guards, change); },
+                              [&](Check& check) { substitute(check.guards, change); },
                               [&](Load& load) { substitute(load.address, change); }, [](auto& /*other*/) {}},
                instruction.what);
   }
@@ -57,6 +58,7 @@ std::string text_of(const Instruction& instruction) {
                      [](const Load& load) { return text_of(load.address); },
                      [](const AnchorResult& anchor) { return fmt::format("result {}", anchor.result); },
                      [](const Neighbour& neighbour) { return fmt::format("neighbour v{}", neighbour.value); },
+                     [](const Check& check) { return fmt::format("v{} where v{} holds", check.value, check.holds); },
                      [](const Apply& apply) {
                        std::string text(ir::to_string(apply.op));
                        for (const int operand : apply.operands) text += fmt::format(" v{}", operand);
@@ -76,6 +78,18 @@ std::string text_of(const ScalarProgram& program, std::string_view role) {
 
 }  // namespace
 
+void Instruction::for_each_operand(const std::function<void(int&)>& visit) {
+  std::visit(ir::Overloaded{[&](Apply& apply) { std::ranges::for_each(apply.operands, visit); },
+                            [&](Neighbour& neighbour) { visit(neighbour.value); },
+                            [&](Load& load) { std::ranges::for_each(load.address.lookups, visit, &Lookup::value); },
+                            [&](Check& check) {
+                              visit(check.value);
+                              visit(check.holds);
+                            },
+                            [](auto& /*other*/) {}},
+             what);
+}
+
 const Address* ScalarProgram::as_load() const {
   const Load* load = instructions.size() == 1 ? std::get_if<Load>(&instructions[0].what) : nullptr;
   return load != nullptr && load->address.lookups.empty() ? &load->address : nullptr;
@@ -94,13 +108,6 @@ ScalarProgram ScalarProgram::with_sizes(std::span<const std::int64_t> sizes) con
 }
 
 void ScalarProgram::remove_dead_instructions() {
-  const auto for_each_operand = [](Instruction& instruction, const std::function<void(int&)>& visit) {
-    if (auto* apply = std::get_if<Apply>(&instruction.what)) std::ranges::for_each(apply->operands, visit);
-    if (auto* neighbour = std::get_if<Neighbour>(&instruction.what)) visit(neighbour->value);
-    if (auto* load = std::get_if<Load>(&instruction.what)) {
-      std::ranges::for_each(load->address.lookups, visit, &Lookup::value);
-    }
-  };
   const auto for_each_stored = [&](const std::function<void(int&)>& visit) {
     for (Store& store : stores) {
       visit(store.value);
@@ -111,7 +118,7 @@ void ScalarProgram::remove_dead_instructions() {
   const auto need = [&](int value) { needed[value] = true; };
   for_each_stored(need);
   for (auto i = std::ssize(instructions) - 1; i >= 0; --i) {
-    if (needed[i]) for_each_operand(instructions[i], need);
+    if (needed[i]) instructions[i].for_each_operand(need);
   }
   std::vector<int> numbers(instructions.size());
   const auto renumber = [&](int& value) { value = numbers[value]; };
@@ -119,7 +126,7 @@ void ScalarProgram::remove_dead_instructions() {
   for (std::size_t i = 0; i < instructions.size(); ++i) {
     if (!needed[i]) continue;
     numbers[i] = static_cast<int>(kept.size());
-    for_each_operand(kept.emplace_back(std::move(instructions[i])), renumber);
+    kept.emplace_back(std::move(instructions[i])).for_each_operand(renumber);
   }
   for_each_stored(renumber);
   instructions = std::move(kept);

@@ -7,6 +7,7 @@
 #include <variant>
 #include <vector>
 
+#include "ir/fault.h"
 #include "ir/graph.h"
 
 namespace tiercel::plan {
@@ -19,7 +20,8 @@ struct KernelBuffer {
   int position;  ///< Which input or output of the graph it is.
   DType dtype;   ///< As stored, which may be narrower than the values that are loaded from it.
   Expr elements;
-  Array data;  ///< A constant's contents, of type `dtype`.
+  Array data;          ///< A constant's contents, of type `dtype`.
+  ir::Fault overflow;  ///< What to report where a float32 value does not fit it.
 };
 
 /// A coordinate that comes from data: `clamp(value, 0, extent - 1) * stride` is added to an address.
@@ -76,9 +78,21 @@ struct Neighbour {
   bool operator==(const Neighbour&) const = default;
 };
 
+/// Gives `value`, and reports the fault where the guards hold and `holds` is false.
+struct Check {
+  int value;
+  int holds;
+  ir::Guards guards;
+  ir::Fault fault;
+  bool operator==(const Check&) const = default;
+};
+
 struct Instruction {
-  std::variant<Literal, IndexValue, GuardTest, Load, AnchorResult, Apply, Neighbour> what;
+  std::variant<Literal, IndexValue, GuardTest, Load, AnchorResult, Apply, Neighbour, Check> what;
   DType dtype;
+
+  /// Visits the number of each earlier instruction that it reads.
+  void for_each_operand(const std::function<void(int&)>& visit);
   bool operator==(const Instruction&) const = default;
 };
 
@@ -132,6 +146,11 @@ struct Kernel {
   [[nodiscard]] std::vector<int> arguments() const;
   [[nodiscard]] std::vector<Shape> operand_shapes() const;
 };
+
+/// The fault of a product, with these origins, whose operands do not fit the type in which it multiplies.
+inline ir::Fault overflow_of_operands(const ir::Origins& origins) {
+  return {ir::Fault::Kind::overflow, origins.empty() ? "" : *origins.front(), true};
+}
 
 /// A whole graph as kernels, in an order in which they can run. Several kernels may write parts of one buffer.
 struct Schedule {

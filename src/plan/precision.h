@@ -12,12 +12,16 @@ struct PrecisionPolicy {
   PrecisionPolicy(const ir::Graph& graph, const Pins& pins);
 
   /// By value: coordinates, indices that pass through floats, angles, sums, numbers beyond float16's range, and
-  /// whatever is ranked or tested for equality. Also what is pinned.
+  /// whatever is ranked or tested for equality. Also the arithmetic that ends in an output, what only the lowering of
+  /// one node sees, and what is pinned.
   std::vector<bool> stays_wide;
   /// By the value that a product gives: whether its operands stay wide too.
   std::vector<bool> multiplies_wide;
 
  private:
+  void follow_wide_sources(const ir::Graph& graph);
+  void follow_exact_readers(const ir::Graph& graph);
+  void keep_tails_and_inner_values(const ir::Graph& graph);
   void apply(const ir::Graph& graph, const Pins& pins);
 };
 

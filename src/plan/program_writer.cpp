@@ -35,9 +35,11 @@ int ProgramWriter::element(const Value* value, const ir::IndexMap& position) {
   return result;
 }
 
-int ProgramWriter::apply(const Value* value, std::vector<int> operands) {
+int ProgramWriter::apply(const Value* value, std::vector<int> operands, const ir::Guards& guards) {
   ir::merge_origins(origins, value->node->origins);
-  return add({Apply{value->made_by<ir::Elementwise>()->op, std::move(operands)}, value->dtype});
+  const ir::ScalarOp op = value->made_by<ir::Elementwise>()->op;
+  if (!ir::is_check(op)) return add({Apply{op, std::move(operands)}, value->dtype});
+  return add({Check{operands[0], operands[1], guards, ir::Fault::of_check(*value->node)}, value->dtype});
 }
 
 int ProgramWriter::guarded(const ir::Guards& guards, int inside, int outside) {
@@ -65,7 +67,7 @@ int ProgramWriter::compute(const Value* value, const ir::IndexMap& position) {
   expect(value->made_by<ir::Elementwise>() != nullptr, "every anchor to have a buffer");
   std::vector<int> operands;
   for (const Value* operand : value->node->operands) operands.push_back(element(operand, position));
-  return apply(value, std::move(operands));
+  return apply(value, std::move(operands), position.guards);
 }
 
 int ProgramWriter::through_view(const Value* value, const ir::View& view, const ir::IndexMap& position) {

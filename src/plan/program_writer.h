@@ -16,8 +16,8 @@ class ProgramWriter {
   int add(Instruction instruction);
   /// The element of `value` at `position`. Where the position is undefined, it is some value, safely got.
   int element(const ir::Value* value, const ir::IndexMap& position);
-  /// An elementwise node on the given operands.
-  int apply(const ir::Value* value, std::vector<int> operands);
+  /// An elementwise node on the given operands, which mean something only where the guards hold.
+  int apply(const ir::Value* value, std::vector<int> operands, const ir::Guards& guards);
   /// The address in `data` that a Gather or a Scatter takes at `position`.
   Address indexed_address(const Access& data, const Shape& data_shape, const ir::Addressing& addressing,
                           std::span<ir::Value* const> indices, const ir::IndexMap& position);

@@ -13,6 +13,9 @@ std::vector<Target> cpu_targets() {
   for (const std::string_view name : cpu::instruction_sets()) {
     targets.push_back({.name = std::string(name), .make_backend = [name] { return cpu::make_backend({3, name}); }});
   }
+  targets.push_back({.name = "ImitatedFp16", .precision = Precision::fp16, .tolerance = 8e-3, .make_backend = [] {
+                       return cpu::make_backend({.threads = 2, .imitates_rounding = true});
+                     }});
   return targets;
 }
 

@@ -13,7 +13,7 @@ namespace tiercel::cpu {
 namespace {
 
 TEST(Team, RunsEachTaskOnceInEveryLoop) {
-  Team team(make_thread_pool(4));
+  Team team(4);
   for (int shift_number = 0; shift_number < 20; ++shift_number) {
     const Team::Shift shift(team, nullptr);
     for (Index tasks = 0; tasks < 100; ++tasks) {
@@ -25,7 +25,7 @@ TEST(Team, RunsEachTaskOnceInEveryLoop) {
 }
 
 TEST(Team, PassesOnAFailureAndCarriesOn) {
-  Team team(make_thread_pool(3));
+  Team team(3);
   const Team::Shift shift(team, nullptr);
   const auto fail_at_last = [](Worker& /*worker*/, Index task) {
     if (task == 49) throw std::runtime_error("failed");

@@ -44,15 +44,10 @@ Engine rounding_engine(const Network& network, BuildOptions options = {}) {
 
 Json verified(const Engine& engine) { return Json::parse(verify(engine, kInputs, {.tolerance = 0.02})); }
 
-TEST(Verify, NamesTheKernelThatOverflows) {
-  const Json report = verified(rounding_engine(chain({1, 100, 1, 1000, 0.001F, 0.01F})));
-  EXPECT_FALSE(report["agrees"]);
-  const std::size_t first = report["first_divergence"];
-  for (std::size_t i = 0; i < first; ++i) EXPECT_TRUE(report["kernels"][i]["agrees"]);
-  const Json& kernel = report["kernels"][first];
-  EXPECT_EQ(kernel["kind"], "MatMul");
-  EXPECT_EQ(kernel["not_finite"], kWidth);
-  EXPECT_EQ(kernel["largest_reference"], 8e5);
+TEST(Verify, JudgesAnEngineThatOverflowsOnceItIsRepaired) {
+  const Engine engine = rounding_engine(chain({1, 100, 1, 1000, 0.001F, 0.01F}));
+  EXPECT_TRUE(verified(engine)["agrees"]);
+  EXPECT_EQ(Json::parse(engine.describe())["kept_in_fp32"].size(), 2);
 }
 
 TEST(Verify, NamesTheKernelThatUnderflows) {
@@ -66,7 +61,8 @@ TEST(Calibration, RepairsBothWithFewPins) {
   for (const std::vector<float>& middle : {std::vector{1e3F, 1e3F, 1e-3F, 1e-3F}, {1e-4F, 1e-4F, 1e4F, 1e4F}}) {
     std::vector<float> factors(16, 1);
     std::ranges::copy(middle, factors.begin() + 5);
-    EXPECT_FALSE(verified(rounding_engine(chain(factors)))["agrees"]);
+    const bool overflows = middle[0] > 1;
+    EXPECT_EQ(verified(rounding_engine(chain(factors)))["agrees"], overflows);
     const Json report = verified(rounding_engine(chain(factors), {.calibration = {kInputs}}));
     EXPECT_TRUE(report["agrees"]);
     EXPECT_TRUE(report["first_divergence"].is_null());

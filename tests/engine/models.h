@@ -21,8 +21,7 @@ class OnEachDevice : public testing::TestWithParam<const char*> {
  protected:
   void SetUp() override;
 
-  /// One thread, since ThreadSanitizer cannot see inside an uninstrumented oneTBB.
-  [[nodiscard]] static BuildOptions options() { return {.device = GetParam(), .threads = 1, .cache_directory = ""}; }
+  [[nodiscard]] static BuildOptions options() { return {.device = GetParam(), .cache_directory = ""}; }
   [[nodiscard]] static Engine negation() { return build(negation_model(), options()); }
 };
 

@@ -133,10 +133,10 @@ def test_the_tolerance_decides(device: str) -> None:
 
 
 @pytest.mark.gpu
-def test_an_overflow_is_pinpointed_and_repaired() -> None:
-    report = tiercel.verify(tiercel.build(OVERFLOWING, device="cuda", precision="fp16"), X)
-    assert not report["agrees"]
-    assert {"up_3", "down_3"} & set(report["kernels"][report["first_divergence"]]["nodes"])
+def test_an_overflow_is_repaired_by_a_run_or_ahead_of_it() -> None:
+    engine = tiercel.build(OVERFLOWING, device="cuda", precision="fp16")
+    assert tiercel.verify(engine, X)["agrees"]
+    assert pinned(engine).keys() == {"relu_3", "down_3"}
     for options in ({"calibrate": X}, {"fp32_nodes": ["*_3"]}):
         report = tiercel.verify(tiercel.build(OVERFLOWING, device="cuda", precision="fp16", **options), X)
         assert (report["agrees"], report["first_divergence"]) == (True, None)
@@ -164,11 +164,12 @@ def test_calibration_finds_a_tensor_that_loses_the_answer() -> None:
 
 
 def test_samples_come_as_a_stack_a_list_or_a_file(tmp_path: Path) -> None:
-    stack = np.stack([rows(2), rows(2) * 1e5]).astype(">f8")
+    source = model("(float[2, 8] x) => (float[2, 8] y) { p = MatMul(x, w)  y = Relu(p) }", w=noise(8, 8))
+    stack = np.stack([noise(2, 8), noise(2, 8, scale=1e6)]).astype(">f8")
     np.savez(tmp_path / "stack.npz", x=stack)
     for samples in ({"x": stack}, [{"x": x} for x in stack], tmp_path / "stack.npz"):
-        assert pinned(tiercel.build(dense(), device="cpu", precision="fp16", calibrate=samples)) == {"p": (True, False)}
-    assert not pinned(tiercel.build(dense(), device="cpu", precision="fp16", calibrate={"x": stack[0]}))
+        assert pinned(tiercel.build(source, device="cpu", precision="fp16", calibrate=samples)) == {"p": (True, False)}
+    assert not pinned(tiercel.build(source, device="cpu", precision="fp16", calibrate={"x": stack[0]}))
 
 
 @pytest.mark.parametrize(

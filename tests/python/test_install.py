@@ -45,7 +45,7 @@ def test_the_wheel_is_small_and_carries_its_libraries() -> None:
     assert wheel.stat().st_size < 25e6
     install_and_run(wheel)
     (program,) = Path("env").glob("lib/*/site-packages/tiercel/bin/tiercel")
-    linked = [line for line in output_of("ldd", program).splitlines() if any(n in line for n in ("tbb", "hwy", "fmt"))]
+    linked = [line for line in output_of("ldd", program).splitlines() if any(n in line for n in ("hwy", "fmt"))]
     assert linked
     assert all("site-packages" in line for line in linked)
 

@@ -29,7 +29,7 @@ def empty_cache(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
 
 
 def define_probe(combinations: list[Combination], act: Callable[[Way, int], object] = lambda *_: None) -> list[Way]:
-    """test::probe(x, n) computes nothing. The result lists how it was called."""
+    """test::probe(x, n) gives zeros. The result lists how it was called."""
     calls: list[Way] = []
 
     @trtp.register("test::probe")
@@ -41,6 +41,8 @@ def define_probe(combinations: list[Combination], act: Callable[[Way, int], obje
     @trtp.impl("test::probe")
     def run(x, n, outputs, stream, tactic):
         y = outputs[0]
+        zeros = np.zeros(y.numel() * y.dtype.itemsize, np.uint8)
+        tiercel.copy(tiercel.Tensor.from_address(y.data_ptr, zeros.shape, np.uint8, y.device), zeros)
         calls.append((f"{x.dtype.name} {y.dtype.name}", f"{x.format.name} {y.format.name}", tactic))
         act(calls[-1], n)
 

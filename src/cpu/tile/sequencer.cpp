@@ -76,7 +76,8 @@ class TileProgram::Sequencer {
     std::vector<int> numbers(operations_.size());
     for (std::size_t i = 0; i < operations_.size(); ++i) {
       numbers[i] = static_cast<int>(kept.size());
-      if (uses_[i] > 0 || operations_[i].kind == Kind::store || i + 1 == operations_.size())
+      const Kind kind = operations_[i].kind;
+      if (uses_[i] > 0 || kind == Kind::store || kind == Kind::check || i + 1 == operations_.size())
         kept.push_back(std::move(operations_[i]));
     }
     for (Operation& operation : kept) {

@@ -35,7 +35,7 @@ class TileProgram::Compiler {
     std::vector<std::size_t> busy_until;
     for (std::size_t i = 0; i < operations_.size(); ++i) {
       const Kind kind = operations_[i].kind;
-      if (kind == Kind::literal || kind == Kind::result || kind == Kind::store) continue;
+      if (kind == Kind::literal || kind == Kind::result || kind == Kind::store || kind == Kind::check) continue;
       auto slot = std::ranges::find_if(busy_until, [&](std::size_t until) { return until < i; });
       if (slot == busy_until.end()) slot = busy_until.insert(slot, 0);
       *slot = last_use[i];
@@ -87,6 +87,25 @@ class TileProgram::Compiler {
 
   static int compile(const plan::Neighbour& /*neighbour*/, DType /*dtype*/) {
     fail(ErrorCode::internal, "the CPU's fusion policy does not swap neighbours");
+  }
+
+  int compile(const plan::Check& check, DType dtype) {
+    constexpr DType kBool = DType::boolean;
+    const int value = value_of(check.value);
+    int holds = value_of(check.holds);
+    if (!check.guards.empty()) {
+      holds =
+          add_apply(ir::ScalarOp::less_equal, {add_functions(Kind::guard, kBool, check.guards), holds}, kBool, kBool);
+    }
+    add({.kind = Kind::check,
+         .dtype = kBool,
+         .varies = operations_[holds].varies,
+         .inputs = {holds},
+         .fault = check.fault});
+    // An operand's value must be its last operation.
+    const bool is_last = std::get_if<plan::Check>(&grid_.program.instructions.back().what) == &check;
+    if (!is_last || !grid_.program.stores.empty()) return value;
+    return add_apply(ir::ScalarOp::max, {value, value}, dtype, dtype);
   }
 
   /// A picture's bytes go straight into float lanes, and not through int64 ones.

@@ -4,6 +4,8 @@
 #include <cstring>
 #include <utility>
 
+#include "plan/fault_word.h"
+
 namespace tiercel::cpu {
 namespace {
 
@@ -41,6 +43,8 @@ class TileProgram::Pass {
         values_[i] = {result.data, result.stride};
       } else if (operation.kind == Kind::store) {
         store(operation);
+      } else if (operation.kind == Kind::check) {
+        check(operation);
       } else if (out && i + 1 == operations.size()) {
         compute(operation, piece, out->from(row, column, lane_size(operation.dtype)));
       } else {
@@ -178,6 +182,16 @@ class TileProgram::Pass {
       found[i] = {static_cast<const Index*>(value.data), value.stride, by_column ? 1 : 0};
     }
     return {found, count};
+  }
+
+  void check(const Operation& operation) const {
+    const MapOperand& holds = values_[operation.inputs[0]];
+    const Index rows = (operation.varies & kAlongRows) != 0 ? piece_.rows : 1;
+    const Index columns = (operation.varies & kAlongColumns) != 0 ? piece_.columns : 1;
+    for (Index row = 0; row < rows && worker_.faults != nullptr; ++row) {
+      const float* first = static_cast<const float*>(holds.data) + (row * holds.stride);
+      if (std::count(first, first + columns, 0.0F) > 0) return worker_.faults->report(operation.fault);
+    }
   }
 
   void store(const Operation& operation) {

@@ -39,7 +39,7 @@ class TileProgram {
   class Pass;
   class Sequencer;
 
-  enum class Kind : std::uint8_t { literal, index, guard, load, result, apply, sequence, spread, store };
+  enum class Kind : std::uint8_t { literal, index, guard, load, result, apply, sequence, spread, store, check };
 
   struct Operation {
     Kind kind;
@@ -54,6 +54,7 @@ class TileProgram {
     std::vector<SequenceStep> steps;
     std::vector<GridFunction> functions;
     std::vector<Index> literal;  ///< `kMaxLanes` copies, as lanes.
+    ir::Fault fault;             ///< What a `check` reports where its input is false.
   };
 
   /// Joins runs of arithmetic into sequences.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "core/fail.h"
 
@@ -137,6 +138,48 @@ class BodyWriter {
     define(dtype, call + ")", varies);
   }
 
+  void write(const plan::Check& check, DType /*dtype*/) {
+    body_ +=
+        fmt::format("    {} if ({} && !{}) report<FaultHalf::other>(args, {});\n", for_lanes(),
+                    symbols_->text(check.guards, lane_axis_), values_[check.holds].text, symbols_->fault(check.fault));
+    values_.push_back(values_[check.value]);
+  }
+
+  /// Whether a float32 value is known to fit float16 wherever it is finite.
+  [[nodiscard]] bool fits_float16(int value, int depth = 6) const {
+    using enum ir::ScalarOp;
+    const plan::Instruction& instruction = program_.instructions[value];
+    if (instruction.dtype == DType::boolean || instruction.dtype == DType::float16) return true;
+    const auto operands_fit = [&](const plan::Apply& apply) {
+      return std::ranges::all_of(apply.operands, [&](int x) { return depth > 0 && fits_float16(x, depth - 1); });
+    };
+    return std::visit(
+        ir::Overloaded{
+            [](const plan::Literal& literal) { return std::abs(literal.value.real()) <= kLargestFloat16; },
+            [&](const plan::Load& load) { return symbols_->slot(load.address.buffer).dtype == DType::float16; },
+            [&](const plan::AnchorResult& /*result*/) { return symbols_->anchor_fits_float16; },
+            [&](const plan::Apply& apply) {
+              if (std::ranges::count(std::array{sigmoid, tanh, erf, sin, cos}, apply.op) > 0) return true;
+              const std::array never_grows{neg, abs, min, max, select, gelu, cast};
+              return std::ranges::count(never_grows, apply.op) > 0 && operands_fit(apply);
+            },
+            [](const auto& /*other*/) { return false; }},
+        instruction.what);
+  }
+
+  void check_range(const plan::Store& store) {
+    const Slot& slot = symbols_->slot(store.address.buffer);
+    if (slot.dtype != DType::float16 || program_.instructions[store.value].dtype != DType::float32 ||
+        fits_float16(store.value)) {
+      return;
+    }
+    const int fault = symbols_->fault(slot.overflow);
+    const std::string where = condition(store.address);
+    body_ += uses_axis(lane_free(store.address.guards, program_.space), lane_axis_)
+                 ? fmt::format("\n      {} if ({}) check_range<1, {}>(args, &stored[lane]);", for_lanes(), where, fault)
+                 : fmt::format("\n      if ({}) check_range<{}, {}>(args, stored);", where, width_, fault);
+  }
+
   [[nodiscard]] bool lookups_vary(const Address& address) const {
     return std::ranges::any_of(address.lookups, [&](const plan::Lookup& x) { return values_[x.value].varies; });
   }
@@ -210,6 +253,7 @@ class BodyWriter {
     } else {
       body_ += fmt::format("{} if ({}) store<1>({}, &stored[lane]);", for_lanes(), condition(address), target);
     }
+    check_range(store);
     body_ += "\n    }\n";
   }
 

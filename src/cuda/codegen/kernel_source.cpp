@@ -19,7 +19,29 @@ std::pair<std::string, std::string> product_instruction(DType dtype, int columns
           constraints};
 }
 
+/// Whether the anchor gives probabilities, or picks or averages float16 values.
+bool stays_in_float16_range(const Problem& problem) {
+  const plan::Kernel& kernel = problem.kernel;
+  if (const auto* softmax = kernel.anchored_by<ir::Softmax>()) return !softmax->log;
+  const auto is_float16 = [&](std::size_t operand) {
+    const plan::Address* address = kernel.operands[operand].as_load();
+    return address != nullptr && problem.slots[address->buffer].dtype == DType::float16;
+  };
+  if (kernel.anchored_by<ir::Attention>() != nullptr) return is_float16(2);
+  const auto* pool = kernel.anchored_by<ir::WindowReduce>();
+  return pool != nullptr && pool->combine == ir::ScalarOp::max && is_float16(0);
+}
+
 }  // namespace
+
+KernelSource::KernelSource(const Problem& problem, Tactic& tactic)
+    : problem_(&problem), tactic_(&tactic), symbols_(tactic) {
+  symbols_.anchor_fits_float16 = stays_in_float16_range(problem);
+}
+
+KernelSource& KernelSource::narrowing(std::string_view name, DType from, DType to, const ir::Fault& fault) {
+  return constant(name, from == DType::float32 && to == DType::float16 ? symbols_.fault(fault) : -1);
+}
 
 KernelSource& KernelSource::constant(std::string_view name, std::int64_t value) {
   text_ += fmt::format("constexpr int {} = {};\n", name, value);
@@ -145,7 +167,8 @@ void KernelSource::launch(std::string entry, const Expr& blocks, int threads, in
     source += fmt::format("  {}* p{};\n", stored_type_name(tactic_->slots[slot].dtype), slot);
   }
   for (const int size : symbols_.sizes) source += fmt::format("  i64 n{};\n", size);
-  source += fmt::format("  i32 is_backwards;\n}};\n{}#include \"{}.cuh\"\n", text_, entry);
+  source += fmt::format("  i32 is_backwards;\n  u32 first_fault;\n  u32* faults;\n}};\n{}#include \"{}.cuh\"\n", text_,
+                        entry);
   tactic_->launches.emplace_back(KernelLaunch{std::move(entry),
                                               std::move(source),
                                               -1,

@@ -10,13 +10,15 @@ namespace tiercel::cuda {
 /// Only numbers and Tiercel's own names go into the text, never a string from the model.
 class KernelSource {
  public:
-  KernelSource(const Problem& problem, Tactic& tactic) : problem_(&problem), tactic_(&tactic), symbols_(tactic) {}
+  KernelSource(const Problem& problem, Tactic& tactic);
 
   KernelSource& constant(std::string_view name, std::int64_t value);
   /// A macro, for a part of a template that needs definitions of its own.
   KernelSource& flag(std::string_view name);
   KernelSource& real(std::string_view name, double value);
   KernelSource& type(std::string_view name, DType stored);
+  /// The number of the fault for `check_range`, or -1 where this conversion cannot overflow.
+  KernelSource& narrowing(std::string_view name, DType from, DType to, const ir::Fault& fault);
   /// `name(args)` gives the size, the slot's pointer, or the map.
   KernelSource& size(std::string_view name, const Expr& value);
   KernelSource& pointer(std::string_view name, int slot);

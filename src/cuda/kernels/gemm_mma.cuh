@@ -1,8 +1,8 @@
 // A matrix product or an implicit convolution through mma.sync, for sm_80 and later. Its operands lie anywhere:
 // one whose runs of 8 are aligned in memory is copied asynchronously, and any other is gathered through registers.
 // Where one stage holds the whole depth, a block keeps its right operand for kTurns tiles of rows.
-// Given: Element, kTileM, kTileN, kTileK, kWarpsDown, kWarpsAcross, kStages, kTurns, kRightIsConstant, depth(args),
-// Left(batch, row, k), Right(batch, column, k), and what patch.cuh needs.
+// Given: Element, kTileM, kTileN, kTileK, kWarpsDown, kWarpsAcross, kStages, kTurns, kRightIsConstant, kLeftFault,
+// depth(args), Left(batch, row, k), Right(batch, column, k), and what patch.cuh needs.
 #include "ampere.cuh"
 #include "patch.cuh"
 
@@ -14,7 +14,7 @@ constexpr int kChunks = kTileK / 8;
 constexpr int kRowBytes = (kChunks + 1) * 16;
 constexpr int kStageBytes = (kTileM + kTileN) * kRowBytes;
 
-template <class Operand, int kLines, bool kShuffled>
+template <class Operand, int kLines, bool kShuffled, int kFault = -1>
 INLINE void load_tile(const Args& args, u8* tile, Index batch, Index first_line, Index lines, Index first_k) {
   UNROLL for (int step = 0; step < (kLines * kChunks + kThreads - 1) / kThreads; ++step) {
     const int i = step * kThreads + threadIdx.x;
@@ -35,6 +35,7 @@ INLINE void load_tile(const Args& args, u8* tile, Index batch, Index first_line,
         if (k + lane < depth(args)) Operand::read(args, batch, line, k + lane, &values[lane]);
       }
       store<8>(reinterpret_cast<Element*>(destination), values);
+      check_range<8, kFault>(args, values);
     }
   }
 }
@@ -55,7 +56,8 @@ extern "C" __global__ void __launch_bounds__(kThreads, kStages == 1 ? 4 : 1)
 
   const auto load_left = [&](int step) {
     u8* tile = stages + step % kStages * kStageBytes;
-    if (step < steps) load_tile<Left, kTileM, false>(args, tile, batch, first_row, rows(args), step * kTileK);
+    if (step < steps)
+      load_tile<Left, kTileM, false, kLeftFault>(args, tile, batch, first_row, rows(args), step * kTileK);
   };
   const auto load_right = [&](int step) {
     u8* tile = stages + step % kStages * kStageBytes + kTileM * kRowBytes;

@@ -1,9 +1,9 @@
 // Two linear layers back to back on Hopper, with the hidden activations never leaving the registers. A block keeps its
 // rows in shared memory, and takes the hidden channels 64 at a time: it computes them, applies their epilogue, and adds
 // their share of the second product. The rows and the first weights are stored as panels of kPanel columns.
-// Given: Element, kWarpgroups, kStages, kBlocksPerProcessor, kDepth, kPanel, kHidden, kTileN, expand(sums, a, b, adds),
-// contract(sums, a, b), row_map, first_map, second_map, second_box(hidden), Hidden(batch, row, vector), and what
-// patch.cuh needs.
+// Given: Element, kWarpgroups, kStages, kBlocksPerProcessor, kDepth, kPanel, kHidden, kTileN, kHiddenFault,
+// expand(sums, a, b, adds), contract(sums, a, b), row_map, first_map, second_map, second_box(hidden), Hidden(batch,
+// row, vector), and what patch.cuh needs.
 #include "hopper.cuh"
 #include "patch.cuh"
 
@@ -78,12 +78,15 @@ extern "C" __global__ void __launch_bounds__(128 * kWarpgroups, kBlocksPerProces
     pin(packed);
     if (step > 0 && threadIdx.x % 32 == 0) empty(step - 1).arrive();
 
+    f32 values[kTileHidden / 2];
     UNROLL for (int i = 0; i < kTileHidden / 4; ++i) {
       const Index row = least(first_row + Index(threadIdx.x % 32 / 4) + i % 2 * 8, rows(args) - 1);
-      f32 pair[2] = {hidden[2 * i], hidden[2 * i + 1]};
-      Hidden::run(args, 0, row, step * (kTileHidden / 2) + i / 2 * 4 + threadIdx.x % 4, pair);
-      packed[i] = pack<Element>(pair[0], pair[1]);
+      values[2 * i] = hidden[2 * i];
+      values[2 * i + 1] = hidden[2 * i + 1];
+      Hidden::run(args, 0, row, step * (kTileHidden / 2) + i / 2 * 4 + threadIdx.x % 4, &values[2 * i]);
+      packed[i] = pack<Element>(values[2 * i], values[2 * i + 1]);
     }
+    check_range<kTileHidden / 2, kHiddenFault>(args, values);
     const u64 second = describe_matrix<2 * kTileHidden>(stage(step) + kFirstBytes);
     pin(packed);
     begin_products();

@@ -14,8 +14,13 @@ extern "C" __global__ void __launch_bounds__(kThreads) normalize(const __grid_co
   Value factor;
   if constexpr (kSoftmax) {
     shift = row.fold(Value(-infinity()), [](Value x) { return x; }, [](Value a, Value b) { return op::max(a, b); });
-    const Value total = row.sum([&](Value x) { return op::exp(x - shift); });
-    factor = kLog ? log(total) : Value(1) / total;
+    // For a logarithm, the peak's own 1 stays out of the sum, which would round away the terms far below it.
+    const Value total = row.sum([&](Value x) { return kLog && x - shift == 0 ? 0 : op::exp(x - shift); });
+    if constexpr (kLog) {
+      factor = log1p(row.sum([&](Value x) { return Value(x == shift); }) - 1 + total);
+    } else {
+      factor = Value(1) / total;
+    }
   } else {
     const Value share = Value(1) / Value(length(args));
     if (kCentred) shift = row.sum([](Value x) { return x; }) * share;

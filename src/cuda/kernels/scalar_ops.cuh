@@ -1,6 +1,7 @@
 // The IR's scalar operations, under their own names. `kRoundsTo16Bits` allows errors below that rounding.
 #pragma once
 
+#include "faults.cuh"
 #include "prelude.cuh"
 
 INLINE f32 exp2_approximate(f32 x) {

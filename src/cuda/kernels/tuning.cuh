@@ -33,3 +33,16 @@ extern "C" __global__ void measure_distance(const Element* found, const Element*
     atomicAdd(&sums[1], norm);
   }
 }
+
+/// Follows `measure_distance`, and leaves `Distance::worst` in `sums[2]`.
+extern "C" __global__ void find_worst_element(const Element* found, const Element* expected, i64 count, f64* sums) {
+  const f32 typical = sqrt(sums[1] / count);
+  f32 worst = 0;
+  for (i64 i = i64(blockIdx.x) * blockDim.x + threadIdx.x; i < count; i += i64(gridDim.x) * blockDim.x) {
+    const f32 wanted = widen(expected[i]);
+    worst = fmaxf(worst, fabsf(f32(widen(found[i])) - wanted) / (fabsf(wanted) + typical));
+  }
+  UNROLL for (int step = 16; step > 0; step /= 2) worst = fmaxf(worst, shuffle_xor(worst, step));
+  // Floats that are not negative have the order of their bits.
+  if (threadIdx.x % 32 == 0) atomicMax(reinterpret_cast<u64*>(&sums[2]), bit_cast<u64>(f64(worst)));
+}

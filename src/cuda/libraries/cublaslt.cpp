@@ -46,7 +46,8 @@ const Functions& functions() {
 
 void check(cublasStatus_t status, const char* call) {
   if (status == CUBLAS_STATUS_SUCCESS) return;
-  fail(ErrorCode::device, "{} failed: {}", call, functions().cublasLtGetStatusString(status));
+  fail(status == CUBLAS_STATUS_NOT_SUPPORTED ? ErrorCode::unsupported : ErrorCode::device, "{} failed: {}", call,
+       functions().cublasLtGetStatusString(status));
 }
 
 /// A row-major matrix is its transpose in the library's column-major terms, so the operands change places.
@@ -65,7 +66,8 @@ cublasLtMatrixLayoutOpaque_t layout_of(const LibraryTensor& tensor) {
 
 class Matmul final : public PreparedCall {
  public:
-  Matmul(cublasLtHandle_t handle, LibraryCall call) : handle_(handle), call_(std::move(call)) {}
+  Matmul(cublasLtHandle_t handle, Recorder& recorder, LibraryCall call)
+      : handle_(handle), recorder_(&recorder), call_(std::move(call)) {}
 
   bool choose(std::uint64_t most_workspace) {
     cublasLtMatmulPreferenceOpaque_t preference{};
@@ -89,22 +91,26 @@ class Matmul final : public PreparedCall {
     const cublasStatus_t status = functions().cublasLtMatmulAlgoGetHeuristic(
         handle_, &described.operation, &described.right, &described.left, &described.result, &described.result,
         &preference, call_.choice + 1, suggestions.data(), &found);
+    if (status != CUBLAS_STATUS_NOT_SUPPORTED && status != CUBLAS_STATUS_INVALID_VALUE)
+      check(status, "cublasLtMatmulAlgoGetHeuristic");
     chosen_ = suggestions.back();
     return status == CUBLAS_STATUS_SUCCESS && found > call_.choice && chosen_.state == CUBLAS_STATUS_SUCCESS;
   }
 
   [[nodiscard]] std::size_t workspace_bytes() const override { return chosen_.workspaceSize; }
 
-  void run(std::span<std::byte* const> pointers, CUstream stream) const override {
+  [[nodiscard]] GraphOwner record(std::span<std::byte* const> pointers) const override {
     Descriptors described = describe(call_.bias.slot >= 0 ? address_of(call_.bias, pointers) : nullptr);
     const bool adds = call_.residual.slot >= 0;
     const float alpha = 1;
     const float beta = adds ? 1 : 0;
-    TIERCEL_LT(cublasLtMatmul, handle_, &described.operation, &alpha, address_of(call_.operands[1], pointers),
-               &described.right, address_of(call_.operands[0], pointers), &described.left, &beta,
-               address_of(adds ? call_.residual : call_.result, pointers), &described.result,
-               address_of(call_.result, pointers), &described.result, &chosen_.algo, pointers[call_.workspace],
-               chosen_.workspaceSize, stream);
+    return recorder_->record([&] {
+      TIERCEL_LT(cublasLtMatmul, handle_, &described.operation, &alpha, address_of(call_.operands[1], pointers),
+                 &described.right, address_of(call_.operands[0], pointers), &described.left, &beta,
+                 address_of(adds ? call_.residual : call_.result, pointers), &described.result,
+                 address_of(call_.result, pointers), &described.result, &chosen_.algo, pointers[call_.workspace],
+                 chosen_.workspaceSize, recorder_->stream());
+    });
   }
 
  private:
@@ -132,13 +138,14 @@ class Matmul final : public PreparedCall {
   }
 
   cublasLtHandle_t handle_;
+  Recorder* recorder_;
   LibraryCall call_;
   cublasLtMatmulHeuristicResult_t chosen_{};
 };
 
 class CublasLt final : public Library {
  public:
-  explicit CublasLt(std::shared_ptr<Device> device) : device_(std::move(device)) {
+  explicit CublasLt(std::shared_ptr<Device> device) : device_(std::move(device)), recorder_(device_) {
     TIERCEL_LT(cublasLtCreate, &handle_);
   }
   CublasLt(const CublasLt&) = delete;
@@ -155,12 +162,13 @@ class CublasLt final : public Library {
     for (const LibraryTensor& operand : call.operands) {
       if (operand.strides[1] < operand.dims[2]) return nullptr;
     }
-    auto matmul = std::make_unique<Matmul>(handle_, call);
+    auto matmul = std::make_unique<Matmul>(handle_, recorder_, call);
     return matmul->choose(most_workspace) ? std::move(matmul) : nullptr;
   }
 
  private:
   std::shared_ptr<Device> device_;
+  Recorder recorder_;
   cublasLtHandle_t handle_ = nullptr;
 };
 

@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <array>
 #include <deque>
-#include <mutex>
 
 #include "core/fail.h"
 #include "core/log.h"
@@ -103,10 +102,10 @@ LibraryTensor channels_second(LibraryTensor tensor) {
   return tensor;
 }
 
-/// A handle has one stream at a time.
+/// It keeps the recorder's stream for life.
 struct Handle {
+  Recorder recorder;
   cudnnHandle_t raw = nullptr;
-  std::mutex mutex;
 };
 
 class Graph final : public PreparedCall {
@@ -142,7 +141,7 @@ class Graph final : public PreparedCall {
 
   [[nodiscard]] std::size_t workspace_bytes() const override { return workspace_bytes_; }
 
-  void run(std::span<std::byte* const> pointers, CUstream stream) const override {
+  [[nodiscard]] GraphOwner record(std::span<std::byte* const> pointers) const override {
     auto scale = static_cast<float>(call_.scale);
     Dims ids;
     std::vector<void*> addresses;
@@ -155,9 +154,7 @@ class Graph final : public PreparedCall {
         .set_all(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, addresses)
         .set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, pointers[call_.workspace])
         .finalize();
-    const std::scoped_lock lock(handle_->mutex);
-    TIERCEL_DNN(cudnnSetStream, handle_->raw, stream);
-    TIERCEL_DNN(cudnnBackendExecute, handle_->raw, plan_->raw, pack.raw);
+    return handle_->recorder.record([&] { TIERCEL_DNN(cudnnBackendExecute, handle_->raw, plan_->raw, pack.raw); });
   }
 
  private:
@@ -283,8 +280,9 @@ class Graph final : public PreparedCall {
 
 class Cudnn final : public Library {
  public:
-  explicit Cudnn(std::shared_ptr<Device> device) : device_(std::move(device)) {
+  explicit Cudnn(std::shared_ptr<Device> device) : device_(std::move(device)), handle_{Recorder(device_)} {
     TIERCEL_DNN(cudnnCreate, &handle_.raw);
+    TIERCEL_DNN(cudnnSetStream, handle_.raw, handle_.recorder.stream());
   }
   Cudnn(const Cudnn&) = delete;
   Cudnn& operator=(const Cudnn&) = delete;

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "cuda/tactics/tactic.h"
+#include "device/cuda/capture.h"
 
 namespace tiercel::cuda {
 
@@ -15,8 +16,9 @@ class PreparedCall {
  public:
   virtual ~PreparedCall() = default;
   [[nodiscard]] virtual std::size_t workspace_bytes() const = 0;
-  /// `pointers` is by slot.
-  virtual void run(std::span<std::byte* const> pointers, CUstream stream) const = 0;
+  /// Its kernels as a graph. `pointers` is by slot. A library never sees a caller's stream, since cuDNN goes on using
+  /// the one that it had last, whether that still exists or not.
+  [[nodiscard]] virtual GraphOwner record(std::span<std::byte* const> pointers) const = 0;
 };
 
 /// One of NVIDIA's libraries, started in the current context.

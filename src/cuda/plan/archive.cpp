@@ -8,7 +8,7 @@ namespace tiercel::cuda {
 namespace {
 
 /// Changes with any list of fields below, and with the meaning of any field.
-constexpr std::int64_t kPlanVersion = 3;
+constexpr std::int64_t kPlanVersion = 4;
 
 template <typename T, typename Wanted>
 concept Is = std::is_same_v<std::remove_const_t<T>, Wanted>;
@@ -33,7 +33,10 @@ void fields(auto& io, Is<plan::StepInfo> auto& x) {
      x.bytes, x.results);
 }
 void fields(auto& io, Is<PlanBuffer> auto& x) { io(x.kind, x.position, x.bytes); }
-void fields(auto& io, Is<PlanStep> auto& x) { io(x.tactic, x.buffers, x.predecessors, x.work, x.is_backwards, x.info); }
+void fields(auto& io, Is<ir::Fault> auto& x) { io(x.kind, x.node, x.is_of_operands); }
+void fields(auto& io, Is<PlanStep> auto& x) {
+  io(x.tactic, x.tactic.faults, x.buffers, x.predecessors, x.work, x.is_backwards, x.info);
+}
 void fields(auto& io, Is<Plan> auto& x) {
   io(x.architecture, x.libraries, x.typical_sizes, x.buffers, x.steps, x.modules, x.weight_bytes);
 }

@@ -12,6 +12,7 @@ int slot_for(Decision& decision, const plan::Schedule& schedule, int number) {
     const bool is_constant = buffer.kind == plan::KernelBuffer::Kind::constant;
     decision.problem.slots.push_back(
         {is_constant ? Slot::Kind::constant : Slot::Kind::activation, buffer.dtype, buffer.elements});
+    decision.problem.slots.back().overflow = buffer.overflow;
     decision.buffers.push_back(number);
     decision.constants.push_back(buffer.data);
   }

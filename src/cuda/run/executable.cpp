@@ -1,6 +1,7 @@
 #include "cuda/run/executable.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "core/fail.h"
 #include "cuda/plan/archive.h"
@@ -85,7 +86,16 @@ class Executable final : public plan::Executable {
           step.tactic,
           [&](const KernelLaunch& kernel) -> const std::string& { return plan_.modules.at(kernel.module); });
       if (!loaded) fail(ErrorCode::unsupported, "the library no longer offers '{}'", step.tactic.name);
+      for (std::size_t launch = 0; launch < loaded->calls.size(); ++launch) {
+        const auto* call = std::get_if<LibraryCall>(&step.tactic.launches[launch]);
+        if (call == nullptr) continue;
+        const std::int64_t reserved = plan_.buffers[step.buffers[call->workspace]].bytes.constant();
+        if (std::cmp_less_equal(loaded->calls[launch]->workspace_bytes(), reserved)) continue;
+        fail(ErrorCode::unsupported, "the library now wants more workspace for '{}'", step.tactic.name);
+      }
       loaded->is_backwards = step.is_backwards;
+      loaded->first_fault = static_cast<std::uint32_t>(loaded_.faults.size());
+      loaded_.faults.insert(loaded_.faults.end(), step.tactic.faults.begin(), step.tactic.faults.end());
       loaded_.steps.push_back(std::move(*loaded));
     }
   }

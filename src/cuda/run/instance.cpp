@@ -2,18 +2,18 @@
 
 #include <algorithm>
 #include <deque>
-#include <list>
 
 #include "core/fail.h"
+#include "core/recent.h"
 #include "cuda/run/nvtx.h"
 #include "device/cuda/transfer.h"
+#include "plan/fault_word.h"
 
 namespace tiercel::cuda {
 namespace {
 
 using Kind = plan::KernelBuffer::Kind;
 
-constexpr std::size_t kMostGraphs = 16;
 constexpr std::size_t kGuardBytes = 256;
 
 /// An arena, and a CUDA graph for each of the sizes that were used last.
@@ -28,21 +28,22 @@ class Instance final : public plan::Instance {
     }
     const Device::Scope scope(*loaded_->device);
     const RelaxedCapture relaxed;
-    make_room(plan_->typical_sizes);
+    make_room({.sizes = plan_->typical_sizes});
   }
 
   void run(const plan::RunArguments& arguments) override {
     const Device::Scope scope(*loaded_->device);
     auto* stream = reinterpret_cast<CUstream>(arguments.stream);  // NOLINT(performance-no-int-to-ptr)
-    if (graphs_.empty() || !graphs_.front().has_sizes(arguments) || !graphs_.front().has_addresses(arguments)) {
-      prepare(arguments);
-    }
-    if (loaded_->poisons_memory) poison(arena_.get(), placement_.bytes, stream);
     if (is_capturing(stream)) {
-      graphs_.front().graph->launch_one_by_one(stream);
-    } else {
-      graphs_.front().graph->launch(stream);
+      const RelaxedCapture relaxed;
+      make_room(arguments);
+      build_graph(arguments)->launch_in_capture(stream);
+      keep_with_capture(stream, arena_);
+      return;
     }
+    if (latest_ == nullptr || !latest_->has_sizes(arguments) || !latest_->has_addresses(arguments)) prepare(arguments);
+    if (loaded_->poisons_memory) poison(arena_.get(), placement_.bytes, stream);
+    latest_->graph->launch(stream);
     if (loaded_->poisons_memory) check_guards(arguments.sizes, stream);
   }
 
@@ -59,7 +60,7 @@ class Instance final : public plan::Instance {
       watcher.before(number, results);
       {
         const NvtxRange range(step.info);
-        graphs_.front().graph->launch_step(number, stream);
+        latest_->graph->launch_step(number, stream);
         TIERCEL_CU(cuStreamSynchronize, stream);
       }
       watcher.after(number, results);
@@ -95,32 +96,35 @@ class Instance final : public plan::Instance {
     }
   };
 
-  /// Brings a graph for these sizes and addresses to the front.
+  /// Points `latest_` at a graph for these sizes and addresses.
   void prepare(const plan::RunArguments& arguments) {
     const RelaxedCapture relaxed;
-    const auto known = std::ranges::find_if(graphs_, [&](const BoundGraph& x) { return x.has_sizes(arguments); });
-    // It is out of the list while it changes, so that a failure leaves no half-bound graph behind.
-    BoundGraph bound;
-    if (known != graphs_.end()) {
-      bound = std::move(*known);
-      graphs_.erase(known);
-      for (const int step : boundary_steps_) bound.graph->repoint(step, pointers_of(step, arguments));
+    latest_ = nullptr;
+    BoundGraph* bound = graphs_.find([&](const BoundGraph& x) { return x.has_sizes(arguments); });
+    if (bound != nullptr) {
+      try {
+        for (const int step : boundary_steps_) bound->graph->repoint(step, pointers_of(step, arguments));
+      } catch (...) {
+        graphs_.clear();  // It is half bound.
+        throw;
+      }
     } else {
-      make_room(arguments.sizes);
-      bound.graph = build_graph(arguments);
+      make_room(arguments);
+      std::unique_ptr<LaunchGraph> graph = build_graph(arguments);
+      graph->instantiate();
+      bound = &graphs_.add({std::move(graph)});
     }
-    bound.inputs.assign(arguments.inputs.begin(), arguments.inputs.end());
-    bound.outputs.assign(arguments.outputs.begin(), arguments.outputs.end());
-    graphs_.push_front(std::move(bound));
-    if (graphs_.size() > kMostGraphs) graphs_.pop_back();
+    bound->inputs.assign(arguments.inputs.begin(), arguments.inputs.end());
+    bound->outputs.assign(arguments.outputs.begin(), arguments.outputs.end());
+    latest_ = bound;
   }
 
   /// The steps in a row with an event between each two. In a graph, the host's time to launch them does not count.
   void prepare_timed(const plan::RunArguments& arguments) {
     const RelaxedCapture relaxed;
-    make_room(arguments.sizes);
+    make_room(arguments);
     while (events_.size() <= plan_->steps.size()) events_.emplace_back(loaded_->device, CU_EVENT_DEFAULT);
-    auto graph = std::make_unique<LaunchGraph>(loaded_->device, Dims(arguments.sizes.begin(), arguments.sizes.end()));
+    auto graph = empty_graph(arguments);
     graph->add(events_.front(), {});
     for (int number = 0; number < std::ssize(plan_->steps); ++number) {
       add_step(*graph, number, arguments, std::vector{2 * number});
@@ -140,24 +144,33 @@ class Instance final : public plan::Instance {
     graph.add(has_work ? &loaded_->steps[number] : nullptr, pointers_of(number, arguments), predecessors);
   }
 
+  [[nodiscard]] std::unique_ptr<LaunchGraph> empty_graph(const plan::RunArguments& arguments) const {
+    FaultTarget faults;
+    if (arguments.faults != nullptr) faults = {arguments.faults->address(), arguments.faults->enrol(loaded_->faults)};
+    return std::make_unique<LaunchGraph>(loaded_->device, Dims(arguments.sizes.begin(), arguments.sizes.end()), faults);
+  }
+
   [[nodiscard]] std::unique_ptr<LaunchGraph> build_graph(const plan::RunArguments& arguments) const {
-    auto graph = std::make_unique<LaunchGraph>(loaded_->device, Dims(arguments.sizes.begin(), arguments.sizes.end()));
+    auto graph = empty_graph(arguments);
     for (int number = 0; number < std::ssize(plan_->steps); ++number) {
       add_step(*graph, number, arguments, plan_->steps[number].predecessors);
     }
-    graph->instantiate();
     return graph;
   }
 
   /// The arena only grows, and only where a size has no bound.
-  void make_room(std::span<const std::int64_t> sizes) {
-    std::vector<plan::Block> blocks = plan_->blocks(sizes);
+  void make_room(const plan::RunArguments& arguments) {
+    std::vector<plan::Block> blocks = plan_->blocks(arguments.sizes);
     bool fits = arena_ != nullptr;
     for (std::size_t i = 0; i < blocks_.size(); ++i) {
       fits &= blocks[i].steps.empty() || blocks[i].bytes <= blocks_[i].bytes;
       blocks[i].bytes = std::max(blocks[i].bytes, blocks_[i].bytes);
     }
     if (fits) return;
+    // Earlier runs may still use the old one. Before a capture they have ended.
+    auto* stream = reinterpret_cast<CUstream>(arguments.stream);  // NOLINT(performance-no-int-to-ptr)
+    if (arena_ && !is_capturing(stream)) TIERCEL_CU(cuStreamSynchronize, stream);
+    latest_ = nullptr;
     graphs_.clear();
     timed_ = {};
     arena_.reset();
@@ -199,7 +212,8 @@ class Instance final : public plan::Instance {
   std::vector<plan::Block> blocks_;
   plan::Placement placement_;
   std::shared_ptr<std::byte> arena_;
-  std::list<BoundGraph> graphs_;
+  Recent<BoundGraph> graphs_{16};
+  BoundGraph* latest_ = nullptr;
   std::deque<Event> events_;
   BoundGraph timed_;
 };

@@ -15,6 +15,7 @@ struct LoadedPlan {
   std::vector<LoadedTactic> steps;
   std::shared_ptr<std::byte> weights;
   bool poisons_memory;
+  std::vector<ir::Fault> faults;  ///< Those of each step in turn.
 };
 
 std::unique_ptr<plan::Instance> make_instance(const LoadedPlan& loaded);

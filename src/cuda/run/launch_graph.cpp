@@ -8,8 +8,8 @@
 
 namespace tiercel::cuda {
 
-LaunchGraph::LaunchGraph(std::shared_ptr<Device> device, Dims sizes)
-    : device_(std::move(device)), sizes_(std::move(sizes)) {
+LaunchGraph::LaunchGraph(std::shared_ptr<Device> device, Dims sizes, FaultTarget faults)
+    : device_(std::move(device)), sizes_(std::move(sizes)), faults_(faults) {
   TIERCEL_CU(cuGraphCreate, &graph_, 0);
 }
 
@@ -30,7 +30,8 @@ void LaunchGraph::with_parameters(const GraphStep& step, std::size_t launch,
   if (blocks > std::numeric_limits<std::int32_t>::max()) {
     fail(ErrorCode::unsupported, "a tensor is too large for the GPU: its kernel would need {} blocks", blocks);
   }
-  Arguments arguments = pack_arguments(kernel, step.pointers, sizes_, step.tactic->is_backwards);
+  Arguments arguments = pack_arguments(kernel, step.pointers, sizes_, step.tactic->is_backwards,
+                                       {faults_.word, faults_.first + step.tactic->first_fault});
   void* only_argument = arguments.data();
   use({.func = step.tactic->functions[launch],
        .gridDimX = static_cast<unsigned>(blocks),
@@ -41,21 +42,6 @@ void LaunchGraph::with_parameters(const GraphStep& step, std::size_t launch,
        .blockDimZ = 1,
        .sharedMemBytes = static_cast<unsigned>(kernel.shared_bytes),
        .kernelParams = &only_argument});
-}
-
-LaunchGraph::GraphOwner LaunchGraph::capture(const GraphStep& step, std::size_t launch) {
-  if (!capture_stream_) capture_stream_.emplace(device_);
-  CUstream stream = capture_stream_->get();
-  CUgraph captured = nullptr;
-  TIERCEL_CU(cuStreamBeginCapture, stream, CU_STREAM_CAPTURE_MODE_RELAXED);
-  try {
-    step.tactic->calls[launch]->run(step.pointers, stream);
-  } catch (...) {
-    if (driver().cuStreamEndCapture(stream, &captured) == CUDA_SUCCESS) driver().cuGraphDestroy(captured);
-    throw;
-  }
-  TIERCEL_CU(cuStreamEndCapture, stream, &captured);
-  return {captured, driver().cuGraphDestroy};
 }
 
 void LaunchGraph::connect(const Node& from, const Node& to) {
@@ -87,7 +73,8 @@ void LaunchGraph::add(const LoadedTactic* tactic, std::vector<std::byte*> pointe
         TIERCEL_CU(cuGraphAddKernelNode, &node.handle, graph_, nullptr, 0, &parameters);
       });
     } else {
-      TIERCEL_CU(cuGraphAddChildGraphNode, &node.handle, graph_, nullptr, 0, capture(step, launch).get());
+      TIERCEL_CU(cuGraphAddChildGraphNode, &node.handle, graph_, nullptr, 0,
+                 tactic->calls[launch]->record(step.pointers).get());
     }
     step.nodes.push_back(node.handle);
     if (node.handle == nullptr) continue;
@@ -113,7 +100,8 @@ void LaunchGraph::repoint(int number, std::vector<std::byte*> pointers) {
   step.pointers = std::move(pointers);
   for (std::size_t launch = 0; launch < step.nodes.size(); ++launch) {
     if (step.tactic->calls[launch] != nullptr) {
-      TIERCEL_CU(cuGraphExecChildGraphNodeSetParams, executable_, step.nodes[launch], capture(step, launch).get());
+      TIERCEL_CU(cuGraphExecChildGraphNodeSetParams, executable_, step.nodes[launch],
+                 step.tactic->calls[launch]->record(step.pointers).get());
       continue;
     }
     with_parameters(step, launch, [&](const CUDA_KERNEL_NODE_PARAMS& parameters) {
@@ -124,15 +112,14 @@ void LaunchGraph::repoint(int number, std::vector<std::byte*> pointers) {
 
 void LaunchGraph::launch(CUstream stream) const { TIERCEL_CU(cuGraphLaunch, executable_, stream); }
 
-void LaunchGraph::launch_one_by_one(CUstream stream) const {
-  for (std::size_t number = 0; number < steps_.size(); ++number) launch_step(number, stream);
-}
-
 void LaunchGraph::launch_step(std::size_t number, CUstream stream) const {
   const GraphStep& step = steps_[number];
   for (std::size_t launch = 0; launch < step.nodes.size(); ++launch) {
     if (step.tactic->calls[launch] != nullptr) {
-      step.tactic->calls[launch]->run(step.pointers, stream);
+      CUgraphExec call = nullptr;
+      TIERCEL_CU(cuGraphInstantiateWithFlags, &call, step.tactic->calls[launch]->record(step.pointers).get(), 0);
+      const std::unique_ptr<CUgraphExec_st, decltype(&cuGraphExecDestroy)> owner(call, driver().cuGraphExecDestroy);
+      TIERCEL_CU(cuGraphLaunch, call, stream);
       continue;
     }
     with_parameters(step, launch, [&](const CUDA_KERNEL_NODE_PARAMS& node) {

@@ -2,20 +2,19 @@
 
 #include <cuda.h>
 
-#include <optional>
 #include <span>
 #include <vector>
 
 #include "cuda/run/arguments.h"
 #include "cuda/run/loader.h"
-#include "device/cuda/stream.h"
+#include "device/cuda/capture.h"
 
 namespace tiercel::cuda {
 
 /// A CUDA graph of tactics at fixed sizes. The context must be current for every call.
 class LaunchGraph {
  public:
-  LaunchGraph(std::shared_ptr<Device> device, Dims sizes);
+  LaunchGraph(std::shared_ptr<Device> device, Dims sizes, FaultTarget faults = {});
   LaunchGraph(const LaunchGraph&) = delete;
   LaunchGraph& operator=(const LaunchGraph&) = delete;
   ~LaunchGraph();
@@ -31,8 +30,8 @@ class LaunchGraph {
   void repoint(int step, std::vector<std::byte*> pointers);
 
   void launch(CUstream stream) const;
-  /// The same work as separate launches, for a stream that the caller is capturing.
-  void launch_one_by_one(CUstream stream) const;
+  /// For a stream that the caller is capturing. It has the pointers that the steps were added with.
+  void launch_in_capture(CUstream stream) const { add_to_capture(stream, graph_); }
   void launch_step(std::size_t number, CUstream stream) const;
 
  private:
@@ -47,20 +46,18 @@ class LaunchGraph {
     std::vector<CUgraphNode> nodes;  ///< By launch; null where it has no blocks.
     std::vector<Node> ends;          ///< What a successor waits for.
   };
-  using GraphOwner = std::unique_ptr<CUgraph_st, decltype(&cuGraphDestroy)>;
 
   /// Calls `use` with the parameters of one of the step's own kernels, unless it has no blocks.
   void with_parameters(const GraphStep& step, std::size_t launch,
                        const std::function<void(const CUDA_KERNEL_NODE_PARAMS&)>& use) const;
-  GraphOwner capture(const GraphStep& step, std::size_t launch);
   void connect(const Node& from, const Node& to);
 
   std::shared_ptr<Device> device_;
   Dims sizes_;
+  FaultTarget faults_;
   CUgraph graph_ = nullptr;
   CUgraphExec executable_ = nullptr;
   std::vector<GraphStep> steps_;
-  std::optional<Stream> capture_stream_;
 };
 
 }  // namespace tiercel::cuda

@@ -67,9 +67,8 @@ std::string Loader::describe_libraries(std::span<const Tactic* const> tactics) {
         libraries.insert(libraries_.library_for(*call).description());
     }
   }
-  std::string text;
-  for (const std::string& library : libraries)
-    text += (text.empty() ? device_->description().name : "") + ", " + library;
+  std::string text = libraries.empty() ? "" : device_->description().identity();
+  for (const std::string& library : libraries) text += ", " + library;
   return text;
 }
 

@@ -15,6 +15,7 @@ struct LoadedTactic {
   std::vector<CUfunction> functions;
   std::vector<std::shared_ptr<const PreparedCall>> calls;
   bool is_backwards = false;
+  std::uint32_t first_fault = 0;  ///< Where its faults begin among the plan's.
 };
 
 /// Puts machine code and library plans on the device, and keeps them there. The context must be current.

@@ -1,7 +1,10 @@
 // cuBLASLt and cuDNN as tactics. They take a bias, a residual and a ReLU; any other epilogue is a second launch.
 #include <algorithm>
+#include <array>
 
 #include "core/fail.h"
+#include "cuda/codegen/functor.h"
+#include "cuda/codegen/kernel_source.h"
 #include "cuda/tactics/product.h"
 #include "cuda/tactics/programs.h"
 
@@ -76,6 +79,36 @@ bool take_epilogue(const ScalarProgram& epilogue, Tactic& tactic, LibraryCall& c
   }
 }
 
+/// Follows a call that rounds float32 values to float16.
+void launch_overflow_search(const Problem& problem, const LibraryCall& call, Tactic& tactic) {
+  constexpr int kSearchThreads = 512;
+  const auto is_float32_result = [](const plan::Instruction& x) {
+    return std::holds_alternative<plan::AnchorResult>(x.what) && x.dtype == DType::float32;
+  };
+  if (call.result.dtype != DType::float16 || call.kind == LibraryCall::Kind::attention ||
+      std::ranges::none_of(problem.kernel.epilogue.instructions, is_float32_result)) {
+    return;
+  }
+  const Shape flat{element_count(call.result.dims)};
+  const auto dense = [&](int slot) { return load_of(dense_address(slot, flat), flat, DType::float32); };
+  const ScalarProgram zeros{flat, {{plan::Literal{}, DType::float32}}, {}};
+  const int width = widest_vector(flat[0], 8);
+  const std::array operands{call.operands[0].slot, call.operands[1].slot};
+  const Slot& result = tactic.slots[call.result.slot];
+  const bool is_raw = result.kind == Slot::Kind::workspace;
+  KernelSource(problem, tactic)
+      .constant("kThreads", kSearchThreads)
+      .narrowing("kFault", DType::float32, DType::float16,
+                 is_raw ? plan::overflow_of_operands(problem.kernel.origins) : result.overflow)
+      .size("vectors", flat[0] / width)
+      .loader("Result", dense(call.result.slot), width)
+      .loader("Residual", call.residual.slot >= 0 ? dense(call.residual.slot) : zeros, width)
+      .pointers("operand", DType::float16, operands)
+      .sizes("operand_size", Shape{tactic.slots[operands[0]].elements, tactic.slots[operands[1]].elements})
+      .launch("find_overflow", min(ceil_div(flat[0] / width, kSearchThreads), 4 * problem.processors()),
+              kSearchThreads);
+}
+
 void add_choices(const Problem& problem, const std::string& library, const LibraryCall& bare,
                  const ScalarProgram& epilogue, bool fuses, int choices, Candidates& candidates) {
   Tactic tactic{library, problem.slots, {}};
@@ -95,6 +128,7 @@ void add_choices(const Problem& problem, const std::string& library, const Libra
     }
     launch_pointwise(problem, tactic, rest);
   }
+  launch_overflow_search(problem, call, tactic);
   for (int choice = 0; choice < choices; ++choice) {
     std::get<LibraryCall>(tactic.launches[0]).choice = choice;
     tactic.name = fmt::format("{} {}{}", library, choice, fuses ? "" : " and epilogue");

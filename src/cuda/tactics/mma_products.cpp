@@ -35,7 +35,9 @@ void add_mma_tile(const Problem& problem, const Product& product, const MmaTile&
   KernelSource source(problem, tactic);
   add_operand(source, "Left", tactic, product.left, product.element);
   add_operand(source, "Right", tactic, right, product.element);
+  const DType left_type = problem.slots[product.left.as_load()->buffer].dtype;
   source.type("Element", product.element)
+      .narrowing("kLeftFault", left_type, product.element, plan::overflow_of_operands(problem.kernel.origins))
       .constant("kTileM", tile.rows)
       .constant("kTileN", tile.columns)
       .constant("kTileK", tile.depth)

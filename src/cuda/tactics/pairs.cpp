@@ -32,9 +32,7 @@ bool loads_from(const ScalarProgram& program, int slot) {
 bool append_operand(ScalarProgram& epilogue, const plan::Store& passed, const ScalarProgram& operand) {
   std::vector<int> numbers;
   for (plan::Instruction instruction : operand.instructions) {
-    if (auto* apply = std::get_if<plan::Apply>(&instruction.what)) {
-      for (int& value : apply->operands) value = numbers[value];
-    }
+    instruction.for_each_operand([&](int& value) { value = numbers[value]; });
     const auto* load = std::get_if<plan::Load>(&instruction.what);
     if (load != nullptr && load->address == passed.address) {
       numbers.push_back(passed.value);
@@ -103,7 +101,9 @@ void add_second_product(const Problem& problem, Product first, const Product& se
   shuffle_rows(second_weights->map);
   first.epilogue.stores[0].address = {kInRegisters, 0, {}, {}};
 
+  const DType hidden_type = first.epilogue.instructions[first.epilogue.stores[0].value].dtype;
   KernelSource(problem, candidates.add(problem, fmt::format("wgmma twice {}", 64 * warpgroups)))
+      .narrowing("kHiddenFault", hidden_type, first.element, problem.slots[problem.passed].overflow)
       .type("Element", first.element)
       .constant("kWarpgroups", warpgroups)
       .constant("kStages", stages_with(resident))
@@ -143,7 +143,7 @@ void add_pairs(const Problem& problem, const plan::Kernel& next, Candidates& can
   }
   candidates.untuned = 0;
   if (candidates.tactics.size() == 1) return;
-  // The plain kernels have no slots of their own, so they can simply follow each other.
+  // The plain kernels have no slots of their own, so they can simply follow each other. They are only a reference.
   for (const Problem& half : {Problem{problem.kernel, problem.slots, problem.target}, second}) {
     candidates.tactics[0].launches.push_back(candidates_for(half).tactics[0].launches[0]);
   }

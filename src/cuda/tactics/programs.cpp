@@ -40,6 +40,7 @@ ScalarProgram guarded(ScalarProgram program, const ir::Guards& guards) {
   for (const Expr& guard : guards) {
     for (plan::Instruction& instruction : program.instructions) {
       if (auto* load = std::get_if<plan::Load>(&instruction.what)) ir::add_guard(load->address.guards, guard);
+      if (auto* check = std::get_if<plan::Check>(&instruction.what)) ir::add_guard(check->guards, guard);
     }
     for (plan::Store& store : program.stores) ir::add_guard(store.address.guards, guard);
   }

@@ -30,6 +30,7 @@ struct Slot {
   std::int64_t row_length = 0;
   std::int64_t pitch = 0;
   std::int64_t step = 1;
+  ir::Fault overflow;  ///< As in `plan::KernelBuffer`.
 
   [[nodiscard]] bool is_constant() const { return kind == Kind::constant || kind == Kind::derived; }
   [[nodiscard]] Expr bytes() const { return elements * static_cast<std::int64_t>(item_size(dtype)); }
@@ -79,7 +80,8 @@ struct PluginLaunch {
   Shape arguments;
 };
 
-/// The kernel takes one struct: the tensor maps, a pointer for each of `slots`, each of `sizes`, and its direction.
+/// The kernel takes one struct: the tensor maps, a pointer for each of `slots`, each of `sizes`, its direction,
+/// and where to record a fault.
 struct KernelLaunch {
   std::string entry;
   std::string source;  ///< Dropped once it is compiled into `module`.
@@ -130,7 +132,13 @@ struct Tactic {
   std::string name;
   std::vector<Slot> slots;  ///< The problem's, and then its own.
   std::vector<Launch> launches;
+  /// What its kernels can report, by the number in their text. The names stay out of that, so equal layers share code.
+  std::vector<ir::Fault> faults;
 
+  int add_fault(ir::Fault fault) {
+    faults.push_back(std::move(fault));
+    return static_cast<int>(faults.size()) - 1;
+  }
   int add_slot(Slot slot) {
     slots.push_back(std::move(slot));
     return static_cast<int>(slots.size()) - 1;

@@ -11,6 +11,7 @@
 #include <filesystem>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <thread>
 
 #include "core/fail.h"
@@ -34,12 +35,25 @@ namespace tiercel::cuda {
 namespace {
 
 struct KernelFile {
-  const char* name;
-  const char* text;
+  std::string_view name;
+  std::string_view text;
 };
 constexpr KernelFile kKernelFiles[] = {
 #include "kernel_files.inc"
 };
+
+void append_expanded(std::string& out, std::string_view text, std::set<std::string_view>& included) {
+  constexpr std::string_view kDirective = "#include \"";
+  for (std::size_t at = text.find(kDirective); at != std::string_view::npos; at = text.find(kDirective)) {
+    const std::size_t end = text.find('"', at + kDirective.size());
+    const std::string_view name = text.substr(at + kDirective.size(), end - at - kDirective.size());
+    const auto* file = std::ranges::find(kKernelFiles, name, &KernelFile::name);
+    out += text.substr(0, file != std::end(kKernelFiles) ? at : end + 1);
+    if (file != std::end(kKernelFiles) && included.insert(name).second) append_expanded(out, file->text, included);
+    text.remove_prefix(end + 1);
+  }
+  out += text;
+}
 
 struct Nvrtc {
   Nvrtc() {
@@ -110,15 +124,23 @@ Compiler::Compiler(int architecture, const plan::CompileOptions& options, bool o
   int minor = 0;
   check(nvrtc().nvrtcVersion(&major, &minor));
   hurries_ = !optimizes && major >= 13;
-  std::string facts = fmt::format("{}.{} {}{}", major, minor, architecture_option_, hurries_ ? " hurried" : "");
-  for (const KernelFile& file : kKernelFiles) facts += file.text;
+  const std::string facts = fmt::format("{}.{} {}{}", major, minor, architecture_option_, hurries_ ? " hurried" : "");
   fingerprint_ = digest(facts);
 }
+
+std::string Compiler::expanded(const std::string& source) {
+  std::string text;
+  std::set<std::string_view> included;
+  append_expanded(text, source, included);
+  return text;
+}
+
+std::string Compiler::key_of(const std::string& source) const { return digest(fingerprint_ + expanded(source)); }
 
 void Compiler::request(const std::string& source) {
   const auto [entry, is_new] = code_.try_emplace(source);
   if (!is_new) return;
-  if (auto cached = cache_.find(digest(fingerprint_ + source))) {
+  if (auto cached = cache_.find(key_of(source))) {
     entry->second = std::move(*cached);
   } else {
     queue_.push_back(&*entry);
@@ -135,7 +157,7 @@ void Compiler::finish() {
       for (std::size_t i = started++; i < queue_.size(); i = started++) {
         if (reports && options_->progress) options_->progress("compiling kernels", done, queue_.size());
         queue_[i]->second = compile(queue_[i]->first);
-        cache_.keep(digest(fingerprint_ + queue_[i]->first), queue_[i]->second);
+        cache_.keep(key_of(queue_[i]->first), queue_[i]->second);
         ++done;
       }
     } catch (...) {
@@ -158,8 +180,8 @@ std::string Compiler::compile(const std::string& source) const {
   std::vector<const char*> names;
   std::vector<const char*> texts;
   for (const KernelFile& file : kKernelFiles) {
-    names.push_back(file.name);
-    texts.push_back(file.text);
+    names.push_back(file.name.data());
+    texts.push_back(file.text.data());
   }
   nvrtcProgram program = nullptr;
   check(nvrtc().nvrtcCreateProgram(&program, source.c_str(), "kernel.cu", static_cast<int>(names.size()), texts.data(),

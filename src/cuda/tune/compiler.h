@@ -16,8 +16,10 @@ class Compiler {
  public:
   Compiler(int architecture, const plan::CompileOptions& options, bool optimizes = true);
 
-  /// Changes with the templates, the options and NVRTC's version.
-  [[nodiscard]] const std::string& fingerprint() const { return fingerprint_; }
+  /// Changes with the source, the templates that it includes, the options and NVRTC's version.
+  [[nodiscard]] std::string key_of(const std::string& source) const;
+  /// The source with the text of each template in place of its `#include`.
+  [[nodiscard]] static std::string expanded(const std::string& source);
 
   /// Queues a source for `finish`.
   void request(const std::string& source);

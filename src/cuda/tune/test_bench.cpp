@@ -127,7 +127,7 @@ double TestBench::time(const LoadedTactic& tactic) {
              : time_runs(tactic, std::clamp(static_cast<int>(kMicrosecondsARound / once), 2, 12));
 }
 
-double TestBench::distance(const LoadedTactic& found, const LoadedTactic& expected) {
+Distance TestBench::distance(const LoadedTactic& found, const LoadedTactic& expected) {
   const std::vector<int> written = problem_->writes();
   const auto run = [&](const LoadedTactic& tactic, bool aside) {
     std::vector<std::byte*> pointers = pointers_for(*tactic.tactic, 0);
@@ -141,23 +141,26 @@ double TestBench::distance(const LoadedTactic& found, const LoadedTactic& expect
     }
     LaunchGraph graph(device_, problem_->target->typical_sizes);
     graph.add(&tactic, pointers, {});
-    graph.launch_one_by_one(stream_.get());
+    graph.launch_step(0, stream_.get());
     return pointers;
   };
   std::vector<std::byte*> mine = run(found, false);
   std::vector<std::byte*> theirs = run(expected, true);
-  double worst = 0;
+  Distance greatest;
   for (const int slot : written) {
-    std::array<double, 2> sums{};
+    std::array<double, 3> sums{};
     std::byte* device_sums = take(sizeof sums);
     copy_and_wait(device_sums, sums.data(), sizeof sums, stream_.get());
     std::int64_t count = problem_->typical(problem_->slots[slot].elements);
-    run_helper("measure_distance", problem_->slots[slot].dtype, {&mine[slot], &theirs[slot], &count, &device_sums});
+    for (const char* entry : {"measure_distance", "find_worst_element"}) {
+      run_helper(entry, problem_->slots[slot].dtype, {&mine[slot], &theirs[slot], &count, &device_sums});
+    }
     copy_and_wait(sums.data(), device_sums, sizeof sums, stream_.get());
-    if (std::isnan(sums[0])) return std::numeric_limits<double>::infinity();
-    if (sums[0] > 0) worst = std::max(worst, std::sqrt(sums[0] / sums[1]));
+    if (std::isnan(sums[0])) return {std::numeric_limits<double>::infinity()};
+    if (sums[0] > 0)
+      greatest = {std::max(greatest.overall, std::sqrt(sums[0] / sums[1])), std::max(greatest.worst, sums[2])};
   }
-  return worst;
+  return greatest;
 }
 
 }  // namespace tiercel::cuda

@@ -4,6 +4,7 @@
 
 #include "cuda/run/launch_graph.h"
 #include "cuda/tune/compiler.h"
+#include "cuda/tune/tolerance.h"
 
 namespace tiercel::cuda {
 
@@ -20,8 +21,8 @@ class TestBench {
   void set_problem(const Problem& problem, std::vector<Array> constants);
   /// Microseconds for one run among others.
   double time(const LoadedTactic& tactic);
-  /// The greatest `|found - expected| / |expected|` over the tensors that the problem writes.
-  double distance(const LoadedTactic& found, const LoadedTactic& expected);
+  /// The greatest over the tensors that the problem writes.
+  Distance distance(const LoadedTactic& found, const LoadedTactic& expected);
 
  private:
   std::byte* take(std::size_t bytes);

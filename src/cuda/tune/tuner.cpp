@@ -16,8 +16,6 @@ namespace {
 
 /// A library call cannot overlap its neighbours, and makes an engine slower to load and tied to one version.
 constexpr double kLibraryHandicap = 1.05;
-/// Wide enough for two orders of summation in bfloat16, and far below what a wrong index gives.
-constexpr double kMostDistance = 2e-2;
 /// Weights beyond this do not stay in the L2 cache from one run to the next.
 constexpr std::size_t kMostWarmBytes = std::size_t{20} << 20U;
 
@@ -98,8 +96,8 @@ class Tuner {
     std::size_t done = 0;
     for (const auto& [key, equals] : open) {
       if (options_->progress) options_->progress("timing tactics", done++, open.size());
-      measure(bench, *equals[0]);
-      cache_.keep(key, fmt::format("{} {}", equals[0]->chosen, equals[0]->microseconds));
+      if (measure(bench, *equals[0]))
+        cache_.keep(key, fmt::format("{} {}", equals[0]->chosen, equals[0]->microseconds));
       for (Decision* decision : equals) {
         decision->chosen = equals[0]->chosen;
         decision->microseconds = equals[0]->microseconds;
@@ -131,8 +129,14 @@ class Tuner {
   std::string key_of(const Decision& decision, bool weights_are_cold) {
     std::vector<std::byte> bytes;
     std::vector<const Tactic*> tactics;
-    for (const Tactic& tactic : decision.candidates.tactics) append_bytes(bytes, *tactics.emplace_back(&tactic));
-    return digest(fmt::format("{} {} {} {} {} {}", digest(bytes), compiler_->fingerprint(), device_->description().name,
+    std::string kernels;
+    for (const Tactic& tactic : decision.candidates.tactics) {
+      append_bytes(bytes, *tactics.emplace_back(&tactic));
+      for (const Launch& launch : tactic.launches) {
+        if (const auto* kernel = std::get_if<KernelLaunch>(&launch)) kernels += compiler_->key_of(kernel->source);
+      }
+    }
+    return digest(fmt::format("{} {} {} {} {} {}", digest(bytes), kernels, device_->description().identity(),
                               loader_.describe_libraries(tactics), to_string(to_shape(options_->typical_sizes)),
                               weights_are_cold));
   }
@@ -146,7 +150,8 @@ class Tuner {
     return true;
   }
 
-  void measure(TestBench& bench, Decision& decision) {
+  /// False where a failure that may pass, such as a lack of memory, kept a tactic out.
+  bool measure(TestBench& bench, Decision& decision) {
     struct Timed {
       double score;
       double microseconds;
@@ -158,6 +163,7 @@ class Tuner {
     for (const plan::ScalarProgram& operand : kernel.operands) report += " " + to_string(operand.space);
     bench.set_problem(decision.problem, decision.constants);
     std::vector<Timed> timed;
+    bool is_complete = true;
     for (int number = 0; number < std::ssize(decision.candidates.tactics); ++number) {
       const Tactic& tactic = decision.candidates.tactics[number];
       try {
@@ -172,7 +178,9 @@ class Tuner {
         const std::string message = fmt::format("the tactic '{}' failed on {}: {}", tactic.name,
                                                 report.substr(0, report.find('\n')), error.what());
         if (!tactic.calls_library()) fail(error.code(), "{}", message);
-        log_warning(message);
+        const bool is_declined = error.code() == ErrorCode::unsupported;
+        (is_declined ? log_info : log_warning)(message);
+        is_complete = is_complete && is_declined;
       }
     }
     log_info(report);
@@ -180,16 +188,19 @@ class Tuner {
     const LoadedTactic plain = timed[0].loaded;
     std::ranges::stable_sort(timed, {}, &Timed::score);
     for (const Timed& best : timed) {
-      const double distance = best.number == 0 ? 0 : bench.distance(best.loaded, plain);
-      if (distance <= kMostDistance) {
+      const Distance distance = best.number == 0 ? Distance{} : bench.distance(best.loaded, plain);
+      if (distance.is_within(tolerance_for(decision.problem))) {
         decision.chosen = best.number;
         decision.microseconds = best.microseconds;
-        return;
+        break;
       }
       log_warning(
-          fmt::format("the tactic '{}' is not used for {}: its result differs from the plain kernel's by {:.2g}",
-                      best.loaded.tactic->name, report.substr(0, report.find('\n')), distance));
+          fmt::format("the tactic '{}' is not used for {}: its result differs from the fallback kernel's by {:.2g}, "
+                      "and by {:.2g} in "
+                      "one element",
+                      best.loaded.tactic->name, report.substr(0, report.find('\n')), distance.overall, distance.worst));
     }
+    return is_complete;
   }
 
   std::shared_ptr<Device> device_;

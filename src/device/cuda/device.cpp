@@ -21,18 +21,6 @@ CUdevice handle_of(int ordinal) {
   return handle;
 }
 
-/// The GPU of the thread's current context, or -1 where there is none or it has ended.
-int current_ordinal() {
-  CUcontext context = nullptr;
-  TIERCEL_CU(cuCtxGetCurrent, &context);
-  CUdevice current = 0;
-  if (context == nullptr || driver().cuCtxGetDevice(&current) != CUDA_SUCCESS) return -1;
-  for (int ordinal = 0; ordinal < device_count(); ++ordinal) {
-    if (handle_of(ordinal) == current) return ordinal;
-  }
-  return -1;
-}
-
 /// Like CUDA's runtime, Tiercel holds a primary context until the process ends: starting one takes a third of a second.
 CUcontext retain_primary_context(int ordinal) {
   CUcontext context = nullptr;
@@ -53,6 +41,24 @@ int device_count() {
   int count = 0;
   TIERCEL_CU(cuDeviceGetCount, &count);
   return count;
+}
+
+int current_ordinal() {
+  CUcontext context = nullptr;
+  TIERCEL_CU(cuCtxGetCurrent, &context);
+  CUdevice current = 0;
+  if (context == nullptr || driver().cuCtxGetDevice(&current) != CUDA_SUCCESS) return -1;
+  for (int ordinal = 0; ordinal < device_count(); ++ordinal) {
+    if (handle_of(ordinal) == current) return ordinal;
+  }
+  return -1;
+}
+
+void require_supported(const DeviceDescription& device) {
+  constexpr int kOldestArchitecture = 75;
+  if (device.architecture >= kOldestArchitecture) return;
+  fail(ErrorCode::unsupported, "sm_{} is too old; Tiercel needs sm_{} or later", device.architecture,
+       kOldestArchitecture);
 }
 
 DeviceDescription describe_device(int ordinal) {

@@ -15,11 +15,20 @@ struct DeviceDescription {
   int architecture = 0;  ///< 90 for sm_90.
   int multiprocessors = 0;
   int shared_bytes_per_block = 0;  ///< The most that a kernel can opt in to.
+
+  /// What timings hold for. GPUs of several sizes share one name.
+  [[nodiscard]] std::string identity() const {
+    return name + " with " + std::to_string(multiprocessors) + " multiprocessors";
+  }
 };
 
 /// How many GPUs the driver sees, and what one is. Neither starts a context.
 int device_count();
 DeviceDescription describe_device(int ordinal);
+/// The GPU of the thread's current context, or -1 where there is none or it has ended.
+int current_ordinal();
+/// A GPU that is too old is an `unsupported` error.
+void require_supported(const DeviceDescription& device);
 
 /// While it lives, this thread may allocate, free and wait although some stream is being captured into a graph.
 class RelaxedCapture {

@@ -43,7 +43,11 @@
   X(cuEventQuery)                       \
   X(cuEventSynchronize)                 \
   X(cuEventElapsedTime)                 \
-  X(cuLaunchHostFunc)                   \
+  X(cuStreamGetId)                      \
+  X(cuStreamGetCaptureInfo)             \
+  X(cuStreamUpdateCaptureDependencies)  \
+  X(cuUserObjectCreate)                 \
+  X(cuGraphRetainUserObject)            \
   X(cuModuleLoadData)                   \
   X(cuModuleLoadDataEx)                 \
   X(cuFuncGetParamInfo)                 \

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "core/fail.h"
+#include "device/cuda/capture.h"
 #include "device/cuda/driver.h"
 
 namespace tiercel::detail {
@@ -47,15 +48,27 @@ class CudaLane final : public Lane {
 
   std::shared_ptr<Signal> submit(StreamHandle stream, const std::shared_ptr<Work>& work) override {
     const cuda::Device::Scope scope(*device_);
-    // The per-thread stream has one handle, but is another stream on each thread.
-    if (!in_flight_.empty() && (stream != last_stream_ || to_cuda(stream) == CU_STREAM_PER_THREAD)) follow_last(stream);
+    const bool is_captured = cuda::is_capturing(to_cuda(stream));
+    // The driver gives a destroyed stream's handle to the next, and the per-thread streams all share one.
+    unsigned long long stream_id = 0;
+    if (is_captured) {
+      if (!in_flight_.empty()) in_flight_.back().signal->settle();  // A graph cannot depend on work outside it.
+    } else {
+      TIERCEL_CU(cuStreamGetId, to_cuda(stream), &stream_id);
+      if (!in_flight_.empty() && stream_id != last_stream_id_) {
+        TIERCEL_CU(cuStreamWaitEvent, to_cuda(stream), in_flight_.back().signal->event(), 0);
+      }
+    }
     try {
       work->run(stream);
     } catch (...) {
       // Part of it may be queued, and nothing will stand for that part.
-      abandon(stream);
+      const cuda::RelaxedCapture relaxed;
+      if (!is_captured) cuda::driver().cuStreamSynchronize(to_cuda(stream));
       throw;
     }
+    if (is_captured) return leave_to_graph(stream, work);
+    last_stream_id_ = stream_id;
     return track(stream, work);
   }
 
@@ -77,33 +90,18 @@ class CudaLane final : public Lane {
     std::shared_ptr<CudaSignal> signal;  ///< Follows the work's latest run.
   };
 
-  void follow_last(StreamHandle stream) {
-    CudaSignal& last = *in_flight_.back().signal;
-    if (cuda::is_capturing(to_cuda(stream))) {
-      last.settle();  // A graph cannot depend on work outside it.
-    } else {
-      TIERCEL_CU(cuStreamWaitEvent, to_cuda(stream), last.event(), 0);
-    }
-  }
-
-  static void abandon(StreamHandle stream) {
-    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-    const cuda::RelaxedCapture relaxed;
-    if (cuda::driver().cuStreamIsCapturing(to_cuda(stream), &status) == CUDA_SUCCESS &&
-        status == CU_STREAM_CAPTURE_STATUS_NONE) {
-      cuda::driver().cuStreamSynchronize(to_cuda(stream));
-    }
+  /// The caller's graph holds only addresses, and may be launched at any time.
+  static std::shared_ptr<Signal> leave_to_graph(StreamHandle stream, const std::shared_ptr<Work>& work) {
+    auto kept = std::make_shared<std::vector<std::shared_ptr<const void>>>(work->replaceable_memory());
+    kept->push_back(work);
+    cuda::keep_with_capture(to_cuda(stream), std::move(kept));
+    return std::make_shared<CapturedSignal>();
   }
 
   /// All of this comes after the launch, while the GPU is busy.
   std::shared_ptr<Signal> track(StreamHandle stream, const std::shared_ptr<Work>& work) {
-    if (cuda::is_capturing(to_cuda(stream))) {
-      if (captured_.empty() || captured_.back() != work) captured_.push_back(work);
-      return std::make_shared<CapturedSignal>();
-    }
     std::shared_ptr<CudaSignal> signal = spare_signal();
     TIERCEL_CU(cuEventRecord, signal->event(), to_cuda(stream));
-    last_stream_ = stream;
     if (!in_flight_.empty() && in_flight_.back().work == work) {
       in_flight_.back().signal = signal;
     } else {
@@ -127,10 +125,8 @@ class CudaLane final : public Lane {
 
   std::shared_ptr<cuda::Device> device_;
   std::deque<Entry> in_flight_;
-  StreamHandle last_stream_ = 0;
+  unsigned long long last_stream_id_ = 0;
   std::vector<std::shared_ptr<CudaSignal>> signals_;
-  /// The caller's graphs hold only addresses, and may be launched at any time.
-  std::vector<std::shared_ptr<Work>> captured_;
 };
 
 }  // namespace

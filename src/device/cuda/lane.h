@@ -21,6 +21,8 @@ class CudaSignal final : public Signal {
   void wait() override;
   [[nodiscard]] double milliseconds_since(const Signal& earlier) const override;
 
+  bool was_recorded_in_capture = false;
+
  private:
   cuda::Event event_;
 };

@@ -1,10 +1,13 @@
 #include "device/cuda/platform.h"
 
+#include <algorithm>
 #include <array>
 #include <mutex>
 
 #include "core/background.h"
 #include "core/fail.h"
+#include "core/log.h"
+#include "device/cuda/capture.h"
 #include "device/cuda/driver.h"
 #include "device/cuda/lane.h"
 
@@ -28,7 +31,7 @@ class CudaPlatform final : public Platform {
   explicit CudaPlatform(std::shared_ptr<cuda::Device> device) : device_(std::move(device)) {}
 
   [[nodiscard]] Device device() const override { return {DeviceKind::cuda, device_->ordinal()}; }
-  [[nodiscard]] std::string processor() const override { return device_->description().name; }
+  [[nodiscard]] std::string processor() const override { return device_->description().identity(); }
   [[nodiscard]] int architecture() const override { return device_->description().architecture; }
   [[nodiscard]] const std::shared_ptr<cuda::Device>& gpu() const { return device_; }
 
@@ -72,6 +75,7 @@ class CudaPlatform final : public Platform {
     const cuda::Device::Scope scope(*device_);
     auto signal = std::make_shared<CudaSignal>(device_, CU_EVENT_DEFAULT);
     TIERCEL_CU(cuEventRecord, signal->event(), to_cuda(stream));
+    signal->was_recorded_in_capture = cuda::is_capturing(to_cuda(stream));
     return signal;
   }
 
@@ -79,6 +83,8 @@ class CudaPlatform final : public Platform {
     const auto* on_gpu = dynamic_cast<const CudaSignal*>(signal.get());
     if (on_gpu == nullptr) return signal->wait();
     const cuda::Device::Scope scope(*device_);
+    // A graph cannot depend on work outside it.
+    if (cuda::is_capturing(to_cuda(stream)) && !on_gpu->was_recorded_in_capture) return signal->wait();
     TIERCEL_CU(cuStreamWaitEvent, to_cuda(stream), on_gpu->event(), 0);
   }
 
@@ -122,6 +128,21 @@ std::shared_ptr<const Platform> open_cuda_platform(int index) {
   static std::once_flag driver_loaded;
   std::call_once(driver_loaded, wait_at_exit);
   return platform;
+}
+
+std::shared_ptr<const Platform> open_usable_gpu() {
+  const int count = cuda::device_count();
+  const int preferred = std::max(cuda::current_ordinal(), 0);
+  for (int turn = 0;; ++turn) {
+    const int ordinal = (preferred + turn) % std::max(count, 1);
+    try {
+      cuda::require_supported(cuda::describe_device(ordinal));
+      return open_cuda_platform(ordinal);
+    } catch (const Error& error) {
+      if (turn + 1 >= count) throw;
+      log_warning(fmt::format("passing over cuda:{}: {}", ordinal, error.what()));
+    }
+  }
 }
 
 const std::shared_ptr<cuda::Device>& gpu_of(const Platform& platform) {

@@ -24,10 +24,4 @@ Event::~Event() {
   if (scope.active()) driver().cuEventDestroy(event_);
 }
 
-bool is_capturing(CUstream stream) {
-  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-  TIERCEL_CU(cuStreamIsCapturing, stream, &status);
-  return status != CU_STREAM_CAPTURE_STATUS_NONE;
-}
-
 }  // namespace tiercel::cuda

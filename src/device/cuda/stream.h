@@ -41,7 +41,4 @@ class Event {
   CUevent event_ = nullptr;
 };
 
-/// Whether work put on `stream` goes into a graph instead of running. A context must be current.
-bool is_capturing(CUstream stream);
-
 }  // namespace tiercel::cuda

@@ -14,6 +14,8 @@ constexpr const char* kRemedy =
 
 std::shared_ptr<const Platform> open_cuda_platform(int /*index*/) { throw Error(ErrorCode::unavailable, kRemedy); }
 
+std::shared_ptr<const Platform> open_usable_gpu() { return open_cuda_platform(0); }
+
 std::vector<Finding> check_cuda() { return {{.component = "CUDA back end", .found = false, .detail = kRemedy}}; }
 
 }  // namespace tiercel::detail

@@ -1,5 +1,7 @@
 #include "engine/build/backends.h"
 
+#include <cstdlib>
+
 #include "core/fail.h"
 #include "cpu/backend.h"
 
@@ -14,7 +16,8 @@ std::unique_ptr<plan::Backend> backend_for([[maybe_unused]] const Platform& plat
 #ifdef TIERCEL_WITH_CUDA
   if (platform.device().kind == DeviceKind::cuda) return cuda::make_backend(gpu_of(platform));
 #endif
-  return cpu::make_backend(threads);
+  return cpu::make_backend(
+      {.threads = threads, .imitates_rounding = std::getenv("TIERCEL_IMITATE_ROUNDING") != nullptr});
 }
 
 std::unique_ptr<plan::Backend> make_offline_cuda_backend(int architecture) {

@@ -92,7 +92,8 @@ detail::Finding check_processor() {
 }  // namespace
 
 std::string detail::describe(const Model& model) {
-  const Variant& general = *model.general();
+  const std::shared_ptr<const Variant> compiled = model.compiled();
+  const Variant& general = *compiled;
   const std::vector<const RunSegment*> segments =
       general.needs.empty() ? segments_of(general.program) : std::vector<const RunSegment*>();
   std::size_t weight_bytes = 0;

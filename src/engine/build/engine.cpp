@@ -47,6 +47,7 @@ Target make_target(const Options& options, const std::string& architecture = {})
   Target target{.threads = options.threads, .cache_directory = choose_cache_directory(options.cache_directory)};
   if (architecture.empty()) {
     target.platform = detail::open_platform(find_device(options.device));
+    target.is_automatic = options.device == "auto";
   } else if (options.device == "auto" || options.device == "cuda") {
     target.architecture = parse_architecture(architecture);
   } else {
@@ -112,6 +113,7 @@ Future<Engine> run_on_a_thread(Job job, const ProgressCallback& progress) {
     };
     promise.keep([&] {
       stop_if_asked();
+      const InterruptScope interruptible(stop_if_asked);
       return run_here(job, [&](std::string_view phase, std::size_t done, std::size_t total) {
         if (progress) progress(phase, done, total);
         stop_if_asked();

@@ -12,8 +12,6 @@
 namespace tiercel::detail {
 namespace {
 
-constexpr std::size_t kKeptVariants = 16;
-
 plan::Pins to_plan(std::span<const Pin> pins) {
   plan::Pins names;
   for (const Pin& pin : pins) {
@@ -106,7 +104,31 @@ void Model::adopt(Variant general) {
     if (profile != portable_.shapes.end() && !portable_.adapters.replaces(input.name)) input.profile = profile->second;
   }
   interface_ = Interface(general.inputs, general.outputs, portable_.adapters);
+  compiled_ = std::make_shared<const Variant>(general);
+  // A repair must be able to free them.
+  for (RunSegment* segment : segments_of(general.program)) segment->executable = nullptr;
   general_ = std::make_shared<const Variant>(std::move(general));
+}
+
+std::shared_ptr<const Variant> Model::compiled() const {
+  const std::lock_guard lock(variants_mutex_);
+  return compiled_;
+}
+
+bool Model::widen(std::span<const Pin> pins, int edition) {
+  const std::lock_guard compiling(compiler_mutex_);
+  if (edition != edition_) return false;
+  Portable repaired = portable();
+  repaired.pins.insert(repaired.pins.end(), pins.begin(), pins.end());
+  Variant general = compile(read_graph(general_options(), stored_external_files()), repaired.pins, nullptr);
+  general.inputs = general_->inputs;
+
+  const std::lock_guard lock(variants_mutex_);
+  compiled_ = std::make_shared<const Variant>(std::move(general));
+  variants_.clear();
+  latest_portable_ = &repaired_portables_.emplace_back(std::move(repaired));
+  ++edition_;
+  return true;
 }
 
 onnx::ImportOptions Model::general_options() const {
@@ -133,9 +155,10 @@ onnx::ImportedModel Model::read_graph(const onnx::ImportOptions& options, OpenEx
                portable_.adapters);
 }
 
-Variant Model::compile(const onnx::ImportedModel& imported, const ProgressCallback& progress) {
+Variant Model::compile(const onnx::ImportedModel& imported, std::span<const Pin> pins,
+                       const ProgressCallback& progress) {
   const plan::CompileOptions settings{.precision = portable_.precision,
-                                      .pins = to_plan(portable_.pins),
+                                      .pins = to_plan(pins),
                                       .typical_sizes = imported.typical_sizes,
                                       .cache_directory = target_.cache_directory,
                                       .progress = progress};
@@ -150,11 +173,20 @@ Variant Model::compile(const onnx::ImportedModel& imported, const ProgressCallba
   return variant;
 }
 
-void Model::compile_general(OpenExternal open_external, const ProgressCallback& progress) {
+void Model::compile_general(const OpenExternal& open_external, const ProgressCallback& progress) {
   if (progress) progress("reading", 0, 1);
-  const onnx::ImportedModel imported = read_graph(general_options(), std::move(open_external));
+  const onnx::ImportedModel imported = read_graph(general_options(), open_external);
   if (progress) progress("reading", 1, 1);
-  adopt(compile(imported, progress));
+  try {
+    adopt(compile(imported, portable_.pins, progress));
+  } catch (const Error& error) {
+    const bool is_the_gpus = error.code() == ErrorCode::unavailable || error.code() == ErrorCode::out_of_memory;
+    if (!is_the_gpus || !target_.is_automatic || target_.device().kind == DeviceKind::cpu) throw;
+    log_warning(fmt::format("using the CPU instead of {}: {}", to_string(target_.device()), error.what()));
+    target_.platform = cpu_platform();
+    backend_ = target_.backend();
+    compile_general(open_external, progress);
+  }
 }
 
 Choice Model::choose(std::span<const Dims> shapes, const ReadInput& read_input) {
@@ -174,7 +206,7 @@ Choice Model::choose(std::span<const Dims> shapes, const ReadInput& read_input) 
 
 std::shared_ptr<const Variant> Model::specialise(std::span<const Dims> shapes, const ReadInput& read_input,
                                                  bool assume_equal_sizes) {
-  if (assume_equal_sizes && general_->needs.empty()) return general_;
+  if (assume_equal_sizes && general_->needs.empty()) return compiled();
 
   onnx::ImportOptions options = general_options();
   options.assume_equal_sizes = assume_equal_sizes;
@@ -212,21 +244,23 @@ std::shared_ptr<const Variant> Model::obtain(const std::string& facts, const onn
         make_variant(imported, imported.graph, [](const ir::Graph&) { return nullptr; }).sizes_for(shapes));
     log_info(fmt::format("compiling '{}' for these inputs, because {}", portable_.name, reason));
   }
-  auto variant = std::make_shared<const Variant>(compile(imported, nullptr));
+  auto variant = std::make_shared<const Variant>(compile(imported, portable().pins, nullptr));
   const std::lock_guard lock(variants_mutex_);
-  variants_.emplace_front(facts, variant);
-  if (variants_.size() > kKeptVariants) variants_.pop_back();
-  return variant;
+  return variants_.add({facts, std::move(variant)}).second;
 }
 
 std::shared_ptr<const Variant> Model::recall(const std::string& facts) {
   const std::lock_guard lock(variants_mutex_);
-  const auto found = std::ranges::find_if(variants_, [&](const auto& entry) { return entry.first == facts; });
-  if (found == variants_.end()) return nullptr;
-  variants_.splice(variants_.begin(), variants_, found);
-  return found->second;
+  const auto* found = variants_.find([&](const auto& entry) { return entry.first == facts; });
+  return found != nullptr ? found->second : nullptr;
 }
 
-EngineFile Model::to_file() const { return {portable_, {plan_format(), kind_of(target_), store_plan(*general_)}}; }
+EngineFile Model::to_file() const {
+  std::unique_lock lock(variants_mutex_);
+  const std::shared_ptr<const Variant> variant = compiled_;
+  const Portable& matching = portable();
+  lock.unlock();
+  return {matching, {plan_format(), kind_of(target_), store_plan(*variant)}};
+}
 
 }  // namespace tiercel::detail

@@ -1,14 +1,16 @@
 #pragma once
 
+#include <atomic>
+#include <deque>
 #include <filesystem>
 #include <functional>
-#include <list>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <span>
 #include <string>
 
+#include "core/recent.h"
 #include "device/platform.h"
 #include "engine/build/variant.h"
 #include "engine/file/engine_file.h"
@@ -18,12 +20,15 @@ namespace tiercel::detail {
 /// Where and how a model is compiled.
 struct Target {
   std::shared_ptr<const Platform> platform;  ///< Null where the engine is only compiled, for `architecture`.
+  bool is_automatic = false;                 ///< Whether the user left the device open, so that the CPU may stand in.
+  bool repairs = true;                       ///< False where an overflow is what someone is looking for.
   int architecture = 0;
   int threads = 0;
   std::string cache_directory;
   /// For a reference: makes a back end in place of the platform's.
   std::function<std::unique_ptr<plan::Backend>()> make_backend;
 
+  [[nodiscard]] bool is_reference() const { return static_cast<bool>(make_backend); }
   [[nodiscard]] std::unique_ptr<plan::Backend> backend() const;
   [[nodiscard]] Device device() const { return platform ? platform->device() : Device{DeviceKind::cuda, 0}; }
 };
@@ -45,15 +50,25 @@ class Model {
         const ProgressCallback& progress);
   Model(EngineFile file, const std::string& name, Target target, const ProgressCallback& progress);
 
-  [[nodiscard]] const Portable& portable() const { return portable_; }
+  /// With the repairs so far.
+  [[nodiscard]] const Portable& portable() const { return *latest_portable_; }
   [[nodiscard]] const Target& target() const { return target_; }
-  /// The variant that takes no facts for granted.
+  /// The tensors and the steps of the variant that takes no facts for granted, without its executables. It never
+  /// changes.
   [[nodiscard]] const std::shared_ptr<const Variant>& general() const { return general_; }
+  /// That variant whole, with the repairs so far.
+  [[nodiscard]] std::shared_ptr<const Variant> compiled() const;
+  /// How many repairs there have been.
+  [[nodiscard]] int edition() const { return edition_; }
   [[nodiscard]] const Interface& interface() const { return interface_; }
 
   /// The variant that runs on these inputs, which is compiled at first use. Shapes that suit none are an error.
   /// There is no variant where the choice depends on the inputs' values and `read_input` is empty.
   Choice choose(std::span<const Dims> shapes, const ReadInput& read_input);
+
+  /// Compiles the model again with more pins, for all later runs. False where another thread has done so since
+  /// `edition`.
+  bool widen(std::span<const Pin> pins, int edition);
 
   [[nodiscard]] EngineFile to_file() const;
 
@@ -63,8 +78,8 @@ class Model {
   [[nodiscard]] onnx::ImportOptions general_options() const;
   [[nodiscard]] OpenExternal stored_external_files() const;
   [[nodiscard]] onnx::ImportedModel read_graph(const onnx::ImportOptions& options, OpenExternal open_external) const;
-  Variant compile(const onnx::ImportedModel& imported, const ProgressCallback& progress);
-  void compile_general(OpenExternal open_external, const ProgressCallback& progress);
+  Variant compile(const onnx::ImportedModel& imported, std::span<const Pin> pins, const ProgressCallback& progress);
+  void compile_general(const OpenExternal& open_external, const ProgressCallback& progress);
   std::optional<Variant> restore(const StoredPlan& plan, const std::string& name);
   void adopt(Variant general);
 
@@ -82,9 +97,14 @@ class Model {
   Interface interface_;
 
   std::mutex compiler_mutex_;
-  std::mutex variants_mutex_;
-  /// By the facts that they take for granted, the latest used first.
-  std::list<std::pair<std::string, std::shared_ptr<const Variant>>> variants_;
+  std::deque<Portable> repaired_portables_;
+  std::atomic<const Portable*> latest_portable_ = &portable_;
+  std::atomic<int> edition_ = 0;
+
+  mutable std::mutex variants_mutex_;
+  std::shared_ptr<const Variant> compiled_;
+  /// By the facts that they take for granted.
+  Recent<std::pair<std::string, std::shared_ptr<const Variant>>> variants_{16};
 };
 
 /// The library's way between an Engine and what stands behind it.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 #include <unordered_set>
+#include <utility>
 
 #include "core/fail.h"
 
@@ -255,6 +256,13 @@ std::vector<const RunSegment*> segments_of(const Program& program) {
     }
   }
   segments.push_back(&program.last);
+  return segments;
+}
+
+std::vector<RunSegment*> segments_of(Program& program) {
+  std::vector<RunSegment*> segments;
+  for (const RunSegment* segment : segments_of(std::as_const(program)))
+    segments.push_back(const_cast<RunSegment*>(segment));
   return segments;
 }
 

@@ -96,5 +96,6 @@ Program compile_program(const ir::Graph& graph, const CompileSegment& compile);
 
 /// Every segment, in the order in which they first run.
 std::vector<const RunSegment*> segments_of(const Program& program);
+std::vector<RunSegment*> segments_of(Program& program);
 
 }  // namespace tiercel::detail

@@ -8,6 +8,7 @@
 #include "core/fail.h"
 #include "core/log.h"
 #include "engine/plugins/plugin_trial.h"
+#include "engine/plugins/plugin_vote.h"
 #include "engine/plugins/stored_plugins.h"
 #include "plan/fusion.h"
 #include "plugin/candidates.h"
@@ -56,7 +57,7 @@ class PluginTuner {
   [[nodiscard]] bool is_gpu() const { return architecture_ > 0; }
   [[nodiscard]] bool is_for_this_kind_of_device(const Call& call) const { return (call.architecture > 0) == is_gpu(); }
   /// A reference runs on the CPU, with the engine's own choices where it has made them, and times nothing.
-  [[nodiscard]] bool is_reference() const { return static_cast<bool>(target_.make_backend); }
+  [[nodiscard]] bool is_reference() const { return target_.is_reference(); }
 
   [[nodiscard]] const Call* find_stored(const Call& imported) const {
     const plugin::Definition* definition = imported.definition.get();
@@ -163,15 +164,17 @@ class PluginTuner {
     return best;
   }
 
-  Program trial_of(const Call& call, const PluginSite& site) {
+  Program trial_of(const Call& call, const PluginSite& site, bool gives_results = false) {
     const plan::CompileOptions quiet{.precision = options_.precision, .cache_directory = options_.cache_directory};
-    return compile_trial(call, site, [&](const ir::Graph& segment) { return backend_.compile(segment, quiet); });
+    return compile_trial(
+        call, site, [&](const ir::Graph& segment) { return backend_.compile(segment, quiet); }, gives_results);
   }
 
   Call measure(std::vector<Call> candidates, const PluginSite& site, DType allowed) {
     std::string report = fmt::format("the plugin '{}'", candidates[0].signature.id);
     std::size_t done = 0;
     const std::size_t total = candidates.size();
+    std::vector<Ballot> ballots;
     std::exception_ptr interruption;  // One from the progress callback is no fault of a tactic.
     keep_working(candidates, [&](Call& call) {
       try {
@@ -181,6 +184,9 @@ class PluginTuner {
         return false;
       }
       call.microseconds = time_trial(trial_of(call, site), *target_.platform);
+      ballots.push_back({results_of_trial(trial_of(call, site, true), *target_.platform),
+                         std::ranges::any_of(call.choice.types, is_16_bit_float) ||
+                             std::ranges::any_of(site.stored_as, is_16_bit_float)});
       const bool loses = plugin::loses_precision(call.signature, call.choice, allowed);
       report += fmt::format("\n  {:8.1f} us  {}{}", call.microseconds, call.choice.to_string(),
                             loses ? " (below the engine's precision)" : "");
@@ -189,6 +195,12 @@ class PluginTuner {
     if (interruption) std::rethrow_exception(interruption);
     if (options_.progress) options_.progress("timing plugins", total, total);
     log_info(report);
+    const std::vector<bool> agrees = find_agreeing(ballots);
+    std::size_t position = 0;
+    keep_working(candidates, [&](const Call& /*call*/) {
+      if (!agrees[position++]) fail(ErrorCode::invalid_argument, "its results differ from the other combinations'");
+      return true;
+    });
     return std::ranges::min(candidates, {}, [&](const Call& call) {
       return std::pair(plugin::loses_precision(call.signature, call.choice, allowed), call.microseconds);
     });

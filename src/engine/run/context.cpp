@@ -2,10 +2,13 @@
 
 #include <algorithm>
 #include <atomic>
+#include <utility>
 
 #include "core/background.h"
 #include "device/access.h"
+#include "engine/build/calibration/repair.h"
 #include "engine/run/executor.h"
+#include "engine/run/fault_watch.h"
 #include "engine/run/states.h"
 #include "engine/run/transfers.h"
 
@@ -29,6 +32,9 @@ class Run final : public detail::Work {
   void run(StreamHandle stream) override {
     executor_->run(request_, stream);
     if (!state_shapes_.empty()) detail::States::check_results(model_, request_, state_shapes_);
+  }
+  [[nodiscard]] std::vector<std::shared_ptr<const void>> replaceable_memory() const override {
+    return executor_->replaceable_memory();
   }
   [[nodiscard]] const detail::Request& request() const { return request_; }
   [[nodiscard]] const std::vector<Dims>& state_shapes() const { return state_shapes_; }
@@ -88,7 +94,8 @@ struct Context::State {
         lane(platform.create_lane()),
         inputs(general.inputs.size()),
         outputs(general.outputs.size()),
-        states(*model, inputs, outputs) {
+        states(*model, inputs, outputs),
+        watch(executor->faults(), platform.device().kind, !model->interface().links.empty()) {
     for (std::size_t position = 0; position < inputs.size(); ++position) {
       if (is_fixed(general.inputs[position])) inputs[position].shape = general.inputs[position].shape;
     }
@@ -149,7 +156,7 @@ struct Context::State {
     return shapes;
   }
 
-  std::shared_ptr<detail::Work> make_run() {
+  std::shared_ptr<Run> make_run() {
     for (std::size_t position = 0; position < inputs.size(); ++position) {
       if (!inputs[position].is_bound) {
         fail(ErrorCode::invalid_argument, "{} is not bound; call bind or bind_address",
@@ -162,13 +169,57 @@ struct Context::State {
         [&] { return std::make_shared<Run>(*model, executor, states, detail::Request(*model, inputs, outputs)); });
   }
 
+  /// Deals with the faults of queued runs, and throws one that no completion has given to the caller.
+  void attend_to_faults() {
+    if (!watch.has_findings()) return;
+    std::optional<Error> untold;
+    for (auto& [fault, error] : watch.take_findings(*lane)) {
+      if (fault.kind == ir::Fault::Kind::overflow) overflow = {fault, queued_edition};
+      if (!untold) untold = std::move(error);
+    }
+    if (!model->interface().links.empty()) reset_states();
+    if (untold) throw Error(*untold);
+  }
+
+  void reset_states() {
+    states_moved = true;
+    detail::guarded([&] { states.reset(); });
+  }
+
+  /// Lets all queued runs end.
+  void drain() {
+    detail::Access::completion(latest_signal).settle();
+    lane->drain();
+  }
+
+  /// Widens what overflowed last, judging by the request's inputs.
+  std::vector<detail::Pin> repair(const detail::Request& request, StreamHandle on) {
+    platform.finish(on);
+    Inputs sample;
+    for (std::size_t position = 0; position < inputs.size(); ++position) {
+      const TensorInfo& info = general.inputs[position];
+      if (states.holds(info) && !model->portable().adapters.state.contains(info.name)) continue;
+      const TensorView input(request.inputs[position].address, info.dtype, request.shapes[position], platform.device());
+      sample[info.name] = Tensor(input).to({});
+    }
+    const auto [fault, edition] = *std::exchange(overflow, std::nullopt);
+    return detail::guarded([&] { return detail::repair(*model, edition, fault, sample); });
+  }
+
   Completion enqueue(StreamHandle on) {
-    if (states_moved) current = nullptr;
-    if (!current) current = make_run();
+    attend_to_faults();
+    if (overflow) detail::announce_repair(*model, repair(make_run()->request(), on));
+    if (!current || states_moved || current->request().edition != model->edition()) {
+      current = nullptr;
+      current = make_run();
+    }
+    queued_edition = current->request().edition;
+    latest_signal = nullptr;
     try {
-      latest_signal = detail::guarded([&] { return lane->submit(on, current); });
+      latest_signal = detail::guarded([&] { return watch.submit(*lane, on, current); });
     } catch (...) {
       latest = nullptr;
+      attend_to_faults();
       throw;
     }
     latest = current;
@@ -177,14 +228,14 @@ struct Context::State {
            "a run that keeps a camera's history cannot be captured into a CUDA graph, since it uses another slot each "
            "time; enqueue it directly, which launches one graph");
     }
-    states_moved = states.advance(static_cast<const Run&>(*current).state_shapes());
+    states_moved = states.advance(current->state_shapes());
     return detail::Access::completion(latest_signal);
   }
 
   const TensorView& latest_result(std::size_t position) const {
     // A captured run has no end to wait for, but where its outputs will be is known.
-    if (!latest_signal->is_captured()) latest_signal->wait();
-    return static_cast<const Run&>(*latest).request().results[position];
+    if (!latest_signal->is_captured()) latest_signal->wait_unless_interrupted();
+    return latest->request().results[position];
   }
 
   /// The tensors in the engine's order, with null for each state.
@@ -211,8 +262,7 @@ struct Context::State {
          tensor.device.kind == DeviceKind::cpu ? "move it there, or use infer" : "move it there");
   }
 
-  std::vector<Tensor> infer(const std::vector<const TensorView*>& tensors, StreamHandle on) {
-    const bool on_host = platform.device().kind == DeviceKind::cpu;
+  detail::Request request_for(const std::vector<const TensorView*>& tensors, StreamHandle on) {
     std::vector<Binding> bindings;
     bindings.reserve(tensors.size());
     for (std::size_t position = 0; position < tensors.size(); ++position) {
@@ -221,30 +271,74 @@ struct Context::State {
         continue;
       }
       const TensorView& tensor = *tensors[position];
-      const bool in_place = tensor.device == platform.device();
-      bindings.push_back({true, in_place ? tensor.data : transfers.upload(position, tensor, on), tensor.bytes(),
-                          tensor.shape, nullptr, tensor.read_only});
+      bindings.push_back({true, is_uploaded(&tensor) ? transfers.upload(position, tensor, on) : tensor.data,
+                          tensor.bytes(), tensor.shape, nullptr, tensor.read_only});
     }
     std::vector<Binding> targets(outputs.size());
     for (const detail::StateLink& link : model->interface().links) targets[link.output] = outputs[link.output];
     detail::Request request(*model, std::move(bindings), std::move(targets));
-    request.wants_new_outputs = on_host;
-    Run run(*model, executor, states, std::move(request));
-    lane->run_now([&] { run.run(on); });
+    request.wants_new_outputs = platform.device().kind == DeviceKind::cpu;
+    request.guards_states = !model->interface().links.empty();
+    return request;
+  }
+
+  /// Throws the fault that the run on `on` has met, unless it is an overflow that a second run can do without.
+  bool must_run_again(const Run& run, const std::vector<const TensorView*>& tensors) {
+    plan::FaultWord& word = *executor->faults();
+    const std::optional<ir::Fault> fault = word.read();
+    if (!fault) return false;
+    word.clear();
+    if (fault->kind != ir::Fault::Kind::overflow || !model->target().repairs) throw fault->error();
+    overflow = {*fault, run.request().edition};
+    for (std::size_t position = 0; position < tensors.size(); ++position) {
+      if (executor->updated(position) && !is_uploaded(tensors[position])) throw fault->error();
+    }
+    return true;
+  }
+
+  [[nodiscard]] bool is_uploaded(const TensorView* tensor) const {
+    return tensor != nullptr && tensor->device != platform.device();
+  }
+
+  /// Gives nothing where the model must be repaired first.
+  std::optional<std::vector<Tensor>> try_to_infer(const std::vector<const TensorView*>& tensors, StreamHandle on) {
+    Run run(*model, executor, states, request_for(tensors, on));
+    std::vector<Tensor> results;
+    try {
+      lane->run_now([&] { run.run(on); });
+      std::vector<TensorView> views;
+      views.reserve(outputs.size());
+      for (std::size_t position = 0; position < outputs.size(); ++position) {
+        if (!states.holds(general.outputs[position])) views.push_back(run.request().results[position]);
+      }
+      results = run.request().wants_new_outputs ? std::vector<Tensor>(views.begin(), views.end())
+                                                : transfers.download(views, on);
+    } catch (const Error& error) {
+      platform.finish(on);
+      if (error.code() == ErrorCode::invalid_argument && must_run_again(run, tensors)) return std::nullopt;
+      throw;
+    }
+    if (must_run_again(run, tensors)) return std::nullopt;
+
     states_moved |= states.advance(run.state_shapes());
     for (std::size_t position = 0; position < tensors.size(); ++position) {
       // What a plugin changed in place goes back to where it was uploaded from.
-      const TensorView* tensor = tensors[position];
-      if (tensor == nullptr || tensor->device == platform.device() || !executor->updated(position)) continue;
-      platform.copy(tensor->data, run.request().inputs[position].address, tensor->bytes(), on);
+      if (!is_uploaded(tensors[position]) || !executor->updated(position)) continue;
+      platform.copy(tensors[position]->data, run.request().inputs[position].address, tensors[position]->bytes(), on);
+      platform.finish(on);
     }
+    return results;
+  }
 
-    std::vector<TensorView> results;
-    results.reserve(outputs.size());
-    for (std::size_t position = 0; position < outputs.size(); ++position) {
-      if (!states.holds(general.outputs[position])) results.push_back(run.request().results[position]);
+  std::vector<Tensor> infer(const std::vector<const TensorView*>& tensors, StreamHandle on) {
+    std::vector<detail::Pin> widened;
+    while (true) {
+      if (overflow) std::ranges::copy(repair(request_for(tensors, on), on), std::back_inserter(widened));
+      if (std::optional<std::vector<Tensor>> results = try_to_infer(tensors, on)) {
+        detail::announce_repair(*model, widened);
+        return std::move(*results);
+      }
     }
-    return on_host ? std::vector<Tensor>(results.begin(), results.end()) : transfers.download(results, on);
   }
 
   std::shared_ptr<detail::Model> model;
@@ -260,10 +354,14 @@ struct Context::State {
   std::vector<Binding> inputs;
   std::vector<Binding> outputs;
   detail::States states;
-  bool states_moved = false;              ///< Whether their bindings have changed since `current` was made.
-  std::shared_ptr<detail::Work> current;  ///< The Run of what is bound now, once that has been checked.
-  std::shared_ptr<detail::Work> latest;   ///< The Run whose outputs `output` gives.
+  bool states_moved = false;     ///< Whether their bindings have changed since `current` was made.
+  std::shared_ptr<Run> current;  ///< The Run of what is bound now, once that has been checked.
+  std::shared_ptr<Run> latest;   ///< The Run whose outputs `output` gives.
   std::shared_ptr<detail::Signal> latest_signal;
+
+  detail::FaultWatch watch;
+  int queued_edition = 0;                             ///< The model's, in the latest queued run.
+  std::optional<std::pair<ir::Fault, int>> overflow;  ///< One that the next run must repair, with its edition.
 };
 
 Context::Context(const std::shared_ptr<detail::Model>& model) : state_(std::make_unique<State>(model)) {}
@@ -276,13 +374,15 @@ Outputs Context::infer(const Inputs& inputs) {
   State& state = *state_;
   const std::vector<const TensorView*> tensors = state.check_inputs(inputs);
   const StreamHandle stream = state.platform.device().kind == DeviceKind::cpu ? 0 : state.own_stream();
-  state.lane->drain();
+  state.drain();
+  state.attend_to_faults();
   state.latest = nullptr;
   std::vector<Tensor> results;
   try {
     results = detail::guarded([&] { return state.infer(tensors, stream); });
   } catch (...) {
     state.platform.finish(stream);  // Copies from the caller's memory may still be queued.
+    state.executor->faults()->clear();
     throw;
   }
   Outputs outputs;
@@ -365,7 +465,9 @@ Tensor Context::output(std::string_view name) {
   const State::Lock lock(state_.get());
   const std::size_t position = state_->require(state_->general.outputs, name);
   if (!state_->latest) fail(ErrorCode::invalid_argument, "output '{}' has no value yet; call enqueue first", name);
-  return Tensor(state_->latest_result(position));
+  const Tensor result(state_->latest_result(position));
+  state_->attend_to_faults();
+  return result;
 }
 
 Tensor Context::state(std::string_view input) {
@@ -374,15 +476,16 @@ Tensor Context::state(std::string_view input) {
   const std::optional<std::size_t> number = position_of(all, input);
   if (!number)
     fail(ErrorCode::invalid_argument, "the engine has no state '{}'; its states are {}", input, names_of(all));
-  state_->lane->drain();
+  state_->drain();
+  state_->attend_to_faults();
   return Tensor(state_->states.current(*number));
 }
 
 void Context::reset() {
   const State::Lock lock(state_.get());
-  state_->lane->drain();
-  state_->states_moved = true;
-  detail::guarded([&] { state_->states.reset(); });
+  state_->drain();
+  state_->reset_states();
+  state_->attend_to_faults();
 }
 
 }  // namespace tiercel

@@ -6,6 +6,8 @@
 #include <utility>
 
 #include "core/errors.h"
+#include "plan/fault_word.h"
+#include "tiercel/interrupt.h"
 
 namespace tiercel::detail {
 namespace {
@@ -20,8 +22,11 @@ void bind_dimensions(const Shape& shape, const Dims& dims, Sizes& sizes) {
 /// A nested program, with memory for its outputs.
 class Nested {
  public:
-  Nested(const Program& program, const Platform& platform)
-      : program_(program), platform_(platform), runner_(program, platform), dims_(program.last.outputs.size()) {}
+  Nested(const Program& program, const Platform& platform, plan::FaultWord* faults)
+      : program_(program),
+        platform_(platform),
+        runner_(program, platform, faults),
+        dims_(program.last.outputs.size()) {}
 
   std::vector<void*> run(std::span<const void* const> inputs, std::vector<GrowingBuffer>& memory, Sizes& sizes,
                          StreamHandle stream) {
@@ -61,11 +66,11 @@ T read_scalar(const void* address, std::byte* pinned, const Platform& platform, 
 
 class BranchRunner final : public ControlRunner {
  public:
-  BranchRunner(const RunControl& step, const Program& program, const Platform& platform)
+  BranchRunner(const RunControl& step, const Program& program, const Platform& platform, plan::FaultWord* faults)
       : step_(step),
         program_(program),
         platform_(platform),
-        branches_{Nested(step.programs[0], platform), Nested(step.programs[1], platform)},
+        branches_{Nested(step.programs[0], platform, faults), Nested(step.programs[1], platform, faults)},
         pinned_(platform.allocate_pinned(1)) {}
 
   std::vector<const void*> run(std::span<const void* const> operands, Sizes& sizes, StreamHandle stream) override {
@@ -119,11 +124,12 @@ class Stack {
 
 class LoopRunner final : public ControlRunner {
  public:
-  LoopRunner(const RunControl& step, const Program& program, const Platform& platform)
+  LoopRunner(const RunControl& step, const Program& program, const Platform& platform, plan::FaultWord* faults)
       : step_(step),
         program_(program),
         platform_(platform),
-        body_(step.programs[0], platform),
+        faults_(faults),
+        body_(step.programs[0], platform, faults),
         stacks_(step.outputs.size() - step.states),
         pinned_(platform.allocate_pinned(2 * sizeof(std::int64_t))),
         number_(platform.allocate(sizeof(std::int64_t))) {}
@@ -138,6 +144,9 @@ class LoopRunner final : public ControlRunner {
 
     std::int64_t steps = 0;
     for (; steps < most_steps && read_scalar<std::uint8_t>(condition, pinned_.get(), platform_, stream) != 0; ++steps) {
+      InterruptScope::poll();
+      // After a fault the condition means nothing, and might never end the loop.
+      if (faults_ != nullptr && faults_->is_set()) break;
       condition = take_step(steps, inputs, sizes, stream);
     }
 
@@ -178,6 +187,7 @@ class LoopRunner final : public ControlRunner {
   const RunControl& step_;
   const Program& program_;
   const Platform& platform_;
+  plan::FaultWord* faults_;
   Nested body_;
   /// A step reads its states from one, and writes to the other.
   std::array<std::vector<GrowingBuffer>, 2> memory_;
@@ -189,9 +199,9 @@ class LoopRunner final : public ControlRunner {
 }  // namespace
 
 std::unique_ptr<ControlRunner> make_control_runner(const RunControl& step, const Program& program,
-                                                   const Platform& platform) {
-  if (step.is_loop()) return std::make_unique<LoopRunner>(step, program, platform);
-  return std::make_unique<BranchRunner>(step, program, platform);
+                                                   const Platform& platform, plan::FaultWord* faults) {
+  if (step.is_loop()) return std::make_unique<LoopRunner>(step, program, platform, faults);
+  return std::make_unique<BranchRunner>(step, program, platform, faults);
 }
 
 }  // namespace tiercel::detail

@@ -19,6 +19,6 @@ class ControlRunner {
 
 /// `program` is the one that holds `step`. All three must outlive the result.
 std::unique_ptr<ControlRunner> make_control_runner(const RunControl& step, const Program& program,
-                                                   const Platform& platform);
+                                                   const Platform& platform, plan::FaultWord* faults);
 
 }  // namespace tiercel::detail

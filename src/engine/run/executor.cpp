@@ -1,13 +1,12 @@
 #include "engine/run/executor.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "core/errors.h"
 
 namespace tiercel::detail {
 namespace {
-
-constexpr std::size_t kKeptWorkspaces = 4;
 
 bool overlaps_an_input(const Request& request, const Variant& variant, const void* address, std::size_t bytes) {
   for (std::size_t position = 0; position < request.inputs.size(); ++position) {
@@ -36,10 +35,21 @@ void refuse_shared_outputs(const Request& request, const Variant& variant) {
 Executor::Executor(std::shared_ptr<Model> model)
     : model_(std::move(model)),
       platform_(*model_->target().platform),
+      faults_(std::make_shared<plan::FaultWord>(platform_.allocate_pinned(plan::FaultWord::kBytes))),
+      edition_(model_->edition()),
       input_buffers_(model_->general()->inputs.size()),
       output_buffers_(model_->general()->outputs.size()),
       staging_buffers_(output_buffers_.size()) {
-  if (model_->general()->needs.empty()) workspaces_.emplace_front(model_->general(), platform_);
+  if (model_->general()->needs.empty()) use_workspace_for(model_->compiled());
+}
+
+std::vector<std::shared_ptr<const void>> Executor::replaceable_memory() const {
+  std::vector<std::shared_ptr<const void>> memory{workspace_};
+  for (const auto* buffers : {&input_buffers_, &output_buffers_, &staging_buffers_}) {
+    for (const GrowingBuffer& buffer : *buffers) memory.push_back(buffer.memory());
+  }
+  workspace_->runner.list_memory(memory);
+  return memory;
 }
 
 void Executor::prepare(Request& request, StreamHandle stream) {
@@ -47,10 +57,12 @@ void Executor::prepare(Request& request, StreamHandle stream) {
   const auto read = [&](std::size_t input) { return read_input(request, input, stream); };
   auto [variant, sizes] = request.choice.variant ? request.choice : model_->choose(request.shapes, read);
   sizes_ = std::move(sizes);
-  runner_ = &runner_for(variant, stream);
+  if (std::exchange(edition_, request.edition) != request.edition) workspaces_.clear();
+  use_workspace_for(variant);
+  request.workspace = workspace_;
   place_inputs(request, *variant, stream);
   make(copies_in_, stream);
-  runner_->begin(inputs_, sizes_, stream);
+  workspace_->runner.begin(inputs_, sizes_, stream);
   place_outputs(request, *variant, stream);
   if (request.choice.variant && variant->program.steps.empty()) repeatable_request_ = request.id;
 }
@@ -65,18 +77,11 @@ Array Executor::read_input(const Request& request, std::size_t position, StreamH
   return values;
 }
 
-Runner& Executor::runner_for(const std::shared_ptr<const Variant>& variant, StreamHandle stream) {
-  const auto known = std::ranges::find(workspaces_, variant, &Workspace::variant);
-  if (known != workspaces_.end()) {
-    workspaces_.splice(workspaces_.begin(), workspaces_, known);
-  } else {
-    if (workspaces_.size() == kKeptWorkspaces) {
-      platform_.finish(stream);
-      workspaces_.pop_back();
-    }
-    workspaces_.emplace_front(variant, platform_);
-  }
-  return workspaces_.front().runner;
+void Executor::use_workspace_for(const std::shared_ptr<const Variant>& variant) {
+  const auto* known = workspaces_.find([&](const auto& workspace) { return workspace->variant == variant; });
+  workspace_ = nullptr;
+  workspace_ =
+      known != nullptr ? *known : workspaces_.add(std::make_shared<Workspace>(variant, platform_, faults_.get()));
 }
 
 bool Executor::is_aligned(const void* address, DType dtype) const {

@@ -1,11 +1,12 @@
 #pragma once
 
-#include <list>
 #include <memory>
 #include <vector>
 
+#include "core/recent.h"
 #include "engine/run/request.h"
 #include "engine/run/runner.h"
+#include "plan/fault_word.h"
 
 namespace tiercel::detail {
 
@@ -22,13 +23,21 @@ class Executor {
     } else {
       prepare(request, stream);
     }
-    runner_->finish(outputs_, sizes_, stream);
+    workspace_->runner.finish(outputs_, sizes_, stream);
+    if (request.guards_states) {
+      platform_.finish(stream);
+      if (faults_->is_set()) return;
+    }
     make(copies_out_, stream);
   }
 
+  [[nodiscard]] const std::shared_ptr<plan::FaultWord>& faults() const { return faults_; }
+  /// As in `Work`.
+  [[nodiscard]] std::vector<std::shared_ptr<const void>> replaceable_memory() const;
+
   /// Whether the latest run changed that input.
   [[nodiscard]] bool updated(std::size_t input) const {
-    return workspaces_.front().variant->program.updates_input(input);
+    return workspace_ && workspace_->variant->program.updates_input(input);
   }
 
  private:
@@ -39,8 +48,8 @@ class Executor {
   };
 
   struct Workspace {
-    Workspace(std::shared_ptr<const Variant> compiled, const Platform& platform)
-        : variant(std::move(compiled)), runner(variant->program, platform) {}
+    Workspace(std::shared_ptr<const Variant> compiled, const Platform& platform, plan::FaultWord* faults)
+        : variant(std::move(compiled)), runner(variant->program, platform, faults) {}
 
     std::shared_ptr<const Variant> variant;
     Runner runner;
@@ -52,20 +61,22 @@ class Executor {
 
   void prepare(Request& request, StreamHandle stream);
   Array read_input(const Request& request, std::size_t position, StreamHandle stream) const;
-  Runner& runner_for(const std::shared_ptr<const Variant>& variant, StreamHandle stream);
+  void use_workspace_for(const std::shared_ptr<const Variant>& variant);
   void place_inputs(const Request& request, const Variant& variant, StreamHandle stream);
   void place_outputs(Request& request, const Variant& variant, StreamHandle stream);
   [[nodiscard]] bool is_aligned(const void* address, DType dtype) const;
 
   std::shared_ptr<Model> model_;
   const Platform& platform_;
-  std::list<Workspace> workspaces_;             ///< The latest used first.
+  std::shared_ptr<plan::FaultWord> faults_;
+  Recent<std::shared_ptr<Workspace>> workspaces_{4};
+  int edition_ = 0;                             ///< Of the model, for the workspaces.
   std::vector<GrowingBuffer> input_buffers_;    ///< For inputs that the kernels cannot read where they lie.
   std::vector<GrowingBuffer> output_buffers_;   ///< For outputs that are not bound.
   std::vector<GrowingBuffer> staging_buffers_;  ///< For outputs that the kernels cannot write where they lie.
 
   std::uint64_t repeatable_request_ = 0;
-  Runner* runner_ = nullptr;
+  std::shared_ptr<Workspace> workspace_;
   Sizes sizes_;
   std::vector<const void*> inputs_;
   std::vector<void*> outputs_;

@@ -5,6 +5,8 @@
 
 #include "core/background.h"
 #include "device/access.h"
+#include "engine/run/input_copies.h"
+#include "tiercel/interrupt.h"
 
 namespace tiercel {
 
@@ -25,8 +27,8 @@ struct ContextPool::State {
   [[nodiscard]] bool is_inherited() const { return depth != detail::fork_depth(); }
 
   /// The caller holds the mutex.
-  Future<Outputs> add(const Inputs& inputs) {
-    jobs.push_back({.inputs = inputs});
+  Future<Outputs> add(Inputs inputs) {
+    jobs.push_back({.inputs = std::move(inputs)});
     filled.notify_one();
     return jobs.back().promise.future();
   }
@@ -47,7 +49,11 @@ struct ContextPool::State {
     while (std::optional<Job> job = take()) {
       job->promise.keep([&] {
         const Inputs inputs = std::move(job->inputs);  // Released before the caller hears of the end.
-        if (job->promise.is_cancelled()) fail(ErrorCode::cancelled, "the request was cancelled");
+        const auto stop_if_asked = [&] {
+          if (job->promise.is_cancelled()) fail(ErrorCode::cancelled, "the request was cancelled");
+        };
+        stop_if_asked();
+        const InterruptScope interruptible(stop_if_asked);
         return context.infer(inputs);
       });
     }
@@ -61,6 +67,7 @@ struct ContextPool::State {
 
   int depth = detail::fork_depth();
   std::size_t queue_limit = 0;
+  std::optional<detail::InputCopies> copies;
   std::mutex mutex;
   std::condition_variable filled;
   std::condition_variable emptied;
@@ -91,6 +98,7 @@ ContextPool::ContextPool(const Engine& engine, const PoolOptions& options) : sta
         context.reset();
       });
     }
+    state_->copies.emplace(detail::EngineAccess::model(engine));
   } catch (...) {
     state_->close();
     throw;
@@ -104,15 +112,27 @@ ContextPool::~ContextPool() {
 }
 
 Future<Outputs> ContextPool::submit(const Inputs& inputs) {
+  constexpr std::chrono::milliseconds kWhile{60};
   auto lock = state_->lock_for_caller();
-  state_->emptied.wait(lock, [&] { return state_->has_room(); });
-  return state_->add(inputs);
+  lock.unlock();
+  Inputs copies = detail::guarded([&] { return state_->copies->of(inputs); });
+  lock.lock();
+  while (!state_->emptied.wait_for(lock, kWhile, [&] { return state_->has_room(); })) {
+    lock.unlock();
+    InterruptScope::poll();
+    lock.lock();
+  }
+  return state_->add(std::move(copies));
 }
 
 std::optional<Future<Outputs>> ContextPool::try_submit(const Inputs& inputs) {
-  const auto lock = state_->lock_for_caller();
+  auto lock = state_->lock_for_caller();
   if (!state_->has_room()) return std::nullopt;
-  return state_->add(inputs);
+  lock.unlock();
+  Inputs copies = detail::guarded([&] { return state_->copies->of(inputs); });
+  lock.lock();
+  if (!state_->has_room()) return std::nullopt;
+  return state_->add(std::move(copies));
 }
 
 Completion ContextPool::vacancy() {

@@ -25,7 +25,7 @@ void check_output(const TensorInfo& info, const Binding& binding, const Dims& sh
 }  // namespace
 
 Request::Request(Model& model, std::vector<Binding> input_bindings, std::vector<Binding> output_bindings)
-    : id(next_id()), inputs(std::move(input_bindings)), outputs(std::move(output_bindings)) {
+    : id(next_id()), edition(model.edition()), inputs(std::move(input_bindings)), outputs(std::move(output_bindings)) {
   const Variant& general = *model.general();
   shapes.reserve(inputs.size());
   for (std::size_t position = 0; position < inputs.size(); ++position) {

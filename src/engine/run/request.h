@@ -25,6 +25,7 @@ struct Request {
   Request(Model& model, std::vector<Binding> input_bindings, std::vector<Binding> output_bindings);
 
   std::uint64_t id;  ///< Never zero, and never used twice.
+  int edition;       ///< The model's, when this was made.
   std::vector<Binding> inputs;
   std::vector<Binding> outputs;
   std::vector<Dims> shapes;  ///< The inputs'.
@@ -32,6 +33,10 @@ struct Request {
 
   /// Set where the outputs that are not bound must be new memory, which no later run touches.
   bool wants_new_outputs = false;
+  /// Set where a fault must leave the states as they were. The run then waits before it writes them.
+  bool guards_states = false;
+  /// What the latest run of this request ran in, kept for as long as that may be in flight.
+  std::shared_ptr<const void> workspace;
   /// Where the latest run of this request left each output.
   std::vector<TensorView> results;
 };

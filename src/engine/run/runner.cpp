@@ -18,21 +18,26 @@ void check_requirements(std::span<const ir::Requirement> requirements, const Siz
   }
 }
 
-Runner::Runner(const Program& program, const Platform& platform)
+Runner::Runner(const Program& program, const Platform& platform, plan::FaultWord* faults)
     : program_(program),
       platform_(platform),
+      faults_(faults),
       addresses_(program.slots.size()),
       buffers_(program.slots.size()),
       last_(program.last.executable->instantiate()) {
   for (const ProgramStep& step : program.steps) {
     if (const auto* segment = std::get_if<RunSegment>(&step)) instances_[segment] = segment->executable->instantiate();
     if (const auto* control = std::get_if<RunControl>(&step))
-      controls_[control] = make_control_runner(*control, program, platform);
+      controls_[control] = make_control_runner(*control, program, platform, faults);
   }
   if (!program.steps.empty()) pinned_scalar_ = platform.allocate_pinned(sizeof(std::int64_t));
 }
 
 Runner::~Runner() = default;
+
+void Runner::list_memory(std::vector<std::shared_ptr<const void>>& memory) const {
+  for (const GrowingBuffer& buffer : buffers_) memory.push_back(buffer.memory());
+}
 
 void Runner::begin(std::span<const void* const> inputs, Sizes& sizes, StreamHandle stream) {
   std::ranges::copy(inputs, addresses_.begin());
@@ -46,7 +51,7 @@ void Runner::take(const RunSegment& segment, Sizes& sizes, StreamHandle stream) 
   std::vector<void*> outputs;
   outputs.reserve(segment.outputs.size());
   for (const int slot : segment.outputs) outputs.push_back(place(slot, sizes, stream));
-  instances_.at(&segment)->run({addresses_of(segment.inputs), outputs, sizes, stream});
+  instances_.at(&segment)->run({addresses_of(segment.inputs), outputs, sizes, stream, faults_});
 }
 
 void Runner::take(const ReadSize& step, Sizes& sizes, StreamHandle stream) {
@@ -107,7 +112,7 @@ void Runner::finish_and_update(std::span<void* const> outputs, const Sizes& size
   for (const int slot : std::span(program_.last.outputs).subspan(outputs.size())) {
     all_outputs_.push_back(place(slot, sizes, stream));
   }
-  last_->run({last_inputs_, all_outputs_, sizes, stream});
+  last_->run({last_inputs_, all_outputs_, sizes, stream, faults_});
   for (const auto& [input, output] : program_.updates) {
     if (output >= 0)
       platform_.copy(const_cast<void*>(addresses_[input]), all_outputs_[output], bytes_of(input, sizes), stream);

@@ -23,8 +23,8 @@ class ControlRunner;
 /// their sizes are known.
 class Runner {
  public:
-  /// Both must outlive the runner.
-  Runner(const Program& program, const Platform& platform);
+  /// The program and the platform must outlive the runner, and `faults` its runs.
+  Runner(const Program& program, const Platform& platform, plan::FaultWord* faults);
   Runner(const Runner&) = delete;
   Runner& operator=(const Runner&) = delete;
   ~Runner();
@@ -34,8 +34,11 @@ class Runner {
   /// Runs the last segment. With no steps, it may be called again and again on the inputs that `begin` was given.
   void finish(std::span<void* const> outputs, const Sizes& sizes, StreamHandle stream) {
     if (!program_.updates.empty()) return finish_and_update(outputs, sizes, stream);
-    last_->run({last_inputs_, outputs, sizes, stream});
+    last_->run({last_inputs_, outputs, sizes, stream, faults_});
   }
+
+  /// Adds the memory that passes between its steps.
+  void list_memory(std::vector<std::shared_ptr<const void>>& memory) const;
 
  private:
   void take(const RunSegment& segment, Sizes& sizes, StreamHandle stream);
@@ -51,6 +54,7 @@ class Runner {
 
   const Program& program_;
   const Platform& platform_;
+  plan::FaultWord* faults_;
   std::vector<const void*> addresses_;  ///< By slot.
   std::vector<GrowingBuffer> buffers_;  ///< By slot.
   std::unordered_map<const RunSegment*, std::unique_ptr<plan::Instance>> instances_;

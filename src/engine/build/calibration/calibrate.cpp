@@ -19,8 +19,6 @@ namespace {
 
 using Pins = std::vector<Pin>;
 
-/// Other inputs will go further than the samples did.
-constexpr double kHeadroom = 2;
 /// Beyond this the search keeps what it has not ruled out.
 constexpr std::size_t kMostTrials = 120;
 
@@ -87,12 +85,11 @@ class Calibrator {
   Pins find() {
     Pins overflowing;
     Pins others;
-    for (const auto& [node, is_of_operands, largest] : survey_.roundings) {
-      if (portable_.precision == Precision::fp16 && largest * kHeadroom > kLargestFloat16) {
-        const std::string reason = fmt::format("they reach {:.3g}, and float16 ends at 65504", largest);
-        overflowing.push_back({node, is_of_operands, !is_of_operands, reason});
+    for (const Rounding& rounding : survey_.roundings) {
+      if (portable_.precision == Precision::fp16 && rounding.nears_overflow()) {
+        overflowing.push_back(rounding.pin_against_overflow());
       } else {
-        others.push_back({node, is_of_operands, !is_of_operands, "rounding them loses the answer"});
+        others.push_back(rounding.pin("rounding them loses the answer"));
       }
     }
     if (is_enough(overflowing)) return overflowing;
@@ -121,8 +118,8 @@ class Calibrator {
       try {
         outputs = twin.infer(samples_[sample]);
       } catch (const Error& error) {
-        // Rounding has led to a size that the model cannot take.
-        if (error.code() != ErrorCode::invalid_argument) throw;
+        // Rounding has led to an overflow, or to a size that the model cannot take.
+        if (error.code() != ErrorCode::invalid_argument && error.code() != ErrorCode::overflow) throw;
         return false;
       }
       for (const auto& [name, output] : outputs) {

@@ -9,7 +9,6 @@
 namespace tiercel::detail {
 
 /// The greatest finite float16.
-constexpr double kLargestFloat16 = 65504;
 
 /// The relative error that still counts as agreement: the user's, which is checked, or one that suits the precision.
 double choose_tolerance(std::optional<double> given, Precision precision);

@@ -78,10 +78,9 @@ Rig::Rig(const std::shared_ptr<Model>& model, const Inputs& given)
   // The copy shares the compiled segments with the engine, so its kernels, weights and placement are the engine's.
   Choice choice = choose_variant(*model, inputs);
   const auto hooked = std::make_shared<Variant>(*choice.variant);
-  for (const RunSegment* segment : segments_of(hooked->program)) {
+  for (RunSegment* segment : segments_of(hooked->program)) {
     executables_.push_back(segment->executable);
-    const_cast<RunSegment*>(segment)->executable =  // NOLINT(cppcoreguidelines-pro-type-const-cast)
-        std::make_shared<HookedExecutable>(segment->executable, executables_.size() - 1, hook_);
+    segment->executable = std::make_shared<HookedExecutable>(segment->executable, executables_.size() - 1, hook_);
   }
   request_.emplace(*model, std::move(bindings), std::vector<Binding>(hooked->outputs.size())).choice = {
       hooked, std::move(choice.sizes)};

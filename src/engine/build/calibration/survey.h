@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "core/fail.h"
 #include "engine/build/model.h"
 #include "tiercel/context.h"
 
@@ -12,6 +13,13 @@ struct Rounding {
   std::string node;
   bool is_of_operands = false;  ///< Or else of its results.
   double largest = 0;           ///< The greatest finite magnitude that was seen there.
+
+  [[nodiscard]] Pin pin(std::string reason) const { return {node, is_of_operands, !is_of_operands, std::move(reason)}; }
+  /// Other inputs will go further than the samples did.
+  [[nodiscard]] bool nears_overflow() const { return 2 * largest > kLargestFloat16; }
+  [[nodiscard]] Pin pin_against_overflow() const {
+    return pin(fmt::format("they reach {:.3g}, and float16 ends at 65504", largest));
+  }
 };
 
 struct Survey {

@@ -36,7 +36,8 @@ Twin::Twin(const Portable& portable, const plan::Backend& other, const Compile& 
     return std::make_unique<TwinBackend>(other, compile, segments);
   };
   model_ = std::make_shared<Model>(EngineFile{portable, {.device = "cpu"}}, portable.name,
-                                   Target{.platform = cpu_platform(), .make_backend = make_backend}, nullptr);
+                                   Target{.platform = cpu_platform(), .repairs = false, .make_backend = make_backend},
+                                   nullptr);
 }
 
 Outputs Twin::infer(const Inputs& inputs) const {

@@ -1,0 +1,81 @@
+#include "device/cuda/capture.h"
+
+#include <vector>
+
+#include "core/background.h"
+#include "device/cuda/driver.h"
+#include "tiercel/completion.h"
+
+namespace tiercel::cuda {
+namespace {
+
+struct CaptureSoFar {
+  CUgraph graph = nullptr;
+  std::vector<CUgraphNode> ends;
+};
+
+CaptureSoFar capture_on(CUstream stream) {
+  CaptureSoFar capture;
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  const CUgraphNode* ends = nullptr;
+  std::size_t count = 0;
+#if CUDA_VERSION >= 13000
+  const CUgraphEdgeData* edges = nullptr;
+  TIERCEL_CU(cuStreamGetCaptureInfo, stream, &status, nullptr, &capture.graph, &ends, &edges, &count);
+#else
+  TIERCEL_CU(cuStreamGetCaptureInfo, stream, &status, nullptr, &capture.graph, &ends, &count);
+#endif
+  if (status != CU_STREAM_CAPTURE_STATUS_ACTIVE) check(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, "the caller's capture");
+  capture.ends.assign(ends, ends + count);
+  return capture;
+}
+
+/// The driver calls this on a thread that may not call CUDA, so the callbacks' thread does the releasing.
+void release_later(void* kept) {
+  if (detail::process_is_exiting()) return;
+  Completion().then([kept](const Error*) { delete static_cast<std::shared_ptr<const void>*>(kept); });
+}
+
+}  // namespace
+
+bool is_capturing(CUstream stream) {
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  TIERCEL_CU(cuStreamIsCapturing, stream, &status);
+  return status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+void add_to_capture(CUstream stream, CUgraph graph) {
+  const CaptureSoFar capture = capture_on(stream);
+  CUgraphNode node = nullptr;
+  TIERCEL_CU(cuGraphAddChildGraphNode, &node, capture.graph, capture.ends.data(), capture.ends.size(), graph);
+#if CUDA_VERSION >= 13000
+  TIERCEL_CU(cuStreamUpdateCaptureDependencies, stream, &node, nullptr, 1, CU_STREAM_SET_CAPTURE_DEPENDENCIES);
+#else
+  TIERCEL_CU(cuStreamUpdateCaptureDependencies, stream, &node, 1, CU_STREAM_SET_CAPTURE_DEPENDENCIES);
+#endif
+}
+
+void keep_with_capture(CUstream stream, std::shared_ptr<const void> owner) {
+  CUgraph graph = capture_on(stream).graph;
+  auto kept = std::make_unique<std::shared_ptr<const void>>(std::move(owner));
+  CUuserObject object = nullptr;
+  TIERCEL_CU(cuUserObjectCreate, &object, kept.get(), release_later, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC);
+  static_cast<void>(kept.release());
+  TIERCEL_CU(cuGraphRetainUserObject, graph, object, 1, CU_GRAPH_USER_OBJECT_MOVE);
+}
+
+GraphOwner Recorder::record(const std::function<void()>& body) {
+  const std::lock_guard lock(mutex_);
+  CUgraph captured = nullptr;
+  TIERCEL_CU(cuStreamBeginCapture, stream(), CU_STREAM_CAPTURE_MODE_RELAXED);
+  try {
+    body();
+  } catch (...) {
+    if (driver().cuStreamEndCapture(stream(), &captured) == CUDA_SUCCESS) driver().cuGraphDestroy(captured);
+    throw;
+  }
+  TIERCEL_CU(cuStreamEndCapture, stream(), &captured);
+  return {captured, driver().cuGraphDestroy};
+}
+
+}  // namespace tiercel::cuda

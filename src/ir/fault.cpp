@@ -1,0 +1,23 @@
+#include "ir/fault.h"
+
+#include "core/fail.h"
+
+namespace tiercel::ir {
+
+Fault Fault::of_check(const Node& check) {
+  const bool is_index = std::get<Elementwise>(check.op).op == ScalarOp::check_index;
+  return {is_index ? Kind::index : Kind::divisor, check.origins.empty() ? "" : *check.origins.front()};
+}
+
+Error Fault::error() const {
+  const std::string name = node.empty() ? "a node" : fmt::format("node '{}'", node);
+  if (kind == Kind::overflow) {
+    return {ErrorCode::overflow,
+            fmt::format("the {} of {} overflowed float16", is_of_operands ? "operands" : "result", name)};
+  }
+  return {ErrorCode::invalid_argument,
+          fmt::format("these inputs do not suit the model: they give {} {}", name,
+                      kind == Kind::index ? "an index or a length outside its axis" : "an integer divisor of zero")};
+}
+
+}  // namespace tiercel::ir
