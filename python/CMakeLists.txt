@@ -1,3 +1,6 @@
+# The interpreter may well be conda's.
+set(CMAKE_IGNORE_PATH "")
+set(CMAKE_IGNORE_PREFIX_PATH "")
 find_package(Python 3.10 COMPONENTS Interpreter Development.Module)
 if(Python_FOUND)
   execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
@@ -14,7 +17,8 @@ endif()
 
 nanobind_add_module(tiercel_python NB_SUPPRESS_WARNINGS native/interpreter.cpp native/module.cpp native/tensors.cpp
   native/plugins.cpp native/vision.cpp)
-target_link_libraries(tiercel_python PRIVATE tiercel)
+# The shared library comes first, so that core gives only the conversion of inputs, which the command uses too.
+target_link_libraries(tiercel_python PRIVATE tiercel tiercel_core)
 # A RUNPATH would hide the interpreter's own RPATH, and under conda load a C++ library too old for its other packages.
 target_link_options(tiercel_python PRIVATE LINKER:--disable-new-dtags)
 
@@ -39,6 +43,11 @@ foreach(source ${sources})
   file(CREATE_LINK ${original} ${package}/${source} SYMBOLIC)
 endforeach()
 
+add_custom_command(TARGET tiercel_python POST_BUILD
+  COMMAND ${Python_EXECUTABLE} -m nanobind.stubgen --quiet --import ${package} --module _native
+    --output-file ${package}/_native.pyi)
+
 if(SKBUILD)
   install(TARGETS tiercel_python tiercel_hosted_command LIBRARY DESTINATION .)
+  install(FILES ${package}/_native.pyi DESTINATION .)
 endif()

@@ -1,4 +1,4 @@
-"""What all Python tests share: the `device` fixture, the `gpu` marker and a private cache."""
+"""What all Python tests share: the `device` fixture, the `gpu` and `nvrtc` markers, and a private cache."""
 
 from __future__ import annotations
 
@@ -20,9 +20,35 @@ def why_no_gpu() -> str | None:
     return None
 
 
+@functools.cache
+def why_no_nvrtc() -> str | None:
+    found = {part["name"]: part for part in tiercel.describe_system()["components"]}
+    compiler = found.get("NVRTC") or found["CUDA back end"]
+    return None if compiler["found"] else compiler["detail"]
+
+
+REQUIRED = os.environ.get("TIERCEL_REQUIRE", "")
+NEEDS = {"gpu": (why_no_gpu, ["gpu"]), "nvrtc": (why_no_nvrtc, ["cuda", "gpu"])}
+"""By marker, what is missing, and the values of TIERCEL_REQUIRE under which that is a failure."""
+
+
+def pytest_configure() -> None:
+    if REQUIRED not in ("", "cuda", "gpu"):
+        raise pytest.UsageError(f"TIERCEL_REQUIRE is cuda or gpu, not {REQUIRED!r}")
+
+
 def pytest_runtest_setup(item: pytest.Item) -> None:
-    if item.get_closest_marker("gpu") and (reason := why_no_gpu()):
-        pytest.skip(reason)
+    for marker, (why_not, required_by) in NEEDS.items():
+        if item.get_closest_marker(marker) and (reason := why_not()):
+            if REQUIRED in required_by:
+                pytest.fail(f"TIERCEL_REQUIRE is {REQUIRED}, but {reason}", pytrace=False)
+            pytest.skip(reason)
+
+
+@pytest.fixture(params=[pytest.param("sm_90", marks=pytest.mark.nvrtc)])
+def architecture(request: pytest.FixtureRequest) -> str:
+    """One to compile for, with or without a GPU."""
+    return str(request.param)
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

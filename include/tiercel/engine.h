@@ -87,10 +87,13 @@ class TIERCEL_API Engine {
   [[nodiscard]] const std::map<std::string, CameraWarp>& warps() const;
   /// The inputs whose values a context keeps.
   [[nodiscard]] const std::vector<TensorInfo>& state() const;
+  /// The ONNX model's own `metadata_props`. Each call reads them from the model.
+  [[nodiscard]] std::map<std::string, std::string> metadata() const;
 
   [[nodiscard]] Context create_context() const;
 
-  /// Replaces the file in one step: a failure leaves the old one whole.
+  /// Replaces the file in one step: a failure leaves the old one whole. An ONNX model, or a file that one reads,
+  /// is never replaced. The exporter's doc strings and stack traces are left out.
   void save(const std::filesystem::path& path) const;
   [[nodiscard]] std::vector<std::byte> serialize() const;
   /// Its tensors, memory and kernels as JSON.
@@ -112,7 +115,12 @@ TIERCEL_API Engine build(std::span<const std::byte> model, const BuildOptions& o
 TIERCEL_API Engine load(const std::filesystem::path& engine, const LoadOptions& options = {});
 TIERCEL_API Engine load(std::span<const std::byte> engine, const LoadOptions& options = {});
 
-/// The same on a thread of their own. They choose the device, and copy any bytes, before they return.
+/// Writes a saved engine's ONNX model, and beside it any external data. It compiles nothing, and replaces no model and
+/// no data. Gives the files, the model first.
+TIERCEL_API std::vector<std::filesystem::path> extract(const std::filesystem::path& engine,
+                                                       const std::filesystem::path& model);
+
+/// `build` and `load` on a thread of their own. They choose the device, and copy any bytes, before they return.
 TIERCEL_API Future<Engine> build_async(const std::filesystem::path& model, const BuildOptions& options = {});
 TIERCEL_API Future<Engine> build_async(std::span<const std::byte> model, const BuildOptions& options = {});
 TIERCEL_API Future<Engine> load_async(const std::filesystem::path& engine, const LoadOptions& options = {});

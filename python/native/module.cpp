@@ -164,6 +164,13 @@ void define_engines(nb::module_& module) {
       .def_prop_ro("state", &Engine::state, nb::rv_policy::copy)
       .def_prop_ro("device", &Engine::device)
       .def_prop_ro("precision", [](const Engine& self) { return to_string(self.precision()); })
+      .def("metadata",
+           [](const Engine& self) {
+             nb::typed<nb::dict, nb::str, nb::str> entries;
+             for (const auto& [key, value] : unlocked([&] { return self.metadata(); }))
+               entries[to_text(key)] = to_text(value);
+             return entries;
+           })
       .def("create_context", without_gil(&Engine::create_context))
       .def("save", without_gil(&Engine::save))
       .def("describe", without_gil(&Engine::describe))
@@ -189,22 +196,33 @@ void define_engines(nb::module_& module) {
   define_maker<BuildOptions>(module, "build_async", [](const auto&... arguments) { return build_async(arguments...); });
   define_maker<LoadOptions>(module, "load", [](const auto&... arguments) { return load(arguments...); });
   define_maker<LoadOptions>(module, "load_async", [](const auto&... arguments) { return load_async(arguments...); });
+  module.def("extract",
+             [](const Path& engine, const Path& model) { return unlocked([&] { return extract(engine, model); }); });
 }
 
 void define_diagnostics(nb::module_& module) {
   using Tensors = std::map<std::string, Tensor>;
+  module.def("has_independent_rows",
+             [](const Engine& engine) { return unlocked([&] { return has_independent_rows(engine); }); });
+  module.def("bench",
+             [](const Engine& engine, const Tensors& tensors, double warmup, double seconds, int runs, int contexts) {
+               const Inputs inputs = to_inputs(tensors);
+               const BenchOptions options{warmup, seconds, runs, contexts, true, false, to_progress(nb::none())};
+               return unlocked([&] { return bench(engine, inputs, options); });
+             });
   module.def("profile", [](const Engine& engine, const Tensors& tensors, int runs, const Path& trace) {
     const Inputs inputs = to_inputs(tensors);
     return unlocked([&] { return profile(engine, inputs, {runs, trace}); });
   });
   module.def(
       "verify",
-      [](const Engine& engine, const Tensors& tensors, std::optional<double> tolerance, nb::object progress) {
+      [](const Engine& engine, const Tensors& tensors, const Tensors& expected, std::optional<double> tolerance,
+         nb::object progress) {
         const Inputs inputs = to_inputs(tensors);
-        const VerifyOptions options{tolerance, to_progress(std::move(progress))};
+        const VerifyOptions options{tolerance, to_progress(std::move(progress)), to_inputs(expected)};
         return unlocked([&] { return verify(engine, inputs, options); });
       },
-      "engine"_a, "inputs"_a, "tolerance"_a.none(), "progress"_a.none());
+      "engine"_a, "inputs"_a, "expected"_a, "tolerance"_a.none(), "progress"_a.none());
 }
 
 void translate(const std::exception_ptr& thrown, void* /*payload*/) {

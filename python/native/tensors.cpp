@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 
+#include "core/conform.h"
 #include "interpreter.h"
 #include "tiercel/tensor.h"
 
@@ -160,6 +161,9 @@ void define_tensors(nb::module_& module) {
   });
   module.def("wrap", wrap);
   module.def("wrap_array", wrap_array);
+  module.def("conform", [](const Tensor& given, int dtype, std::string_view input) {
+    return unlocked([&] { return conform(given, static_cast<DType>(dtype), input, {}); });
+  });
   module.def("from_dlpack", from_dlpack);
   module.def("copy", [](const Tensor& to, const Tensor& from) { unlocked([&] { copy(to, from); }); });
 }

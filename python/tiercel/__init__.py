@@ -9,8 +9,8 @@ Its messages go to the logger named "tiercel".
 from tiercel import _native, _process, plugin
 from tiercel._completion import Completion, Event, Future
 from tiercel._context import Context
-from tiercel._diagnostics import profile, verify
-from tiercel._engine import Engine, Profile, TensorInfo, build, build_async, load, load_async
+from tiercel._diagnostics import bench, has_independent_rows, profile, verify
+from tiercel._engine import Engine, build, build_async, extract, load, load_async
 from tiercel._errors import Error, ErrorCode
 from tiercel._formats import CameraWarp, FrameLayout, Preprocess
 from tiercel._network import Layer, Network, NetworkTensor
@@ -18,6 +18,7 @@ from tiercel._pool import ContextPool
 from tiercel._stream import Stream
 from tiercel._system import describe_system, find_device
 from tiercel._tensor import Tensor, copy
+from tiercel._tensor_info import Profile, TensorInfo
 
 __version__ = _native.version()
 __all__ = [
@@ -39,11 +40,14 @@ __all__ = [
     "Stream",
     "Tensor",
     "TensorInfo",
+    "bench",
     "build",
     "build_async",
     "copy",
     "describe_system",
+    "extract",
     "find_device",
+    "has_independent_rows",
     "load",
     "load_async",
     "plugin",

@@ -10,6 +10,7 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from tiercel import _native
 from tiercel._errors import invalid
 
 Array: TypeAlias = NDArray[Any]
@@ -66,34 +67,19 @@ def to_address(value: SupportsIndex, role: str) -> int:
 
 
 def conform(name: str, value: object, dtype: np.dtype[Any]) -> Array:
-    """A dense array of `dtype`. Floats may be rounded to other floats; integers must keep their values."""
+    """A dense array of `dtype`. The library converts the elements, by the same rules as the command does."""
     try:
         array = np.asarray(value)
     except (ValueError, TypeError) as problem:
         raise invalid(f"input '{name}' is not an array: {problem}") from None
-    if array.dtype != dtype:
-        array = _convert(name, array, dtype, is_literal=isinstance(value, (list, tuple, int)))
-    return array if array.flags.c_contiguous else array.copy(order="C")
-
-
-def _is_float(dtype: np.dtype[Any]) -> bool:
-    return "float" in dtype.name
-
-
-def _convert(name: str, array: Array, dtype: np.dtype[Any], is_literal: bool) -> Array:
-    wrong = f"input '{name}' must have the type {dtype}, not {array.dtype}"
-    is_number = array.dtype.newbyteorder("=") in _NUMBERS
-    # An integer array for a float input is nearly always a picture that was not scaled.
-    if not is_number or (_is_float(dtype) and not _is_float(array.dtype) and not is_literal):
-        raise invalid(wrong)
-    with np.errstate(all="ignore"):
-        source = array if array.dtype.kind in "biuf" else array.astype(np.float64)
-        converted = source.astype(dtype, order="C")
-        if _is_float(dtype):
-            kept = np.isfinite(converted) | ~np.isfinite(source)
-        else:
-            plain = converted if dtype.kind in "biu" else converted.astype(np.int8)
-            kept = (plain == source) & (plain.astype(source.dtype) == source)
-    if not kept.all():
-        raise invalid(f"{wrong}, and its value {source[~kept].flat[0]} does not fit")
-    return converted
+    if array.dtype == dtype:
+        return array if array.flags.c_contiguous else array.copy(order="C")
+    held = array.dtype.newbyteorder("=")
+    if held not in _NUMBERS:
+        raise invalid(f"input '{name}' must have the type {dtype}, not {array.dtype}")
+    # Whoever writes [1, 2] for a float input means floats.
+    if isinstance(value, (list, tuple, int)) and "float" in dtype.name:
+        held = np.dtype(np.float64)
+    given = _native.wrap_array(np.asarray(array, held, order="C"), _NUMBERS[held])
+    converted: Any = _native.conform(given, _NUMBERS[dtype], name)
+    return np.ndarray(array.shape, dtype, converted)

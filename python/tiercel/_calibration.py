@@ -11,7 +11,7 @@ import numpy as np
 
 from tiercel import _native
 from tiercel._errors import invalid
-from tiercel._tensor import borrow, borrow_array
+from tiercel._tensor import DEFAULT_STREAM, borrow, borrow_array
 
 Sample: TypeAlias = "Mapping[str, Any] | str | os.PathLike[str]"
 Calibration: TypeAlias = "Sample | Iterable[Sample]"
@@ -28,14 +28,19 @@ def set_pins(
     if not samples:
         raise invalid("there are no inputs to calibrate on")
     for sample in samples:
-        options.add_calibration({name: _to_tensor(name, value) for name, value in _to_mapping(sample).items()})
+        options.add_calibration(to_tensors(sample, "inputs to calibrate on"))
 
 
-def _to_mapping(sample: Sample) -> Mapping[str, Any]:
+def to_tensors(sample: Sample, role: str) -> dict[str, _native.Tensor]:
+    """Arrays by name, each in its own type. `role` says what they are in an error."""
+    return {name: _to_tensor(name, value) for name, value in _to_mapping(sample, role).items()}
+
+
+def _to_mapping(sample: Sample, role: str) -> Mapping[str, Any]:
     if isinstance(sample, Mapping):
         return sample
     if not isinstance(sample, (str, os.PathLike)):
-        raise invalid(f"inputs to calibrate on are a dict by name or an .npz file, not a {type(sample).__name__}")
+        raise invalid(f"{role} are a dict by name or an .npz file, not a {type(sample).__name__}")
     try:
         with open(sample, "rb") as file, np.lib.npyio.NpzFile(file) as archive:
             return dict(archive)
@@ -45,6 +50,6 @@ def _to_mapping(sample: Sample) -> Mapping[str, Any]:
 
 def _to_tensor(name: str, value: Any) -> _native.Tensor:
     if not isinstance(value, np.ndarray) and hasattr(value, "__dlpack__"):
-        return borrow(value, f"input '{name}'")
+        return borrow(value, f"the tensor '{name}'", DEFAULT_STREAM)
     array = np.asarray(value)
     return borrow_array(np.asarray(array, array.dtype.newbyteorder("="), order="C"))

@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -11,9 +11,7 @@ from tiercel._completion import Completion
 from tiercel._errors import invalid
 from tiercel._stream import Stream
 from tiercel._tensor import DEFAULT_STREAM, Queued, Tensor, TensorLike, as_array, borrow, borrow_array, note_user
-
-if TYPE_CHECKING:
-    from tiercel._engine import Engine
+from tiercel._tensor_info import EngineLike
 
 Inputs: TypeAlias = Mapping[str, Any]
 Outputs: TypeAlias = dict[str, Array]
@@ -27,7 +25,7 @@ class Context:
 
     __slots__ = ("__weakref__", "_native", "_queued", "_signature")
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: EngineLike) -> None:
         self._queued = Queued()
         self._native = engine._native.create_context()
         self._signature = Signature(engine)
@@ -89,7 +87,7 @@ class Context:
 class Signature:
     """Carries an engine's inputs and outputs between Python and the library."""
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: EngineLike) -> None:
         self._dtypes = {info.name: info.dtype for info in engine.inputs}
         self._output_names = [info.name for info in engine.outputs]
 

@@ -1,53 +1,28 @@
 from __future__ import annotations
 
-import dataclasses
+import functools
 import json
-import os
+import pathlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, cast
-
-import numpy as np
+from typing import Any, TypeAlias, cast
 
 from tiercel import _native
-from tiercel._arrays import DTYPES, ShapeLike, to_dims
+from tiercel._arrays import ShapeLike, to_dims
 from tiercel._calibration import Calibration, set_pins
 from tiercel._completion import Future
 from tiercel._context import Context
 from tiercel._errors import invalid
 from tiercel._formats import CameraWarp, Preprocess, set_adapters
-from tiercel._tensor import borrow_array
+from tiercel._network import Network
+from tiercel._sources import Path as Path  # noqa: PLC0414
+from tiercel._sources import Source, to_path, to_source
+from tiercel._tensor_info import Profile, TensorInfo, describe_tensor
 
-if TYPE_CHECKING:
-    from tiercel._network import Network
-
-Path: TypeAlias = "str | os.PathLike[str]"
-Source: TypeAlias = "Path | bytes | bytearray | memoryview"
+_to_path = to_path
 Shapes: TypeAlias = Mapping[str, "Sequence[int] | Sequence[ShapeLike]"]
 Progress: TypeAlias = Callable[[str, int, int], object]
 
 _PRECISIONS = ("fp32", "tf32", "fp16", "bf16")
-
-
-class Profile(NamedTuple):
-    """The range of shapes that an input may have, and the one to tune for."""
-
-    min: tuple[int, ...]
-    opt: tuple[int, ...]
-    max: tuple[int, ...]
-
-
-@dataclasses.dataclass(frozen=True)
-class TensorInfo:
-    """One of an engine's inputs or outputs."""
-
-    name: str
-    dtype: np.dtype[Any]
-    shape: tuple[int, ...]
-    """-1 where dynamic."""
-    profile: Profile | None
-    is_input: bool
-    has_rank: bool
-    """False where even the number of axes is known only at run time. `shape` is empty then."""
 
 
 class Engine:
@@ -55,8 +30,8 @@ class Engine:
 
     def __init__(self, native: _native.Engine) -> None:
         self._native = native
-        self._inputs = tuple(map(_describe_tensor, native.inputs))
-        self._outputs = tuple(map(_describe_tensor, native.outputs))
+        self._inputs = tuple(map(describe_tensor, native.inputs))
+        self._outputs = tuple(map(describe_tensor, native.outputs))
 
     @property
     def inputs(self) -> list[TensorInfo]:
@@ -71,7 +46,7 @@ class Engine:
     @property
     def state(self) -> list[TensorInfo]:
         """The inputs whose values a context keeps. They and their outputs are in neither of the other lists."""
-        return list(map(_describe_tensor, self._native.state))
+        return list(map(describe_tensor, self._native.state))
 
     @property
     def device(self) -> str:
@@ -82,13 +57,22 @@ class Engine:
         """What was asked for when it was built."""
         return self._native.precision
 
+    @property
+    def metadata(self) -> dict[str, str]:
+        """The ONNX model's own `metadata_props`, such as its class names or its licence."""
+        return dict(self._metadata)
+
+    @functools.cached_property
+    def _metadata(self) -> dict[str, str]:
+        return self._native.metadata()
+
     def create_context(self) -> Context:
         """Contexts share the engine's weights, and keep it alive."""
         return Context(self)
 
     def save(self, path: Path) -> None:
-        """Replaces the file in one step: a failure leaves the old one whole."""
-        self._native.save(_to_path(path))
+        """Replaces the file in one step: a failure leaves the old one whole. A model or its data is never replaced."""
+        self._native.save(to_path(path))
 
     def serialize(self) -> bytes:
         return self._native.serialize()
@@ -181,7 +165,7 @@ def load(
 
     An engine holds code: load only those you trust. The options are those of `build`.
     """
-    return Engine(_native.load(_to_source(engine), _native.LoadOptions(device, threads, cache_directory, progress)))
+    return Engine(_native.load(to_source(engine), _native.LoadOptions(device, threads, cache_directory, progress)))
 
 
 def load_async(
@@ -194,7 +178,12 @@ def load_async(
 ) -> Future[Engine]:
     """`load`, on a thread of its own."""
     options = _native.LoadOptions(device, threads, cache_directory, progress)
-    return Future(_native.load_async(_to_source(engine), options), Engine)
+    return Future(_native.load_async(to_source(engine), options), Engine)
+
+
+def extract(engine: Path, model: Path) -> list[pathlib.Path]:
+    """Writes a saved engine's ONNX model, and beside it any external data. Gives the files, the model first."""
+    return _native.extract(to_path(engine), to_path(model))
 
 
 def _build_options(
@@ -230,29 +219,6 @@ def _to_profile(name: str, given: Any) -> _native.Profile:
     return _native.Profile(*map(to_dims, given))
 
 
-def _to_path(path: Path) -> str:
-    text = os.fsdecode(path)
-    if "\0" in text:
-        raise invalid(f"the path {text!r} holds a null character")
-    return text
-
-
 def _to_model(model: Source | Network) -> str | _native.Tensor | _native.Network:
     native = getattr(model, "_native", None)
-    return native if isinstance(native, _native.Network) else _to_source(cast("Source", model))
-
-
-def _to_source(source: Source) -> str | _native.Tensor:
-    if isinstance(source, (str, os.PathLike)):
-        return _to_path(source)
-    try:
-        return borrow_array(np.frombuffer(source, np.uint8))
-    except TypeError:
-        hint = "; call its SerializeToString()" if hasattr(source, "SerializeToString") else ""
-        raise invalid(f"a model or an engine is a path or bytes, not a {type(source).__name__}{hint}") from None
-
-
-def _describe_tensor(info: _native.TensorInfo) -> TensorInfo:
-    limits = info.profile
-    profile = None if limits is None else Profile(tuple(limits.min), tuple(limits.opt), tuple(limits.max))
-    return TensorInfo(info.name, DTYPES[info.dtype], tuple(info.shape), profile, info.is_input, info.has_rank)
+    return native if isinstance(native, _native.Network) else to_source(cast("Source", model))

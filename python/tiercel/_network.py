@@ -3,19 +3,18 @@ from __future__ import annotations
 import dataclasses
 import enum
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, overload
+from typing import Any, Literal, TypeAlias, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tiercel import _engine, _native
+from tiercel import _native
 from tiercel._arrays import ShapeLike, to_dims
 from tiercel._data_types import element_number
 from tiercel._errors import invalid
+from tiercel._sources import Source, to_source
 from tiercel._tensor import borrow_array
-
-if TYPE_CHECKING:
-    from tiercel._engine import Source, TensorInfo
+from tiercel._tensor_info import TensorInfo, describe_tensor
 
 TensorRef: TypeAlias = "NetworkTensor | Layer | str"
 Operand: TypeAlias = "TensorRef | ArrayLike | None"
@@ -52,7 +51,7 @@ class NetworkTensor:
 
     def _describe(self) -> TensorInfo:
         if self._info is None:
-            self._info = _engine._describe_tensor(self._network._native.describe(self._name))
+            self._info = describe_tensor(self._network._native.describe(self._name))
         return self._info
 
 
@@ -82,7 +81,7 @@ class Network:
     """An ONNX model that can be added to before it goes to `build`. It starts empty, or from a path or bytes."""
 
     def __init__(self, model: Source | None = None) -> None:
-        self._native = _native.Network() if model is None else _native.Network(_engine._to_source(model))
+        self._native = _native.Network() if model is None else _native.Network(to_source(model))
         self._tensors: dict[str, NetworkTensor] = {}
 
     @property
@@ -109,7 +108,7 @@ class Network:
 
     def describe(self) -> list[TensorInfo]:
         """The inputs and then the outputs. It finds whatever would keep the model from being imported."""
-        infos = list(map(_engine._describe_tensor, self._native.describe_all()))
+        infos = list(map(describe_tensor, self._native.describe_all()))
         for info in infos:
             self._handle(info.name)._info = info
         return infos

@@ -111,7 +111,8 @@ class Tensor:
         else:
             for done in self._queued():
                 done.settle()
-        return self._native.expose_dlpack().__dlpack__(**options)
+        exposed: Any = self._native.expose_dlpack()
+        return exposed.__dlpack__(**options)
 
     def _queued(self) -> list[_native.Completion]:
         return [done for user in tuple(self._users) if (done := user.latest) is not None and not done.has_ended()]

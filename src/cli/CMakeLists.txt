@@ -1,12 +1,12 @@
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
-find_package(ZLIB REQUIRED)
+find_library(MINIZIP_LIBRARY minizip REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_library(tiercel_cli OBJECT ${sources})
 tiercel_unite_folders(tiercel_cli)
 # The shared library comes first, so that core gives only the private helpers that it does not export.
-target_link_libraries(tiercel_cli PUBLIC tiercel tiercel_core CLI11::CLI11 nlohmann_json::nlohmann_json ZLIB::ZLIB)
+target_link_libraries(tiercel_cli PUBLIC tiercel tiercel_core CLI11::CLI11 nlohmann_json::nlohmann_json ${MINIZIP_LIBRARY})
 add_executable(tiercel_command)
 target_link_libraries(tiercel_command PRIVATE tiercel_cli)
 set_target_properties(tiercel_command PROPERTIES

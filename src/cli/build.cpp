@@ -24,4 +24,13 @@ void build_command(const EngineFlags& flags, const std::string& output) {
   if (!print_pins(engine)) fmt::print("No tensor needs fp32 on these inputs.\n");
 }
 
+void extract_command(const std::string& engine, const std::string& output) {
+  check_writable(output);
+  std::vector<std::vector<std::string>> rows;
+  for (const std::filesystem::path& file : extract(engine, output)) {
+    rows.push_back({file, format_bytes(std::filesystem::file_size(file))});
+  }
+  print_table(rows);
+}
+
 }  // namespace tiercel::cli

@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "tiercel/diagnostics.h"
+
 namespace tiercel::cli {
 
 /// Flags that are wrong whatever the files hold. The exit status is 2.
@@ -28,17 +30,16 @@ struct EngineFlags {
   std::optional<double> tolerance;
 };
 
-struct BenchFlags {
-  std::vector<std::string> inputs;  ///< NAME=FILE.
-  double warmup_seconds = 0.2;
-  double seconds = 1;
-  int least_runs = 10;
-  int contexts = 1;
+/// The flags that give a run its inputs.
+struct InputFlags {
+  std::vector<std::string> files;  ///< NAME=FILE.
+  std::string archive;             ///< An .npz file, or empty.
 };
 
 void build_command(const EngineFlags& flags, const std::string& output);
-void run_command(const EngineFlags& flags, const std::vector<std::string>& inputs, const std::string& output_folder);
-void bench_command(const EngineFlags& flags, const BenchFlags& bench, bool json);
+void extract_command(const std::string& engine, const std::string& output);
+void run_command(const EngineFlags& flags, const InputFlags& inputs, const std::string& output_folder);
+void bench_command(const EngineFlags& flags, const InputFlags& inputs, BenchOptions options, bool json);
 void inspect_command(const EngineFlags& flags, bool json);
 void doctor_command(bool json);
 /// Takes the flags of TensorRT's trtexec.

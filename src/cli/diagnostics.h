@@ -2,7 +2,6 @@
 
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "cli/commands.h"
 #include "tiercel/engine.h"
@@ -11,18 +10,17 @@ namespace tiercel::cli {
 
 /// The flags of `profile` and `verify`.
 struct DiagnosticFlags {
-  std::vector<std::string> inputs;  ///< NAME=FILE.
-  std::string archive;
   int runs = 20;
   std::string trace;
   std::optional<double> tolerance;
+  std::string expected;  ///< An .npz file, or empty.
 };
 
 /// Lists the nodes that the engine keeps in fp32. False where there are none.
 bool print_pins(const Engine& engine);
 
-void profile_command(const EngineFlags& flags, const DiagnosticFlags& diagnostic, bool json);
+void profile_command(const EngineFlags& flags, const InputFlags& inputs, const DiagnosticFlags& diagnostic, bool json);
 /// Fails, after its report, where an output differs.
-void verify_command(const EngineFlags& flags, const DiagnosticFlags& diagnostic, bool json);
+void verify_command(const EngineFlags& flags, const InputFlags& inputs, const DiagnosticFlags& diagnostic, bool json);
 
 }  // namespace tiercel::cli

@@ -5,27 +5,16 @@
 #include <random>
 
 #include "cli/commands.h"
+#include "cli/image_inputs.h"
 #include "cli/npy.h"
-#include "cli/open.h"
-#include "cli/terminal.h"
+#include "cli/npz.h"
 #include "core/conform.h"
 #include "core/fail.h"
-#include "core/files.h"
+#include "core/narrow_type.h"
 #include "tiercel/vision.h"
 
 namespace tiercel::cli {
 namespace {
-
-bool is_narrow(DType dtype) { return dtype > DType::bfloat16; }
-
-bool is_picture_file(const std::string& path) {
-  std::error_code ignored;
-  if (!std::filesystem::is_regular_file(path, ignored)) return false;
-  const InputFile file(path);
-  std::string start(std::min<std::size_t>(file.size(), 4), '\0');
-  file.read(0, std::as_writable_bytes(std::span(start)));
-  return start.starts_with("\xFF\xD8") || start == "\x89PNG";
-}
 
 TensorView read_picture_input(const InputFlag& flag) {
   const auto& [input, file, how] = flag;
@@ -48,21 +37,6 @@ TensorView read_picture_input(const InputFlag& flag) {
 }
 
 }  // namespace
-
-EngineFlags with_picture_inputs(EngineFlags flags, const std::vector<std::string>& inputs) {
-  if (is_engine_file(flags.file)) return flags;
-  const BuildOptions chosen = build_options(flags);
-  for (const std::string& input : inputs) {
-    const std::string name = input.substr(0, input.find('='));
-    if (name == input || chosen.preprocess.contains(name) || !is_picture_file(input.substr(name.size() + 1))) continue;
-    warn(
-        fmt::format("input '{0}' gets RGB from 0 to 1; if the model expects otherwise, say so, as in --preprocess "
-                    "{0}=imagenet",
-                    name));
-    flags.preprocess.push_back(name);
-  }
-  return flags;
-}
 
 std::vector<InputFlag> parse_input_flags(const Engine& engine, const std::vector<std::string>& flags) {
   std::vector<InputFlag> parsed;
@@ -90,13 +64,31 @@ std::vector<InputFlag> parse_input_flags(const Engine& engine, const std::vector
   return parsed;
 }
 
-Inputs read_inputs(const std::vector<InputFlag>& flags) {
+Inputs read_arrays(const std::string& archive, const std::vector<TensorInfo>& tensors) {
+  return read_npz(archive, [&](const std::string& name) {
+    const auto named = std::ranges::find(tensors, name, &TensorInfo::name);
+    return named == tensors.end() ? DType::bfloat16 : named->dtype;
+  });
+}
+
+Inputs read_inputs(const Engine& engine, const InputFlags& flags) {
   Inputs inputs;
-  for (const InputFlag& flag : flags) {
+  for (const InputFlag& flag : parse_input_flags(engine, flags.files)) {
     const auto& [input, file, how] = flag;
-    inputs[input->name] = is_picture_file(file)
+    inputs[input->name] = is_image_file(file)
                               ? read_picture_input(flag)
                               : conform(read_npy(file, input->dtype), input->dtype, input->name, "'" + file + "'");
+  }
+  if (flags.archive.empty()) return inputs;
+  for (const auto& [name, tensor] : read_arrays(flags.archive, engine.inputs())) {
+    const auto input = std::ranges::find(engine.inputs(), name, &TensorInfo::name);
+    if (input == engine.inputs().end()) {
+      fail(ErrorCode::invalid_argument,
+           "'{}' holds '{}', which is not an input; save each array under its input's name", flags.archive, name);
+    }
+    if (!inputs.emplace(name, conform(Tensor(tensor), input->dtype, name, "'" + flags.archive + "'")).second) {
+      throw UsageError(fmt::format("--input and --inputs both give '{}'", name));
+    }
   }
   return inputs;
 }

@@ -19,12 +19,12 @@ struct InputFlag {
 /// A name may itself hold '=', so it is found among the engine's.
 std::vector<InputFlag> parse_input_flags(const Engine& engine, const std::vector<std::string>& flags);
 
-/// Where an ONNX model's input is given a picture and no --preprocess, adds the default one, with a warning.
-EngineFlags with_picture_inputs(EngineFlags flags, const std::vector<std::string>& inputs);
+/// The arrays of an .npz file, by name. `tensors` give the types of those that NumPy saved as raw bytes.
+Inputs read_arrays(const std::string& archive, const std::vector<TensorInfo>& tensors);
 
-/// A picture goes to an input that has preprocessing.
-/// Reads each .npy file as its input's type. Floats may be rounded to other floats; integers must keep their values.
-Inputs read_inputs(const std::vector<InputFlag>& flags);
+/// An image goes to an input that has preprocessing. An array is converted to its input's type: floats may be rounded
+/// to other floats, and integers must keep their values.
+Inputs read_inputs(const Engine& engine, const InputFlags& flags);
 
 /// The profile's `opt`, or else the input's shape with 1 for each dynamic dimension.
 Dims default_shape(const TensorInfo& input);

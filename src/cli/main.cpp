@@ -19,12 +19,12 @@ constexpr int kWrongUsage = 2;
 
 struct Flags {
   EngineFlags engine;
-  BenchFlags bench;
+  BenchOptions bench;
   DiagnosticFlags diagnostic;
   SegmentFlags segment;
   MatchFlags match;
   WarpFlags warp;
-  std::vector<std::string> inputs;
+  InputFlags inputs;
   std::vector<std::string> plugins;
   std::string output;
   bool json = false;
@@ -107,23 +107,28 @@ void add_tolerance(CLI::App& command, std::optional<double>& tolerance, const ch
       ->check(CLI::Range(0.0, 1e6).description(""));
 }
 
+void add_inputs(CLI::App& command, InputFlags& inputs, const char* help) {
+  add_repeated(command, "--input", inputs.files, "NAME=FILE", help);
+  command.add_option("--inputs", inputs.archive, "An .npz file of inputs, by name")->type_name("FILE");
+}
+
 void define_diagnostics(CLI::App& app, Flags& flags, const char* file_help) {
   DiagnosticFlags& diagnostic = flags.diagnostic;
   CLI::App& profile = add_command(app, flags, "profile", "Time each kernel", file_help);
   CLI::App& verify = add_command(app, flags, "verify", "Compare each kernel with the fp32 reference", file_help);
   for (CLI::App* command : {&profile, &verify}) {
-    add_repeated(*command, "--input", diagnostic.inputs, "NAME=FILE",
-                 "An input's .npy, JPEG or PNG file; the others are made up");
-    command->add_option("--inputs", diagnostic.archive, "An .npz file of inputs, by name")->type_name("FILE");
+    add_inputs(*command, flags.inputs, "An input's .npy or image file; the others are made up");
     command->add_flag("--json", flags.json, "Print JSON");
   }
   profile.add_option("--runs", diagnostic.runs, "How many runs to time (20)")
       ->type_name("N")
       ->check(CLI::Range(1, 1'000'000).description(""));
   profile.add_option("--trace", diagnostic.trace, "Write a trace that Perfetto opens")->type_name("FILE");
-  profile.final_callback([&] { profile_command(flags.engine, diagnostic, flags.json); });
+  profile.final_callback([&] { profile_command(flags.engine, flags.inputs, diagnostic, flags.json); });
   add_tolerance(verify, diagnostic.tolerance, "The largest relative error that counts as agreement");
-  verify.final_callback([&] { verify_command(flags.engine, diagnostic, flags.json); });
+  verify.add_option("--expected", diagnostic.expected, "An .npz file of outputs, by name, to take as the reference")
+      ->type_name("FILE");
+  verify.final_callback([&] { verify_command(flags.engine, flags.inputs, diagnostic, flags.json); });
 }
 
 CLI::Option* add_text(CLI::App& command, const char* name, std::string& value, const char* form, const char* help) {
@@ -198,25 +203,30 @@ void define_commands(CLI::App& app, Flags& flags) {
   add_tolerance(build, flags.engine.tolerance, "The relative error in the outputs that --calibrate allows");
   build.final_callback([&] { build_command(flags.engine, flags.output); });
 
+  CLI::App& extract = *app.add_subcommand("extract", "Write an engine's ONNX model back out");
+  add_text(extract, "file", flags.engine.file, "FILE", "The engine")->required();
+  add_text(extract, "-o,--output", flags.output, "FILE", "The ONNX file to write; external data goes beside it")
+      ->required();
+  extract.final_callback([&] { extract_command(flags.engine.file, flags.output); });
+
   CLI::App& run = add_command(app, flags, "run", "Run once on .npy files or pictures", kEither);
-  add_repeated(run, "--input", flags.inputs, "NAME=FILE", "An input's .npy, JPEG or PNG file; give one for each input");
+  add_inputs(run, flags.inputs, "An input's .npy or image file; may be repeated");
   run.add_option("--output-dir", flags.output, "Where to write NAME.npy for each output")->required()->type_name("DIR");
   run.final_callback([&] { run_command(flags.engine, flags.inputs, flags.output); });
 
   CLI::App& bench = add_command(app, flags, "bench", "Measure latency and throughput", kEither);
   const auto seconds = CLI::Range(0.0, 1e6).description("");
-  add_repeated(bench, "--input", flags.bench.inputs, "NAME=FILE",
-               "An input's .npy, JPEG or PNG file; the others are made up");
+  add_inputs(bench, flags.inputs, "An input's .npy or image file; the others are made up");
   bench.add_option("--duration", flags.bench.seconds, "For each measurement (1)")->type_name("SECONDS")->check(seconds);
   bench.add_option("--warmup", flags.bench.warmup_seconds, "Before each (0.2)")->type_name("SECONDS")->check(seconds);
-  bench.add_option("--runs", flags.bench.least_runs, "The fewest runs to time (10)")
+  bench.add_option("--runs", flags.bench.runs, "The fewest runs to time (10)")
       ->type_name("N")
       ->check(CLI::Range(1, 100'000'000).description(""));
   bench.add_option("--contexts", flags.bench.contexts, "How many run at once, each on its own stream (1)")
       ->type_name("N")
       ->check(CLI::Range(1, 1024).description(""));
   bench.add_flag("--json", flags.json, kJson);
-  bench.final_callback([&] { bench_command(flags.engine, flags.bench, flags.json); });
+  bench.final_callback([&] { bench_command(flags.engine, flags.inputs, flags.bench, flags.json); });
 
   CLI::App& inspect = add_command(app, flags, "inspect", "List tensors, memory and kernels", kEither);
   inspect.add_option("--arch", flags.engine.architecture, kArchitecture)->type_name("ARCH");

@@ -153,10 +153,7 @@ Tensor parse_npy(std::span<const std::byte> bytes, const std::string& name, DTyp
 }
 
 Tensor read_npy(const std::string& path, DType opaque_type) {
-  const InputFile file(path);
-  std::vector<std::byte> bytes(file.size());
-  file.read(0, bytes);
-  return parse_npy(bytes, path, opaque_type);
+  return parse_npy(InputFile(path).read_all(), path, opaque_type);
 }
 
 void write_npy(const std::string& path, const Tensor& tensor) {

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <charconv>
 #include <filesystem>
@@ -11,7 +12,7 @@
 #include "cli/terminal.h"
 #include "core/fail.h"
 #include "core/files.h"
-#include "engine/file/file_kind.h"
+#include "core/model_file.h"
 
 namespace tiercel::cli {
 namespace {
@@ -67,11 +68,11 @@ std::map<std::string, Profile> parse_shape_flags(const std::vector<std::string>&
 
 bool is_engine_file(const std::string& path) {
   const InputFile file(path);
-  std::string start(std::min(file.size(), detail::kEngineMagic.size()), '\0');
+  std::string start(std::min(file.size(), kEngineMagic.size()), '\0');
   file.read(0, std::as_writable_bytes(std::span(start)));
   // A damaged engine is better explained by the loader than by the ONNX reader.
   const bool looks_like_onnx = start.starts_with('\x08');
-  return start == detail::kEngineMagic || (fs::path(path).extension() == ".engine" && !looks_like_onnx);
+  return start == kEngineMagic || (fs::path(path).extension() == ".engine" && !looks_like_onnx);
 }
 
 BuildOptions build_options(const EngineFlags& flags) {
@@ -116,11 +117,18 @@ Engine open_engine(const EngineFlags& flags) {
                            .progress = show_progress});
 }
 
-void refuse_to_overwrite(const std::string& input, const std::string& output) {
-  std::error_code either_is_missing;
-  if (fs::equivalent(input, output, either_is_missing)) {
-    fail(ErrorCode::io, "writing '{}' would destroy an input; choose another place for the output", output);
+void refuse_to_overwrite(const std::string& input, std::span<const std::string> outputs) {
+  std::error_code ignored;
+  if (std::ranges::none_of(outputs, [&](const std::string& output) { return fs::exists(output, ignored); })) return;
+  std::vector<fs::path> files = external_data_of(input);
+  files.emplace_back(input);
+  for (const fs::path& file : files) {
+    for (const std::string& output : outputs) refuse_to_replace(file, output);
   }
+}
+
+void refuse_to_overwrite(const std::string& input, const std::string& output) {
+  refuse_to_overwrite(input, std::span(&output, 1));
 }
 
 void make_folder(const std::string& path) {
@@ -135,6 +143,7 @@ void check_writable(const std::string& path) {
     fail(ErrorCode::io, "cannot write '{}': {}", path, std::generic_category().message(errno));
   }
   if (fs::is_directory(path)) fail(ErrorCode::io, "cannot write '{}': it is a folder; name a file", path);
+  refuse_to_replace_model(path);
 }
 
 }  // namespace tiercel::cli

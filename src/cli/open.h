@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -23,7 +24,8 @@ Engine build_engine(const EngineFlags& flags);
 /// Loads an engine, or builds an ONNX model. A flag that only a build can honour is refused for an engine.
 Engine open_engine(const EngineFlags& flags);
 
-/// Fails where writing `output` would destroy `input`.
+/// Fails where writing `output` would destroy `input` or, if that is a model, its external data.
+void refuse_to_overwrite(const std::string& input, std::span<const std::string> outputs);
 void refuse_to_overwrite(const std::string& input, const std::string& output);
 /// Fails where `path` plainly cannot be written, so that no long build is wasted.
 void check_writable(const std::string& path);

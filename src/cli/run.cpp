@@ -2,11 +2,13 @@
 #include <set>
 
 #include "cli/commands.h"
+#include "cli/image_inputs.h"
 #include "cli/inputs.h"
 #include "cli/npy.h"
 #include "cli/open.h"
 #include "cli/terminal.h"
 #include "core/fail.h"
+#include "core/files.h"
 
 namespace tiercel::cli {
 namespace {
@@ -41,14 +43,15 @@ std::map<std::string, fs::path> choose_files(const std::vector<TensorInfo>& outp
 
 }  // namespace
 
-void run_command(const EngineFlags& flags, const std::vector<std::string>& inputs, const std::string& output_folder) {
-  const Engine engine = open_engine(with_picture_inputs(flags, inputs));
-  const std::vector<InputFlag> input_flags = parse_input_flags(engine, inputs);
+void run_command(const EngineFlags& flags, const InputFlags& inputs, const std::string& output_folder) {
+  const Engine engine = open_engine(with_image_inputs(flags, inputs.files, ImageUse::answers));
   const std::map<std::string, fs::path> files = choose_files(engine.outputs(), output_folder);
-  for (const auto& [name, file] : files) {
-    for (const InputFlag& input : input_flags) refuse_to_overwrite(input.file, file);
-  }
-  const Outputs outputs = engine.create_context().infer(read_inputs(input_flags));
+  std::vector<std::string> paths;
+  for (const auto& [name, file] : files) refuse_to_replace_model(paths.emplace_back(file));
+  refuse_to_overwrite(flags.file, paths);
+  refuse_to_overwrite(inputs.archive, paths);
+  for (const InputFlag& input : parse_input_flags(engine, inputs.files)) refuse_to_overwrite(input.file, paths);
+  const Outputs outputs = engine.create_context().infer(read_inputs(engine, inputs));
 
   make_folder(output_folder);
   std::vector<std::vector<std::string>> rows;

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "cli/commands.h"
+#include "cli/image_inputs.h"
 #include "tiercel/engine.h"
 
 namespace tiercel::cli {
@@ -18,7 +19,7 @@ struct Subject {
   [[nodiscard]] std::string title(const std::string& file) const;
 };
 
-/// `inputs` are NAME=FILE flags, and `archive` is an .npz file or empty. The inputs that they leave out are made up.
-Subject open_subject(const EngineFlags& flags, const std::vector<std::string>& inputs, const std::string& archive = {});
+/// The inputs that the flags leave out are made up.
+Subject open_subject(const EngineFlags& flags, const InputFlags& inputs, ImageUse use);
 
 }  // namespace tiercel::cli

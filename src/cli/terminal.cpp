@@ -6,7 +6,9 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <cstdlib>
 #include <mutex>
+#include <numeric>
 
 #include "tiercel/log.h"
 
@@ -28,9 +30,9 @@ Console& console() {
 
 void write_error(const std::string& text) { std::fputs(text.c_str(), stderr); }
 
-std::size_t terminal_width() {
+std::size_t terminal_width(int descriptor) {
   winsize size{};
-  return ::ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+  return ::ioctl(descriptor, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
 }
 
 std::string replace_controls(std::string_view text, std::string_view allowed) {
@@ -41,6 +43,28 @@ std::string replace_controls(std::string_view text, std::string_view allowed) {
     safe += is_control ? fmt::format("\\x{:02x}", code) : std::string(1, letter);
   }
   return safe;
+}
+
+std::vector<std::size_t> column_widths(const std::vector<std::vector<std::string>>& rows) {
+  std::vector<std::size_t> widths;
+  for (const auto& row : rows) {
+    widths.resize(std::max(widths.size(), row.size()));
+    for (std::size_t column = 0; column < row.size(); ++column) {
+      widths[column] = std::max(widths[column], printable(row[column]).size());
+    }
+  }
+  return widths;
+}
+
+/// Keeps both ends, since names differ at their ends and shapes at their starts. It splits no UTF-8 character.
+std::string shortened(const std::string& text, std::size_t width) {
+  if (text.size() <= width) return text;
+  const auto continues = [&](std::size_t at) { return (static_cast<unsigned char>(text[at]) & 0xC0U) == 0x80; };
+  std::size_t head = (width - 2) / 2;
+  std::size_t tail = text.size() - (width - 2 - head);
+  while (head > 0 && continues(head)) --head;
+  while (tail < text.size() && continues(tail)) ++tail;
+  return text.substr(0, head) + ".." + text.substr(tail);
 }
 
 }  // namespace
@@ -62,12 +86,16 @@ void warn(std::string_view message) {
   if (console().verbosity != Verbosity::quiet) report("warning", message);
 }
 
+void note(std::string_view message) {
+  if (console().verbosity != Verbosity::quiet) report("note", message);
+}
+
 void show_progress(std::string_view phase, std::size_t done, std::size_t total) {
   if (console().verbosity == Verbosity::quiet || ::isatty(STDERR_FILENO) == 0) return;
   constexpr std::size_t kWidth = 30;
   const std::size_t filled = total == 0 ? kWidth : kWidth * std::min(done, total) / total;
   std::string bar = fmt::format("{:<10} [{:<{}}] {}/{}", phase, std::string(filled, '='), kWidth, done, total);
-  bar.resize(std::min(bar.size(), terminal_width() - 1));
+  bar.resize(std::min(bar.size(), terminal_width(STDERR_FILENO) - 1));
   const std::lock_guard lock(console().mutex);
   if (bar == console().bar) return;
   console().bar = bar;
@@ -102,14 +130,28 @@ std::string list_nodes(const std::vector<std::string>& nodes, std::size_t most) 
   return nodes.size() > most ? fmt::format("{} and {} more", text, nodes.size() - most) : text;
 }
 
-void print_table(const std::vector<std::vector<std::string>>& rows) {
-  std::vector<std::size_t> widths;
-  for (const auto& row : rows) {
-    widths.resize(std::max(widths.size(), row.size()));
-    for (std::size_t column = 0; column < row.size(); ++column) {
-      widths[column] = std::max(widths[column], printable(row[column]).size());
-    }
+void print_fitted_table(std::vector<std::vector<std::string>> rows) {
+  const char* columns = std::getenv("COLUMNS");
+  std::size_t room = columns != nullptr ? std::strtoul(columns, nullptr, 10) : 0;
+  if (room == 0 && ::isatty(STDOUT_FILENO) == 0) return print_table(rows);
+  if (room == 0) room = terminal_width(STDOUT_FILENO);
+
+  constexpr std::size_t kNarrowest = 8;
+  std::vector<std::size_t> widths = column_widths(rows);
+  for (std::size_t total = std::reduce(widths.begin(), widths.end(), 2 * (widths.size() - 1)); total > room; --total) {
+    std::size_t& widest = *std::ranges::max_element(widths);
+    if (widest <= kNarrowest) break;
+    --widest;
   }
+  for (auto& row : rows) {
+    for (std::size_t column = 0; column < row.size(); ++column)
+      row[column] = shortened(printable(row[column]), widths[column]);
+  }
+  print_table(rows);
+}
+
+void print_table(const std::vector<std::vector<std::string>>& rows) {
+  const std::vector<std::size_t> widths = column_widths(rows);
   for (const auto& row : rows) {
     std::string line;
     for (std::size_t column = 0; column < row.size(); ++column) {

@@ -16,6 +16,8 @@ void start_logging(Verbosity verbosity);
 /// Writes "tiercel: KIND: message" to stderr, in place of any progress bar.
 void report(std::string_view kind, std::string_view message);
 void warn(std::string_view message);
+/// Says on stderr what was chosen for the user, unless they asked for quiet.
+void note(std::string_view message);
 
 /// Draws a bar on stderr if that is a terminal.
 void show_progress(std::string_view phase, std::size_t done, std::size_t total);
@@ -34,5 +36,7 @@ std::string format_bytes(std::size_t bytes);
 std::string list_nodes(const std::vector<std::string>& nodes, std::size_t most = 3);
 /// Writes rows to stdout in aligned columns.
 void print_table(const std::vector<std::vector<std::string>>& rows);
+/// The same within the width of $COLUMNS or of the terminal, by shortening the widest columns. A pipe gets it whole.
+void print_fitted_table(std::vector<std::vector<std::string>> rows);
 
 }  // namespace tiercel::cli

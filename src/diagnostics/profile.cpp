@@ -181,6 +181,7 @@ class Profiler {
 
 std::string tiercel::profile(const Engine& engine, const Inputs& inputs, const ProfileOptions& options) {
   if (options.runs < 1) fail(ErrorCode::invalid_argument, "runs must be at least 1, not {}", options.runs);
+  detail::refuse_to_replace_source(detail::EngineAccess::model(engine)->portable(), options.trace);
   engine.create_context().infer(inputs);
   return detail::guarded([&] {
     detail::Profiler profiler(detail::EngineAccess::model(engine), inputs);

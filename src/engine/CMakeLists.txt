@@ -19,8 +19,19 @@ foreach(schema file/engine_file file/stored_plan plugins/stored_plugins)
   target_sources(tiercel_engine PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/${name}_generated.h)
 endforeach()
 
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS file/stored_plan.fbs)
-file(SHA256 ${CMAKE_CURRENT_SOURCE_DIR}/file/stored_plan.fbs schema_hash)
-string(SUBSTRING ${schema_hash} 0 8 schema_hash)
-set_source_files_properties(file/stored_plan.cpp PROPERTIES COMPILE_DEFINITIONS TIERCEL_PLAN_SCHEMA_HASH="${schema_hash}")
+# The digest has a source file to itself, so that an edit elsewhere costs next to nothing here.
+set(source_root ${PROJECT_SOURCE_DIR}/src)
+set(patterns core/* ir/* plugin/* onnx/* passes/* plan/* cuda/* engine/build/* engine/plugins/* engine/file/stored_plan.*)
+list(TRANSFORM patterns PREPEND ${source_root}/)
+file(GLOB_RECURSE deciders CONFIGURE_DEPENDS RELATIVE ${source_root} ${patterns})
+list(JOIN deciders "\n" lines)
+file(CONFIGURE OUTPUT plan_sources.txt CONTENT "${lines}\n")
+list(TRANSFORM deciders PREPEND ${source_root}/)
+set(digest_script ${PROJECT_SOURCE_DIR}/cmake/PlanDigest.cmake)
+add_custom_command(
+  OUTPUT plan_digest.cpp
+  COMMAND ${CMAKE_COMMAND} -DROOT=${source_root} -DLIST=plan_sources.txt -DOUTPUT=plan_digest.cpp -P ${digest_script}
+  DEPENDS ${deciders} ${digest_script} ${CMAKE_CURRENT_BINARY_DIR}/plan_sources.txt)
+target_sources(tiercel_engine PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/plan_digest.cpp)
+
 set_source_files_properties(build/engine.cpp PROPERTIES COMPILE_DEFINITIONS TIERCEL_VERSION="${PROJECT_VERSION}")

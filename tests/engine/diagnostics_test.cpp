@@ -57,6 +57,36 @@ TEST(Verify, NamesTheKernelThatUnderflows) {
   EXPECT_NEAR(kernel["largest_reference"], 8e-8, 1e-10);
 }
 
+TEST(Verify, ExcusesTiesThatRoundingMakesButNoWrongScores) {
+  // The scores rise by less than float16 can show, so there the first is as good as any.
+  const std::vector<float> close{1, 1.00001F, 1.00002F, 1.00003F, 1.00004F, 1.00005F, 1.00006F, 1.00007F};
+  for (const float factor : {1.0F, 1e-4F}) {
+    Network network;
+    std::string x = network.add_input("x", DType::float32, {1, kWidth});
+    for (const float each : {factor, factor, 1 / factor, 1 / factor}) x = scale(network, x, each);
+    network.mark_output(network.add("ArgMax", {x}, {{"axis", std::int64_t{1}}}));
+    const Inputs inputs{{"x", {close.data(), DType::float32, {1, kWidth}}}};
+    const Json report = Json::parse(verify(rounding_engine(network), inputs, {.tolerance = 0.02}));
+    EXPECT_EQ(report["agrees"], factor == 1);
+    EXPECT_EQ(report["outputs"][0]["near_ties"], factor == 1);
+  }
+}
+
+TEST(Tensor, ChecksTheTypeOfItsData) {
+  const Tensor floats(DType::float32, {2});
+  EXPECT_EQ(floats.data<const float>(), floats.data());
+  EXPECT_EQ(floats.data<std::byte>(), floats.data());
+  EXPECT_THROW(static_cast<void>(floats.data<double>()), Error);
+  EXPECT_THROW(static_cast<void>(floats.data<std::int32_t>()), Error);
+  EXPECT_THROW(static_cast<void>(floats.data<std::uint8_t>()), Error);
+  const Tensor halves(DType::float16, {2});
+  EXPECT_EQ(halves.data<std::uint16_t>(), halves.data());
+  EXPECT_THROW(static_cast<void>(halves.data<float>()), Error);
+  const Tensor indices(DType::int64, {2});
+  EXPECT_EQ(indices.data<long long>(), indices.data());
+  EXPECT_THROW(static_cast<void>(indices.data<int>()), Error);
+}
+
 TEST(Calibration, RepairsBothWithFewPins) {
   for (const std::vector<float>& middle : {std::vector{1e3F, 1e3F, 1e-3F, 1e-3F}, {1e-4F, 1e-4F, 1e4F, 1e4F}}) {
     std::vector<float> factors(16, 1);

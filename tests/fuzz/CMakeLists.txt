@@ -14,7 +14,7 @@ function(tiercel_fuzzer name)
   add_executable(${name}_fuzzer ${name}_fuzzer.cpp ${ARGN})
   # An archive's member may be a whole folder, which defines the readers again. The first definition wins.
   target_link_options(${name}_fuzzer PRIVATE -fsanitize=fuzzer,address,undefined LINKER:--allow-multiple-definition)
-  target_link_libraries(${name}_fuzzer PRIVATE core -Wl,--start-group ${archives} -Wl,--end-group fmt hwy z)
+  target_link_libraries(${name}_fuzzer PRIVATE core -Wl,--start-group ${archives} -Wl,--end-group fmt hwy minizip z)
 endfunction()
 
 foreach(folder core ir onnx/file onnx/import onnx/lang onnx/ops)
@@ -35,4 +35,3 @@ if(EXISTS ${TIERCEL_BUILD}/src/cuda/libtiercel_cuda.a)
   include_directories(SYSTEM ${built_TIERCEL_FOLDER_OF_cuda_h})
 endif()
 tiercel_fuzzer(engine ${engine})
-target_compile_definitions(engine_fuzzer PRIVATE TIERCEL_PLAN_SCHEMA_HASH="fuzz")

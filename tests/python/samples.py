@@ -108,3 +108,11 @@ def run_script(source: str, *arguments: object) -> subprocess.CompletedProcess[s
     prelude = f"import sys; sys.path.insert(0, {str(Path(__file__).parent)!r}); import samples, tiercel\n"
     command = [sys.executable, "-c", prelude + textwrap.dedent(source), *map(str, arguments)]
     return subprocess.run(command, check=False, capture_output=True, text=True, timeout=300)
+
+
+def command_output(*arguments: object, status: int = 0) -> str:
+    """Runs the `tiercel` command, and gives its stdout followed by its stderr."""
+    program = Path(tiercel.__file__).parent / "bin" / "tiercel"
+    result = subprocess.run([program, *map(str, arguments)], check=False, capture_output=True, text=True, timeout=300)
+    assert result.returncode == status, result.stdout + result.stderr
+    return result.stdout + result.stderr

@@ -125,10 +125,8 @@ def test_a_killed_build_leaves_the_old_engine(tmp_path: Path) -> None:
     assert (tmp_path / "m.engine").read_bytes() == b"the old engine"
 
 
+@pytest.mark.nvrtc
 def test_builds_share_a_cache_that_is_full_or_damaged(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
-    found = {part["name"]: part for part in tiercel.describe_system()["components"]}
-    if not (compiler := found.get("NVRTC") or found["CUDA back end"])["found"]:
-        pytest.skip(compiler["detail"])
     proto = parse(f"{X} {{ y = Neg(x) }}")
     proto.graph.node[0].name = "*/\n#error a name in the source\n"
     onnx.save(proto, tmp_path / "m.onnx")

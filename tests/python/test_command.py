@@ -14,6 +14,7 @@ import numpy as np
 import onnx
 import pytest
 from numpy.testing import assert_array_equal
+from PIL import Image
 from samples import SUM_AND_DIFFERENCE, Array, dense, dense_answer, identity, model, parse, rows
 
 import tiercel
@@ -255,3 +256,36 @@ def test_trtexec_explains_mistakes(flags: str, status: int, message: str) -> Non
     result = run(f"trtexec {flags}", status)
     assert message in result.stderr
     assert ("&&&& FAILED" in result.stdout) == (status == 1)
+
+
+def test_run_takes_an_archive_of_inputs() -> None:
+    np.savez_compressed("in.npz", x=rows(3).astype(np.float64))
+    run("run m.onnx --device cpu --inputs in.npz --output-dir out")
+    assert_array_equal(np.load("out/y.npy"), dense_answer(rows(3)), strict=True)
+    assert "both give 'x'" in run("run m.onnx --inputs in.npz --input x=x.npy --output-dir out", 2).stderr
+
+
+@pytest.mark.parametrize(
+    ("metadata", "pixel"),
+    [
+        ({"Image.BitmapPixelFormat": "Bgr8", "image.nominalpixelrange": "NominalRange_0_255"}, [0, 51, 255]),
+        ({"Image.BitmapPixelFormat": "Rgb8", "Image.NominalPixelRange": "Normalized_1_1"}, [1, -0.6, -1]),
+        ({"tiercel.preprocess.x": "scale=2", "tiercel.preprocess": "imagenet"}, [510, 102, 0]),
+        ({"author": "Ultralytics", "task": "detect"}, [114 / 255] * 3),
+        ({"author": "Ultralytics", "task": "classify"}, None),
+        ({"Image.BitmapPixelFormat": "Rgb8"}, None),
+    ],
+)
+def test_an_images_preprocessing_is_never_guessed(metadata: dict[str, str], pixel: list[float] | None) -> None:
+    proto = parse("(float[1, 3, 8, 8] x) => (float[1, 3, 8, 8] y) { y = Identity(x) }")
+    onnx.helper.set_model_props(proto, metadata)
+    onnx.save(proto, "m.onnx")
+    Image.new("RGB", (16, 8), (255, 51, 0)).save("x.png")
+    line = "run m.onnx --device cpu --input x=x.png --output-dir out"
+    if pixel is None:
+        assert "--preprocess x=imagenet" in run(line, 2).stderr
+    else:
+        assert "metadata gives --preprocess" in run(line).stderr
+        assert np.load("out/y.npy")[0, :, 0, 0] == pytest.approx(pixel, abs=1e-4)
+    run(f"{line} --preprocess x=rgb")
+    assert np.load("out/y.npy")[0, :, 0, 0] == pytest.approx([1, 0.2, 0], abs=1e-4)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import subprocess
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +10,10 @@ import numpy as np
 import onnx
 import pytest
 from samples import POSITIVES, SUM_OVER_AXES, Array, dense, fails, model, parse, rows
+from samples import command_output as command
 
 import tiercel
 
-PROGRAM = Path(tiercel.__file__).parent / "bin" / "tiercel"
 RANDOM = np.random.default_rng(0)
 
 
@@ -56,12 +55,6 @@ LOOP = model(
         float[2, 4] s) => (bool more, float[2, 4] t) { more = Identity(go)  [inner] t = MatMul(s, w) }> }""",
     w=noise(4, 4),
 )
-
-
-def command(*arguments: object, status: int = 0) -> str:
-    result = subprocess.run([PROGRAM, *map(str, arguments)], check=False, capture_output=True, text=True, timeout=300)
-    assert result.returncode == status, result.stderr
-    return result.stdout + result.stderr
 
 
 def pinned(engine: tiercel.Engine) -> dict[str, tuple[bool, bool]]:
@@ -217,3 +210,14 @@ def test_names_stay_text(tmp_path: Path, device: str) -> None:
     assert ("\x1b" not in table, "#error" in table, "ceilings" in table) == (True, True, True)
     assert json.loads((tmp_path / "trace.json").read_text())["traceEvents"][1]["args"]["nodes"] == [name]
     assert json.loads(command("verify", source, "--json", "--quiet"))["kernels"][0]["nodes"] == [name]
+
+
+def test_the_profile_is_sorted_and_fits_the_terminal(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    proto = onnx.load_from_string(blocks(1, count=3))
+    for node in proto.graph.node:
+        node.name = "/encoder/layers/attention" * 4 + node.name
+    onnx.save(proto, source := tmp_path / "m.onnx")
+    monkeypatch.setenv("COLUMNS", "80")
+    table = command("profile", source, "--runs=1").split("\n\n")[1].splitlines()
+    times = [float(line.split()[1]) for line in table[1:]]
+    assert (len(times) > 1, times, max(map(len, table))) == (True, sorted(times, reverse=True), 80)

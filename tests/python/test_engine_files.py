@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import logging
+import shutil
 import struct
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -113,11 +115,8 @@ def test_an_engine_can_be_saved_over_the_file_it_came_from(tmp_path: Path, devic
 
 
 @pytest.fixture
-def compiled_for_hopper() -> tiercel.Engine:
-    found = {part["name"]: part for part in tiercel.describe_system()["components"]}
-    if not (compiler := found.get("NVRTC") or found["CUDA back end"])["found"]:
-        pytest.skip(compiler["detail"])
-    return tiercel.build(dense(), device="cuda", architecture="sm_90")
+def compiled_for_hopper(architecture: str) -> tiercel.Engine:
+    return tiercel.build(dense(), device="cuda", architecture=architecture)
 
 
 def test_an_engine_for_an_absent_gpu_is_not_stranded(
@@ -169,3 +168,22 @@ def test_the_cache_can_be_moved_and_disabled(
     assert folders_after() == {"option", "variable"}
     monkeypatch.delenv("TIERCEL_CACHE_DIR")
     assert folders_after() == {"option", "variable", "xdg"}
+
+
+def test_a_change_to_a_kernel_changes_the_digest_that_plans_are_keyed_on(tmp_path: Path) -> None:
+    build = Path(tiercel.__file__).parents[2] / "src" / "engine"
+    if not (build / "plan_sources.txt").exists():
+        pytest.skip("Tiercel was not imported from a CMake build folder")
+    root = Path(__file__).parents[2]
+    shutil.copytree(root / "src", tmp_path / "src")
+
+    def digest() -> bytes:
+        script = [f"-DLIST={build / 'plan_sources.txt'}", "-P", root / "cmake" / "PlanDigest.cmake"]
+        subprocess.run(["cmake", "-DROOT=src", "-DOUTPUT=digest.cpp", *script], cwd=tmp_path, check=True)
+        return (tmp_path / "digest.cpp").read_bytes().split(b'"')[1]
+
+    saved = tiercel.build(dense(), device="cpu").serialize()
+    assert digest() in saved
+    with next((tmp_path / "src" / "cuda" / "kernels").glob("*.cuh")).open("a") as kernel:
+        kernel.write("// A fix.\n")
+    assert digest() not in saved

@@ -176,3 +176,26 @@ def test_contexts_keep_their_engine_alive(device: str) -> None:
     gc.collect()
     for seed, context in enumerate(contexts):
         assert_array_equal(context.infer({"x": rows(2, seed)})["y"], dense_answer(rows(2, seed)))
+
+
+NARROW = "FLOAT8E4M3FN FLOAT8E4M3FNUZ FLOAT8E5M2 FLOAT8E5M2FNUZ FLOAT4E2M1 INT4 UINT4"
+
+
+@pytest.mark.parametrize("element", NARROW.split())
+def test_narrow_types_are_converted_as_ml_dtypes_does(element: str) -> None:
+    number = getattr(onnx.TensorProto, element)
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(number)
+    codes = np.arange(256 if "8" in element else 16, dtype=np.uint8).view(dtype)
+    values = codes.astype(np.float64)
+    assert_array_equal(
+        context_of(identity(onnx.TensorProto.DOUBLE if "FLOAT" in element else onnx.TensorProto.INT32), "cpu").infer(
+            {"x": codes}
+        )["y"],
+        values,
+    )
+    steps = np.unique(values[np.isfinite(values)])
+    between = [steps[:-1] + share * np.diff(steps) for share in (0.25, 0.5, 0.75)] if "FLOAT" in element else []
+    x, context = np.concatenate([values, *between]), context_of(identity(number), "cpu")
+    assert_array_equal(context.infer({"x": x})["y"].astype(np.float64), x.astype(dtype).astype(np.float64))
+    with fails("invalid_argument", "does not fit"):
+        context.infer({"x": [2 * steps[-1]]})

@@ -29,11 +29,8 @@ def in_a_folder_with_an_input(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -
 
 
 @pytest.fixture
-def can_compile() -> None:
-    try:
-        tiercel.build(model("(float[1] x) => (float[1] y) { y = Neg(x) }"), architecture="sm_90")
-    except tiercel.Error as error:
-        pytest.skip(str(error))
+def can_compile(architecture: str) -> None:
+    """Skips where there is no NVRTC."""
 
 
 def command(line: str, status: int = 0, python: str = sys.executable) -> subprocess.CompletedProcess[str]:

@@ -116,7 +116,7 @@ def test_the_command_runs_on_a_picture(tmp_path: Path, monkeypatch: pytest.Monke
     Path("m.onnx").write_bytes(passing("N, 3, 8, 8"))
     plain = resized(picture, 8, 8) / 255
     run = ["--input", "x=a photo.PNG", "--output-dir", "."]
-    assert "RGB from 0 to 1" in command("run", "m.onnx", *run)[1]
+    assert command("run", "m.onnx", *run, "--preprocess", "x=rgb")[1] == ""
     assert_allclose(np.load("y.npy")[0].transpose(1, 2, 0), plain, atol=1e-5)
     command("build", "m.onnx", "-o", "m.engine", "--preprocess", "x=bgr,imagenet")
     assert command("run", "m.engine", *run)[1] == ""

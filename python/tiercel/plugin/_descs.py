@@ -5,11 +5,14 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Iterable, Sequence
-from typing import Any, SupportsIndex
+from typing import Any, SupportsIndex, TypeAlias
 
 from tiercel import _native
 from tiercel._data_types import DataType, ElementType, TensorFormat, element_number, element_type
 from tiercel.plugin._exprs import ExprLike, ShapeExpr, ShapeExprs, from_native, to_native
+
+PackedDesc: TypeAlias = tuple[int, list[_native.ShapeExpr], int, list[_native.ShapeExpr], int, _native.Profile | None]
+"""The type, the shape, the aliased input, a size tensor's expression, opt and bound, the layout, and the range."""
 
 
 class Shape(list[int]):
@@ -177,7 +180,7 @@ def size_tensor(opt: ExprLike, upper_bound: ExprLike, dtype: Any = DataType.INT3
     return SizeTensorDesc(opt, upper_bound, dtype)
 
 
-def unpack_descs(packed: Iterable[_native.PackedDesc], inputs: Sequence[TensorDesc] | None = None) -> list[TensorDesc]:
+def unpack_descs(packed: Iterable[PackedDesc], inputs: Sequence[TensorDesc] | None = None) -> list[TensorDesc]:
     """The inputs, or, given those, the outputs."""
     descs: list[TensorDesc] = []
     for dtype, shape, alias, count, layout, limits in packed:

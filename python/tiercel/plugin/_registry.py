@@ -17,10 +17,10 @@ from typing import Any, TypeVar
 from tiercel import _native
 from tiercel._errors import Error, ErrorCode
 from tiercel._network import PluginNode, to_attribute
-from tiercel.plugin._descs import TensorDesc, pack_desc, unpack_descs
+from tiercel.plugin._descs import PackedDesc, TensorDesc, pack_desc, unpack_descs
 from tiercel.plugin._exprs import KernelLaunchParams, to_native
 from tiercel.plugin._signatures import Declaration, read_declaration, read_keywords, unpack_attribute
-from tiercel.plugin._tensor import Loan, Tensor
+from tiercel.plugin._tensor import Loan, PackedBuffer, Tensor
 from tiercel.plugin._tuning import AutoTuneCombination
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -196,8 +196,8 @@ def _at_build(
     function: Callable[..., Any], keywords: Collection[str], pack: Callable[[Any, int], object]
 ) -> Callable[..., object]:
     def callback(
-        inputs: list[_native.PackedDesc],
-        outputs: list[_native.PackedDesc],
+        inputs: list[PackedDesc],
+        outputs: list[PackedDesc],
         attributes: _Attributes,
         tactic: int,
         architecture: int,
@@ -212,12 +212,12 @@ def _at_build(
 
 def _at_run(function: Callable[..., Any], keywords: Collection[str]) -> Callable[..., object]:
     def callback(
-        inputs: list[_native.PackedBuffer],
-        outputs: list[_native.PackedBuffer],
+        inputs: list[PackedBuffer],
+        outputs: list[PackedBuffer],
         attributes: _Attributes,
         tactic: int,
         stream: int,
-        scratch: _native.PackedBuffer,
+        scratch: PackedBuffer,
     ) -> None:
         loan = Loan()
         results = tuple(Tensor(output, loan) for output in outputs)

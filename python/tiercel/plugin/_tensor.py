@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Iterable
-from typing import Any, SupportsIndex
+from typing import Any, SupportsIndex, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -14,6 +14,9 @@ from tiercel import _native
 from tiercel._arrays import DTYPES, Array
 from tiercel._data_types import ElementType, TensorFormat, element_type
 from tiercel.plugin._descs import Shape
+
+PackedBuffer: TypeAlias = tuple[_native.Tensor, int, list[int], bool]
+"""The memory, the layout, the strides, and whether it is read-only."""
 
 _GROUPS = {TensorFormat.CHW2: 2, TensorFormat.CHW4: 4, TensorFormat.CHW16: 16, TensorFormat.CHW32: 32}
 _DLPACK_CPU, _DLPACK_CUDA = 1, 2
@@ -31,7 +34,7 @@ class Tensor:
     They see the logical axes whatever the layout, but for `CHWn`, which they see as [..., ceil(C / n), H, W, n].
     """
 
-    def __init__(self, packed: _native.PackedBuffer, loan: Loan) -> None:
+    def __init__(self, packed: PackedBuffer, loan: Loan) -> None:
         self._native, layout, strides, self._is_read_only = packed
         self._format = TensorFormat(layout)
         self._shape, self._strides = tuple(self._native.shape), tuple(strides)
@@ -114,7 +117,8 @@ class Tensor:
     def __dlpack__(self, **options: Any) -> Any:
         is_read_only = self._is_read_only and not self._native.device.is_cuda
         _ = self.data_ptr
-        return self._native.expose_strided(*self._axes(), is_read_only).__dlpack__(**options)
+        exposed: Any = self._native.expose_strided(*self._axes(), is_read_only)
+        return exposed.__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         device = self._native.device

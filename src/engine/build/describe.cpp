@@ -106,7 +106,8 @@ std::string detail::describe(const Model& model) {
     for (const plan::StepInfo& step : executable.steps()) kernels.push_back(describe_kernel(step, index));
   }
   const Target& target = model.target();
-  return to_text({{"model", model.portable().name},
+  return to_text({{"schema", kReportSchema},
+                  {"model", model.portable().name},
                   {"device", target.platform ? to_string(target.device()) : fmt::format("sm_{}", target.architecture)},
                   {"precision", to_string(model.portable().precision)},
                   {"kept_in_fp32", describe_pins(model.portable().pins)},

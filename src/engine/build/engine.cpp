@@ -5,6 +5,7 @@
 
 #include "core/background.h"
 #include "core/log.h"
+#include "core/model_file.h"
 #include "device/access.h"
 #include "engine/build/calibration/calibrate.h"
 #include "engine/build/describe.h"
@@ -66,6 +67,7 @@ Job build_job(const detail::Blob& read_model, const std::optional<fs::path>& pat
   const Target target = make_target(options, options.architecture);
   return [=, options = detail::own_calibration(options)](const ProgressCallback& progress) {
     auto portable = detail::portable_from(read_model(), path ? path->string() : kUnnamed, options);
+    if (path) portable.source = fs::absolute(*path);
     const bool asks_for_16_bits = options.precision == Precision::fp16 || options.precision == Precision::bf16;
     if (asks_for_16_bits && target.device().kind == DeviceKind::cpu) {
       log_warning(fmt::format("the CPU computes in fp32; {} takes effect where this engine is loaded on a GPU",
@@ -136,6 +138,10 @@ Device Engine::device() const { return model_->target().device(); }
 Precision Engine::precision() const { return model_->portable().precision; }
 std::string Engine::describe() const { return detail::describe(*model_); }
 
+std::map<std::string, std::string> Engine::metadata() const {
+  return detail::guarded([&] { return metadata_of(model_->portable().model().data); });
+}
+
 Context Engine::create_context() const {
   if (!model_->target().platform) {
     fail(ErrorCode::unavailable, "this engine was only compiled for sm_{}; save it, and load it where there is a GPU",
@@ -145,6 +151,7 @@ Context Engine::create_context() const {
 }
 
 void Engine::save(const fs::path& path) const {
+  detail::refuse_to_replace_source(model_->portable(), path);
   const std::vector<detail::Bytes> pieces = detail::guarded([&] { return write_engine_file(model_->to_file()); });
   std::vector<std::span<const std::byte>> spans;
   spans.reserve(pieces.size());

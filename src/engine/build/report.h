@@ -12,9 +12,14 @@ using Json = nlohmann::ordered_json;
 /// A model's names need not be valid UTF-8.
 inline std::string to_text(const Json& json) { return json.dump(2, ' ', false, Json::error_handler_t::replace); }
 
+/// Of the reports that docs/reports.md describes. It changes when a key goes or changes its meaning, not when one
+/// comes.
+constexpr int kReportSchema = 1;
+
 /// What every report says of the engine, and of one of its kernels.
 inline Json report_on(const Model& model) {
-  return {{"model", model.portable().name},
+  return {{"schema", kReportSchema},
+          {"model", model.portable().name},
           {"device", to_string(model.target().device())},
           {"precision", to_string(model.portable().precision)}};
 }

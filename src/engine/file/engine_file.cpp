@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "core/fail.h"
+#include "core/model_file.h"
 #include "engine/build/adapters/stored.h"
 #include "engine/file/file_kind.h"
 #include "engine/file/stored_numbers.h"
@@ -39,6 +40,11 @@ std::size_t aligned(std::size_t size) { return (size + kAlignment - 1) / kAlignm
 Bytes padding_after(std::size_t size) {
   static constexpr std::array<std::byte, kAlignment> kZeros{};
   return {std::span(kZeros).first(aligned(size) - size), nullptr};
+}
+
+Bytes stripped(const Bytes& model) {
+  std::vector<std::byte> copy = without_exporter_notes(model.data);
+  return copy.empty() ? model : take_bytes(std::move(copy));
 }
 
 class Reader {
@@ -157,7 +163,7 @@ std::vector<Bytes> write_engine_file(const EngineFile& file) {
   std::vector<index::Extent> plan;
   plan.reserve(file.plan.blobs.size());
   for (const Blob& blob : file.plan.blobs) plan.push_back(add(blob));
-  const index::Extent model = add(file.portable.model);
+  const index::Extent model = add(blob_of(stripped(file.portable.model())));
   std::vector<flatbuffers::Offset<index::ExternalFile>> external_files;
   for (const auto& [location, blob] : file.portable.external_files) {
     const index::Extent data = add(blob);

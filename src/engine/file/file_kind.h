@@ -5,9 +5,9 @@
 #include <span>
 #include <string_view>
 
-namespace tiercel::detail {
+#include "core/model_file.h"
 
-constexpr std::string_view kEngineMagic = "TIERCEL\x1a";
+namespace tiercel::detail {
 
 /// Recognises, by its first bytes, a file that people give in place of a model or an engine.
 /// The text follows "it is" and gives the remedy.

@@ -43,17 +43,28 @@ Portable portable_from(Bytes model, std::string name, const BuildOptions& option
           {options.state, options.preprocess, options.warps}};
 }
 
+void refuse_to_replace_source(const Portable& portable, const fs::path& path) {
+  if (portable.source.empty()) return;
+  refuse_to_replace(portable.source, path);
+  for (const auto& [location, data] : portable.external_files) {
+    refuse_to_replace(portable.source.parent_path() / location, path);
+  }
+}
+
+bool stays_in_folder(const std::string& location) {
+  const fs::path relative = fs::path(location).lexically_normal();
+  return !relative.empty() && !relative.is_absolute() && *relative.begin() != ".." &&
+         location.find('\0') == std::string::npos;
+}
+
 Bytes read_external_file(const fs::path& model, const std::string& location) {
   const auto refuse = [&] {
     fail(ErrorCode::invalid_model,
          "'{}' names the external data '{}', which is outside its folder; move the file there", model.string(),
          location);
   };
+  if (!stays_in_folder(location)) refuse();
   const fs::path relative = fs::path(location).lexically_normal();
-  if (relative.empty() || relative.is_absolute() || *relative.begin() == ".." ||
-      location.find('\0') != std::string::npos) {
-    refuse();
-  }
   const fs::path folder = model.has_parent_path() ? model.parent_path() : ".";
   std::error_code problem;
   const fs::path file = fs::canonical(folder / relative, problem);

@@ -30,10 +30,18 @@ struct Portable {
   std::vector<Pin> pins;
   /// How each plugin was tuned, with the kernels of the AOT ones.
   std::vector<std::shared_ptr<const plugin::Call>> plugins;
+  /// The ONNX file, where this process built from one. It is not saved.
+  std::filesystem::path source;
 };
 
 /// Refuses what is plainly not ONNX.
 Portable portable_from(Bytes model, std::string name, const BuildOptions& options);
+
+/// Fails where `path` is one of the files that the model was read from.
+void refuse_to_replace_source(const Portable& portable, const std::filesystem::path& path);
+
+/// Whether an external file's location, by its text, lies in the model's folder or below it.
+bool stays_in_folder(const std::string& location);
 
 /// The external file at `location`, which must lie in the folder of `model`.
 Bytes read_external_file(const std::filesystem::path& model, const std::string& location);

@@ -244,7 +244,7 @@ class PlanReader {
 
 }  // namespace
 
-std::string plan_format() { return fmt::format("{}+{}", version(), TIERCEL_PLAN_SCHEMA_HASH); }
+std::string plan_format() { return fmt::format("{}+{}", version(), plan_digest()); }
 
 std::vector<Blob> store_plan(const Variant& variant) {
   return variant.needs.empty() ? Writer().store(variant) : std::vector<Blob>();

@@ -8,7 +8,10 @@
 
 namespace tiercel::detail {
 
-/// Names this release's way of storing plans.
+/// A digest of the sources that decide a plan. The build writes this function.
+const char* plan_digest();
+
+/// Names the release and that digest, so that no saved plan outlives a change to the code that made it.
 std::string plan_format();
 
 /// No blobs where the back end would rather compile again, or nothing was compiled.

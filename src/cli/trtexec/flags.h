@@ -4,8 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "cli/measure.h"
-#include "tiercel/engine.h"
+#include "tiercel/diagnostics.h"
 
 namespace tiercel::cli {
 
@@ -21,9 +20,8 @@ struct TrtexecFlags {
   bool skip_inference = false;
   std::map<std::string, Dims> run_shapes;
   std::map<std::string, std::string> input_files;
-  Schedule schedule{.warmup_seconds = 0.2, .seconds = 3, .least_runs = 10};
+  BenchOptions schedule{.seconds = 3, .lists_runs = true};
   std::vector<double> percentiles{90, 95, 99};
-  bool with_transfers = true;
 
   bool dump_output = false;
   bool dump_profile = false;

@@ -1,4 +1,4 @@
-#include "cli/trtexec_flags.h"
+#include "cli/trtexec/flags.h"
 
 #include <fmt/core.h>
 
@@ -168,10 +168,10 @@ void take_idle_flags(Arguments& arguments) {
 }
 
 void take_timing(Arguments& arguments, TrtexecFlags& flags) {
-  Schedule& schedule = flags.schedule;
+  BenchOptions& schedule = flags.schedule;
   schedule.warmup_seconds = arguments.take_number("--warmUp", 0.0, 1e9).value_or(1e3 * schedule.warmup_seconds) / 1e3;
   schedule.seconds = arguments.take_number("--duration", 0.0, 1e6).value_or(schedule.seconds);
-  schedule.least_runs = arguments.take_number("--iterations", 1, 100'000'000).value_or(schedule.least_runs);
+  schedule.runs = arguments.take_number("--iterations", 1, 100'000'000).value_or(schedule.runs);
   schedule.contexts = arguments.take_number("--infStreams", 1, 1024).value_or(schedule.contexts);
   schedule.contexts = arguments.take_number("--streams", 1, 1024).value_or(schedule.contexts);
   if (const std::string list = arguments.take_list("--percentile"); !list.empty()) {
@@ -181,7 +181,7 @@ void take_timing(Arguments& arguments, TrtexecFlags& flags) {
     }
   }
   flags.input_files = split_pairs(arguments.take_list("--loadInputs"), "--loadInputs");
-  flags.with_transfers = !arguments.take_switch("--noDataTransfers");
+  flags.schedule.with_transfers = !arguments.take_switch("--noDataTransfers");
   flags.dump_output = arguments.take_switch("--dumpOutput");
   flags.dump_profile = arguments.take_switch("--dumpProfile");
   flags.export_times = arguments.take_value("--exportTimes");

@@ -1,12 +1,14 @@
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <nlohmann/json.hpp>
+#include <numeric>
 
 #include "cli/commands.h"
 #include "cli/inputs.h"
 #include "cli/open.h"
 #include "cli/terminal.h"
-#include "cli/trtexec_flags.h"
+#include "cli/trtexec/flags.h"
 #include "core/fail.h"
 #include "core/files.h"
 
@@ -81,27 +83,33 @@ Inputs gather_trtexec_inputs(const Engine& engine, const TrtexecFlags& flags) {
   return inputs;
 }
 
-void print_times(const char* title, const Measurement& measured, const std::vector<double>& percentiles) {
-  fmt::print("[I] {}: min = {:g} ms, max = {:g} ms, mean = {:g} ms, median = {:g} ms", title, measured.percentile(0),
-             measured.percentile(100), measured.mean(), measured.percentile(50));
-  for (const double percent : percentiles)
-    fmt::print(", percentile({:g}%) = {:g} ms", percent, measured.percentile(percent));
+void print_times(const char* title, std::vector<double> times, const std::vector<double>& percentiles) {
+  std::ranges::sort(times);
+  const auto count = static_cast<double>(times.size());
+  const auto at = [&](double percent) {
+    return times[static_cast<std::size_t>(std::clamp(std::ceil(percent / 100 * count), 1.0, count)) - 1];
+  };
+  fmt::print("[I] {}: min = {:g} ms, max = {:g} ms, mean = {:g} ms, median = {:g} ms", title, at(0), at(100),
+             std::reduce(times.begin(), times.end()) / count, at(50));
+  for (const double percent : percentiles) fmt::print(", percentile({:g}%) = {:g} ms", percent, at(percent));
   fmt::print("\n");
 }
 
 void report_times(const Engine& engine, const Inputs& inputs, const TrtexecFlags& flags) {
-  Schedule schedule = flags.schedule;
-  if (flags.with_transfers) schedule.seconds /= 2;
-  const Measurement compute = measure_on_device(engine, inputs, schedule);
-  const Measurement latency = flags.with_transfers ? measure_with_transfers(engine, inputs, schedule) : compute;
-  fmt::print("[I] === Performance summary ===\n[I] Throughput: {:g} qps\n", latency.runs_per_second);
+  BenchOptions schedule = flags.schedule;
+  if (schedule.with_transfers) schedule.seconds /= 2;
+  const Json report = Json::parse(bench(engine, inputs, schedule));
+  const Json& whole = report[schedule.with_transfers ? "with_transfers" : "without_transfers"];
+  const std::vector<double> compute = report["without_transfers"]["milliseconds"];
+  const std::vector<double> latency = whole["milliseconds"];
+  fmt::print("[I] === Performance summary ===\n[I] Throughput: {:g} qps\n", whole["runs_per_second"].get<double>());
   print_times("Latency", latency, flags.percentiles);
   print_times("GPU Compute Time", compute, flags.percentiles);
 
   if (flags.export_times.empty()) return;
   Json times = Json::array();
-  for (std::size_t run = 0; run < std::min(compute.milliseconds.size(), latency.milliseconds.size()); ++run) {
-    times.push_back({{"computeMs", compute.milliseconds[run]}, {"latencyMs", latency.milliseconds[run]}});
+  for (std::size_t run = 0; run < std::min(compute.size(), latency.size()); ++run) {
+    times.push_back({{"computeMs", compute[run]}, {"latencyMs", latency[run]}});
   }
   export_json(flags.export_times, times);
 }
