@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import concurrent.futures
+import contextlib
 import gzip
 import http.client
 import importlib.util
@@ -70,7 +71,11 @@ def port(ray: Any, tmp_path_factory: pytest.TempPathFactory) -> Iterator[int]:
     port = free_port()
     serve.start(proxy_location="HeadOnly", http_options={"host": "127.0.0.1", "port": port})
     models = {"dense": engine, "count": model(COUNT_ROWS)}
-    serve.run(application(models, replicas=2, cpus=2, max_batch=8, batch_wait=0.1, max_request_bytes=LIMIT))
+    serve.run(
+        application(
+            models, replicas=2, cpus=2, max_batch=8, batch_wait=0.1, independent_rows=True, max_request_bytes=LIMIT
+        )
+    )
     yield port
     serve.shutdown()
 
@@ -161,6 +166,24 @@ class TestServer:
             wait_until(lambda: post(port, request_for(rows(1)))[0] == 200)
             assert_array_equal(infer(triton, port, rows(5)), dense_answer(rows(5)))
         assert not replicas().keys() & first.keys()
+
+
+def test_overload_is_refused_with_503(ray: Any) -> None:
+    serve, port = importlib.import_module("ray.serve"), free_port()
+    serve.start(proxy_location="HeadOnly", http_options={"host": "127.0.0.1", "port": port})
+    try:
+        serve.run(application({"dense": dense("N")}, max_queued=4))
+        with concurrent.futures.ThreadPoolExecutor(5) as threads, contextlib.ExitStack() as stack:
+            # Requests whose bodies never end keep their places.
+            for _ in range(5):
+                stalled = stack.enter_context(contextlib.closing(http.client.HTTPConnection("127.0.0.1", port)))
+                stalled.request("POST", "/v2/models/dense/infer", b"{", {"Content-Length": "2"})
+            wait_until(lambda: post(port, b"{}")[0] == 503)
+            answers = list(threads.map(lambda _: post(port, request_for(rows(1))), range(3)))
+            assert answers == [(503, {"error": "the server's queue is full; try again later"})] * 3
+        wait_until(lambda: post(port, request_for(rows(4)))[0] == 200)
+    finally:
+        serve.shutdown()
 
 
 def test_a_job_gives_every_row_once_although_a_worker_is_killed(ray: Any, tmp_path: Path) -> None:

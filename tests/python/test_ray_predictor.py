@@ -35,7 +35,7 @@ def test_mistakes_are_explained() -> None:
         Predictor(dense("N"))({"z": rows(2)})
     with fails("invalid_argument", "'y' would replace a column"):
         Predictor(dense("N"))({"x": rows(2), "y": rows(2)})
-    with fails("invalid_argument", "not one row for each of 2"):
+    with fails("invalid_argument", "not one row for each of 1"):
         Predictor(model("(float[N, 4] x) => (float[4, N] y) { y = Transpose(x) }"))({"x": rows(2)})
     with fails("invalid_argument", "precision applies to an ONNX model"):
         Predictor(tiercel.build(dense()).serialize(), precision="fp16")

@@ -13,6 +13,7 @@ from numpy.testing import assert_array_equal
 from samples import dense, dense_answer, fails, identity, model, rows
 
 import tiercel
+from tiercel.ray._loopback import require_loopback
 from tiercel.ray._protocol import Refusal, read_request, write_response
 from tiercel.ray._served_model import ServedModel
 
@@ -69,6 +70,8 @@ def test_json_makes_the_round_trip(element: str, datatype: str, data: list[Any])
         ({"inputs": [BINARY_X | {"shape": [2, 4]}]}, bytes(16), "needs 32"),
         ({"inputs": [X], "outputs": [{"name": "z"}]}, b"", "no output 'z'"),
         ({"inputs": [X], "outputs": [{"name": "y", "parameters": {"classification": 1}}]}, b"", "not supported"),
+        ({"inputs": [X], "parameters": {"sequence_id": 4}}, b"", "not supported"),
+        ({"inputs": [X | {"parameters": {"shared_memory_region": "a"}}]}, b"", "not supported"),
     ],
 )
 def test_a_malformed_request_gets_a_reason(engine: tiercel.Engine, header: Any, binary: bytes, reason: str) -> None:
@@ -94,7 +97,7 @@ def test_bad_requests_fail_no_others_in_their_batch(engine: tiercel.Engine) -> N
 
 def test_requests_share_a_run() -> None:
     graph = "(float[N] x) => (float[N] y) { total = ReduceSum(x)  y = Add(x, total) }"
-    served = ServedModel("m", tiercel.build(model(graph), device="cpu"), 3)
+    served = ServedModel("m", tiercel.build(model(graph), device="cpu"), 3, independent_rows=True)
     results = asyncio.run(served.run([{"x": np.ones(1, np.float32)}] * 5))
     assert [result["y"][0] - 1 for result in results] == [3, 3, 3, 2, 2]
 
@@ -102,3 +105,44 @@ def test_requests_share_a_run() -> None:
 def test_an_engine_with_fixed_rows_cannot_batch() -> None:
     with fails("invalid_argument", "dynamic first axis"):
         ServedModel("m", tiercel.build(dense(), device="cpu"), 8)
+
+
+def test_parameters_that_leave_the_answer_alone_are_accepted(engine: tiercel.Engine) -> None:
+    header = {
+        "parameters": {"priority": 2, "timeout": 1000, "sequence_id": 0, "mine": "x"},
+        "inputs": [X | {"parameters": {"content_type": "np"}}],
+        "outputs": [{"name": "y", "parameters": {"classification": 0}}],
+    }
+    request = read_request(json.dumps(header).encode(), None, engine)
+    assert (request.inputs["x"].tolist(), request.outputs) == ([X["data"]], {"y": False})
+
+
+def test_numbers_that_json_lacks_travel_as_strings() -> None:
+    engine = tiercel.build(identity(onnx.TensorProto.FLOAT), device="cpu")
+    data = ["NaN", "Infinity", "-Infinity", 1.5]
+    request = read_request(json.dumps({"inputs": [X | {"shape": [4], "data": data}]}).encode(), None, engine)
+    assert_array_equal(request.inputs["x"], [np.nan, np.inf, -np.inf, 1.5])
+    assert json.loads(write_response("m", request, {"y": request.inputs["x"]})[0])["outputs"][0]["data"] == data
+
+
+def test_a_raw_binary_request(engine: tiercel.Engine) -> None:
+    request = read_request(rows(3).tobytes(), "0", engine)
+    assert (request.inputs["x"].tolist(), request.outputs) == (rows(3).tolist(), {"y": True})
+    with pytest.raises(Refusal, match="has 17 bytes"):
+        read_request(bytes(17), "0", engine)
+    with pytest.raises(Refusal, match="needs 16"):
+        read_request(rows(3).tobytes(), "0", engine, has_batch_axis=True)
+    with pytest.raises(Refusal, match="several open sizes"):
+        read_request(bytes(16), "0", tiercel.build(model("(float[N, M] x) => (float[N, M] y) { y = Neg(x) }")))
+
+
+def test_running_out_of_memory_is_a_refusal(engine: tiercel.Engine) -> None:
+    vast = np.broadcast_to(np.float32(0), (2**46, 4))
+    (result,) = asyncio.run(ServedModel("m", engine, 1).run([{"x": vast}]))
+    assert result.status == 413
+
+
+def test_a_port_beyond_loopback_is_refused() -> None:
+    require_loopback([("127.0.0.1", 1), ("::1", 2), ("::ffff:127.0.0.1", 3), ("0.0.0.0", 8000)], public_port=8000)
+    with fails("unavailable", "cannot be kept on loopback.*port 4"):
+        require_loopback([("127.0.0.1", 1), ("::", 4)], public_port=8000)

@@ -15,6 +15,7 @@ import tiercel
 from tiercel._errors import invalid
 from tiercel.ray._application import application, require_ray
 from tiercel.ray._local import local_ray
+from tiercel.ray._loopback import own_listeners, require_loopback
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -29,6 +30,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--gpus", type=float, help="for each replica; the default shares out the cluster's")
     add("--max-batch", type=int, default=1, metavar="ROWS", help="join requests along their first axis, up to this")
     add("--batch-wait", type=float, default=0.002, metavar="SECONDS", help="how long a request waits (%(default)s)")
+    add("--independent-rows", action="store_true", help="your word that rows do not affect each other")
+    add("--max-queued", type=int, default=128, metavar="N", help="in each replica; more get 503 (%(default)s)")
     add("--max-request-bytes", type=int, default=64 << 20, metavar="N", help="(%(default)s)")
     return parser.parse_args()
 
@@ -70,7 +73,16 @@ def serve_until_stopped(arguments: argparse.Namespace, models: dict[str, str]) -
                 f"the replicas need {each * arguments.replicas:g} {kind}s, and Ray has {resources.get(kind, 0):g}"
             )
     settings = {
-        key: getattr(arguments, key) for key in ("replicas", "cpus", "max_batch", "batch_wait", "max_request_bytes")
+        key: getattr(arguments, key)
+        for key in (
+            "replicas",
+            "cpus",
+            "max_batch",
+            "batch_wait",
+            "independent_rows",
+            "max_request_bytes",
+            "max_queued",
+        )
     }
     app = application(models, gpus=gpus, **settings)
 
@@ -78,6 +90,8 @@ def serve_until_stopped(arguments: argparse.Namespace, models: dict[str, str]) -
     serve.start(http_options={"host": arguments.host, "port": arguments.port})
     try:
         serve.run(app, name="tiercel")
+        if arguments.address is None:
+            require_loopback(own_listeners(with_children=True), arguments.port)
         print(f"serving {', '.join(models)} at http://{arguments.host}:{arguments.port}", flush=True)
         threading.Event().wait()
     finally:

@@ -19,7 +19,9 @@ def application(
     gpus: float = 0,
     max_batch: int = 1,
     batch_wait: float = 0.002,
+    independent_rows: bool = False,
     max_request_bytes: int = 64 << 20,
+    max_queued: int = 128,
     **options: Any,
 ) -> Any:
     """A Ray Serve application, for `ray.serve.run`, that speaks the Open Inference Protocol over HTTP.
@@ -29,9 +31,12 @@ def application(
         replicas: How many processes serve. Each holds every model.
         cpus: What Ray sets aside for each replica. An engine on the CPU uses that many threads.
         gpus: The same, and it may be a fraction. With none, the engines run on the CPU.
-        max_batch: The most rows to join into one run, along the first axis. Rows must not affect each other.
+        max_batch: The most rows to join into one run, along the first axis.
         batch_wait: How many seconds a request may wait for others.
+        independent_rows: Your word that rows do not affect each other. Without it, requests are joined only where a
+            model's graph proves that.
         max_request_bytes: A larger request is refused, packed or unpacked.
+        max_queued: How many requests may wait in each replica. More are refused with the status 503.
         options: For `tiercel.build` or `tiercel.load`.
     """
     if not models:
@@ -39,8 +44,8 @@ def application(
     for name in models:
         if not re.fullmatch(r"[\w.-]+", name, re.ASCII):
             raise invalid(f"{name!r} cannot be part of a URL; name the model with letters, digits, '.', '-' and '_'")
-    if min(replicas, max_batch, max_request_bytes) < 1 or min(cpus, gpus, batch_wait) < 0:
-        raise invalid("replicas, max_batch and max_request_bytes must be at least 1, and no number may be negative")
+    if min(replicas, max_batch, max_request_bytes, max_queued) < 1 or min(cpus, gpus, batch_wait) < 0:
+        raise invalid("replicas, max_batch, max_request_bytes and max_queued must be at least 1, and nothing negative")
     require_ray()
     from ray import serve  # noqa: PLC0415 - Ray is optional, and reads its settings when it is imported.
 
@@ -49,16 +54,21 @@ def application(
     sources = {
         name: source if isinstance(source, bytes) else os.path.abspath(source) for name, source in models.items()
     }
+    max_requests = max_batch * len(models) + max_queued
     deployment = serve.deployment(
         name="tiercel",
         num_replicas=replicas,
         ray_actor_options={"num_cpus": cpus, "num_gpus": gpus},
-        # One batch gathers while another runs.
-        max_ongoing_requests=max(8, 2 * max_batch * len(models)),
+        # The replica refuses in the protocol's words, and answers health checks when full. Serve's own limit is for a
+        # flood that comes faster than it can refuse.
+        max_ongoing_requests=2 * max_requests,
+        max_queued_requests=2 * max_requests * replicas,
         logging_config={"enable_access_log": False},
     )(Replica)
     device = options.pop("device", "cuda" if gpus else "cpu")
-    return deployment.bind(sources, device, options, max_batch, batch_wait, max_request_bytes)
+    return deployment.bind(
+        sources, device, options, max_batch, batch_wait, independent_rows, max_request_bytes, max_requests
+    )
 
 
 def require_ray() -> None:

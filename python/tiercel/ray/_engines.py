@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import math
 import os
 import sys
@@ -24,6 +25,23 @@ def open_engine(source: Source, device: str, options: dict[str, Any]) -> tiercel
     if extra := sorted(options.keys() - {"threads", "cache_directory", "progress"}):
         raise invalid(f"{', '.join(extra)} applies to an ONNX model, and this engine is built already")
     return tiercel.load(source, device=device, **options)
+
+
+def refuse_state(engine: tiercel.Engine) -> None:
+    if engine.state:
+        raise invalid(
+            f"this engine keeps '{engine.state[0].name}' from run to run, so one request or row would see another's; "
+            "build it without state or a camera's history, and pass those in as inputs"
+        )
+
+
+def can_join_rows(engine: tiercel.Engine, name: str, is_vouched_for: bool) -> bool:
+    if is_vouched_for or tiercel.has_independent_rows(engine):
+        return True
+    logging.getLogger("tiercel").warning(
+        "%s is not batched, because its rows may affect each other; if they cannot, say so with independent_rows", name
+    )
+    return False
 
 
 def row_limits(engine: tiercel.Engine) -> tuple[int, int]:

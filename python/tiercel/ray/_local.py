@@ -11,6 +11,7 @@ from typing import Any
 
 from tiercel._errors import invalid
 from tiercel.ray._application import require_ray
+from tiercel.ray._loopback import own_listeners, require_loopback
 
 
 @contextlib.contextmanager
@@ -34,8 +35,10 @@ def local_ray(**options: Any) -> Iterator[None]:
         )
         import ray  # noqa: PLC0415
 
+        before = set(own_listeners(with_children=True))
         ray.init(address="local", include_dashboard=False, **options)
         try:
+            require_loopback(set(own_listeners(with_children=True)) - before)
             yield
         finally:
             ray.shutdown()

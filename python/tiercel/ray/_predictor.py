@@ -7,19 +7,21 @@ import numpy as np
 
 from tiercel._arrays import Array
 from tiercel._errors import invalid
-from tiercel.ray._engines import Source, open_engine, row_limits
+from tiercel.ray._engines import Source, can_join_rows, open_engine, refuse_state, row_limits
 
 
 class Predictor:
     """Runs an engine over a data set, as the class given to Ray Data's `map_batches`.
 
     A row is one position along the first axis of every input and output. Batches are cut, or padded, to the sizes that
-    the engine takes, and rows of different shapes run apart.
+    the engine takes, and rows of different shapes run apart. Where the model's graph does not prove that rows
+    leave each other alone, each runs by itself. An engine with state is refused.
 
     Args:
         engine: An engine or an ONNX model, as bytes or as a path that every node has.
         columns: By input, the column that feeds it. The default is the column of the same name.
         keep: The columns to pass on beside the outputs. The default is all that feed no input.
+        independent_rows: Your word that rows do not affect each other, where the graph does not prove it.
         options: For `tiercel.build` or `tiercel.load`.
     """
 
@@ -29,12 +31,16 @@ class Predictor:
         *,
         columns: Mapping[str, str] | None = None,
         keep: Iterable[str] | None = None,
+        independent_rows: bool = False,
         device: str = "auto",
         **options: Any,
     ) -> None:
         self._engine = open_engine(engine, device, options)
+        refuse_state(self._engine)
         self._context = self._engine.create_context()
         self._fewest, self._most = row_limits(self._engine)
+        if self._most > 1 and not can_join_rows(self._engine, "the model", independent_rows):
+            self._most = 1
         names = [info.name for info in self._engine.inputs]
         if unknown := sorted(set(columns or {}) - set(names)):
             raise invalid(f"the engine has no input {unknown[0]!r}; its inputs are {', '.join(map(repr, names))}")

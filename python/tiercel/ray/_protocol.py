@@ -14,6 +14,7 @@ import tiercel
 from tiercel._arrays import Array, conform
 
 HEADER_LENGTH = "Inference-Header-Content-Length"
+OUT_OF_MEMORY = ("the server has too little memory for this request", 413)
 
 _CODES = {"BOOL": "?", "FP16": "f2", "FP32": "f4", "FP64": "f8"} | {
     f"{kind}{8 * size}": f"{code}{size}" for kind, code in (("INT", "i"), ("UINT", "u")) for size in (1, 2, 4, 8)
@@ -27,6 +28,10 @@ _JSON_NAMES: dict[type, str] = {
     bool: "a boolean",
 }
 _MOST_AXES = 32
+_NOT_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
+"""JSON has no such numbers, so they travel as the strings that protobuf's JSON uses."""
+_CHANGE_THE_ANSWER = ("classification", "sequence_id", "sequence_start", "sequence_end", "shared_memory_region")
+"""Parameters are open, and the others, such as `priority` and `timeout`, leave the answer as it is."""
 
 T = TypeVar("T")
 
@@ -54,8 +59,12 @@ def datatype_of(info: tiercel.TensorInfo) -> str:
     return _DATATYPES[info.dtype]
 
 
-def read_request(body: bytes, header_length: str | None, engine: tiercel.Engine) -> InferRequest:
+def read_request(
+    body: bytes, header_length: str | None, engine: tiercel.Engine, has_batch_axis: bool = False
+) -> InferRequest:
     length = len(body) if header_length is None else parse_length(header_length, HEADER_LENGTH)
+    if length == 0 and header_length is not None:
+        return _read_raw(body, engine, has_batch_axis)
     if length > len(body):
         raise Refusal(f"{HEADER_LENGTH} is {length}, but the body has {len(body)} bytes")
     try:
@@ -86,7 +95,7 @@ def write_response(model: str, request: InferRequest, outputs: dict[str, Array])
             blobs.append(array.tobytes())
             entry["parameters"] = {"binary_data_size": array.nbytes}
         else:
-            entry["data"] = array.ravel().tolist()
+            entry["data"] = _to_list(array.ravel())
         entries.append(entry)
     header = {"model_name": model, "model_version": "1", "outputs": entries}
     return json.dumps(header if request.id is None else {"id": request.id, **header}).encode(), blobs
@@ -96,6 +105,30 @@ def parse_length(text: str, header: str) -> int:
     if not (text.isascii() and text.isdigit() and len(text) < 20):
         raise Refusal(f"{header} is not a number of bytes")
     return int(text)
+
+
+def _to_list(flat: Array) -> list[Any]:
+    values: list[Any] = flat.tolist()
+    for position in np.flatnonzero(~np.isfinite(flat)):
+        values[position] = json.dumps(values[position])
+    return values
+
+
+def _read_raw(body: bytes, engine: tiercel.Engine, has_batch_axis: bool) -> InferRequest:
+    """Triton's request with no JSON: the body is the only input, and its size gives the one open dimension."""
+    if len(engine.inputs) != 1:
+        raise Refusal(f"a raw binary request suits a model with one input, and this one has {len(engine.inputs)}")
+    (info,) = engine.inputs
+    shape = [1, *info.shape[1:]] if has_batch_axis else list(info.shape)
+    if not info.has_rank or shape.count(-1) > 1:
+        raise Refusal(
+            f"a raw binary request cannot give the shape of input '{info.name}', which has several open sizes"
+        )
+    if -1 in shape:
+        shape[shape.index(-1)] = len(body) // max(1, -math.prod(shape) * info.dtype.itemsize)
+    entry = {"datatype": datatype_of(info), "shape": shape, "parameters": {"binary_data_size": len(body)}}
+    array, _ = _read_input(entry, info, memoryview(body))
+    return InferRequest(None, {info.name: array}, {output.name: True for output in engine.outputs})
 
 
 def _field(entry: object, key: str, kind: type[T], owner: str, default: T | None = None) -> T:
@@ -118,10 +151,10 @@ def _known_name(entry: object, known: dict[str, Any], taken: dict[str, Any], sid
     return name
 
 
-def _parameters(entry: object, owner: str, allowed: str) -> dict[str, Any]:
+def _parameters(entry: object, owner: str) -> dict[str, Any]:
     parameters = _field(entry, "parameters", dict, owner, {})
-    if others := sorted(parameters.keys() - {allowed}):
-        raise Refusal(f"the parameter {others[0][:200]!r} of {owner} is not supported")
+    if asked := [name for name in _CHANGE_THE_ANSWER if parameters.get(name)]:
+        raise Refusal(f"the parameter {asked[0]!r} of {owner} is not supported")
     return parameters
 
 
@@ -137,8 +170,8 @@ def _read_input(entry: dict[str, Any], info: tiercel.TensorInfo, rest: memoryvie
         raise Refusal(f"the shape {shape} of {owner} is too large", 413)
     count = math.prod(shape)
 
-    parameters = _parameters(entry, owner, "binary_data_size")
-    if not parameters:
+    parameters = _parameters(entry, owner)
+    if "binary_data_size" not in parameters:
         flat = _read_numbers(_field(entry, "data", list, owner), info)
         if flat.size != count:
             raise Refusal(f"{owner} has {flat.size} values, but its shape {shape} needs {count}")
@@ -162,7 +195,9 @@ def _read_numbers(data: list[Any], info: tiercel.TensorInfo) -> Array:
         data = [value for row in data for value in row]
     # Left to NumPy, one long string would make every element that long.
     if not all(type(value) in (int, float, bool) for value in data):
-        raise Refusal(f"the data of input '{info.name}' must be numbers")
+        data = [_NOT_FINITE.get(value) if type(value) is str else value for value in data]
+        if not all(type(value) in (int, float, bool) for value in data):
+            raise Refusal(f"the data of input '{info.name}' must be numbers")
     try:
         return conform(info.name, data, info.dtype)
     except tiercel.Error as error:
@@ -170,12 +205,12 @@ def _read_numbers(data: list[Any], info: tiercel.TensorInfo) -> Array:
 
 
 def _read_outputs(header: dict[str, Any], engine: tiercel.Engine) -> dict[str, bool]:
-    parameters = _parameters(header, "the request", "binary_data_output")
+    parameters = _parameters(header, "the request")
     is_binary = _field(parameters, "binary_data_output", bool, "the request", False)
     every = {info.name: is_binary for info in engine.outputs}
     chosen: dict[str, bool] = {}
     for entry in _field(header, "outputs", list, "the request", []):
         name = _known_name(entry, every, chosen, "output")
         owner = f"output '{name}'"
-        chosen[name] = _field(_parameters(entry, owner, "binary_data"), "binary_data", bool, owner, is_binary)
+        chosen[name] = _field(_parameters(entry, owner), "binary_data", bool, owner, is_binary)
     return chosen or every

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import sys
 import zlib
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeAlias
@@ -15,7 +14,8 @@ from starlette.responses import JSONResponse, Response
 
 import tiercel
 from tiercel.ray._engines import Source, open_engine
-from tiercel.ray._protocol import HEADER_LENGTH, Refusal, parse_length, read_request, write_response
+from tiercel.ray._loopback import confine_grpc, is_loopback, own_listeners, require_loopback
+from tiercel.ray._protocol import HEADER_LENGTH, OUT_OF_MEMORY, Refusal, parse_length, read_request, write_response
 from tiercel.ray._served_model import ServedModel, Tensors
 
 Infer: TypeAlias = Callable[[Tensors], Awaitable[Tensors | Refusal]]
@@ -32,20 +32,33 @@ class Replica:
         options: dict[str, Any],
         max_batch: int,
         batch_wait: float,
+        independent_rows: bool,
         max_request_bytes: int,
+        max_requests: int,
     ) -> None:
-        _stay_on_loopback()
+        self._is_local = is_loopback(ray.util.get_node_ip_address())
+        if self._is_local:
+            confine_grpc()
         self._models = {
-            name: ServedModel(name, open_engine(source, device, options), max_batch) for name, source in models.items()
+            name: ServedModel(name, open_engine(source, device, options), max_batch, independent_rows)
+            for name, source in models.items()
         }
         self._infer = {name: _queue_for(model, max_batch, batch_wait) for name, model in self._models.items()}
         self._max_request_bytes = max_request_bytes
+        self._vacancies = max_requests
+
+    def check_health(self) -> None:
+        """Serve calls this before it sends the first request, and ends a replica that fails it."""
+        if self._is_local:
+            require_loopback(own_listeners(with_children=False))
 
     async def __call__(self, request: Request) -> Response:
         try:
             return await self._answer(request)
         except Refusal as refusal:
             return JSONResponse({"error": str(refusal)}, refusal.status)
+        except MemoryError:
+            return JSONResponse({"error": OUT_OF_MEMORY[0]}, OUT_OF_MEMORY[1])
         except ClientDisconnect:
             return JSONResponse({"error": "the request ended early"}, 400)
 
@@ -76,11 +89,21 @@ class Replica:
         if action != "infer":
             return JSONResponse(model.config() if action else model.metadata)
 
-        asked = read_request(await self._read_body(request), request.headers.get(HEADER_LENGTH), model.engine)
-        outputs = await self._infer[name](asked.inputs)
+        if self._vacancies == 0:
+            raise Refusal("the server's queue is full; try again later", 503)
+        self._vacancies -= 1
+        try:
+            return await self._run(request, model)
+        finally:
+            self._vacancies += 1
+
+    async def _run(self, request: Request, model: ServedModel) -> Response:
+        body = await self._read_body(request)
+        asked = read_request(body, request.headers.get(HEADER_LENGTH), model.engine, model.has_batch_axis)
+        outputs = await self._infer[model.name](asked.inputs)
         if isinstance(outputs, Refusal):
             raise outputs
-        header, blobs = write_response(name, asked, outputs)
+        header, blobs = write_response(model.name, asked, outputs)
         if not blobs:
             return Response(header, media_type="application/json")
         return Response(b"".join([header, *blobs]), 200, {HEADER_LENGTH: str(len(header))}, "application/octet-stream")
@@ -110,14 +133,6 @@ class Replica:
     def _check_size(self, size: int) -> None:
         if size > self._max_request_bytes:
             raise Refusal(f"the request is larger than this server's limit of {self._max_request_bytes} bytes", 413)
-
-
-def _stay_on_loopback() -> None:
-    """Serve gives each replica a port of its own on every interface, even where the whole cluster is on loopback."""
-    module: Any = sys.modules.get("ray.serve._private.replica")
-    listen = getattr(module, "add_port_to_grpc_server", None)
-    if listen is not None and ray.util.get_node_ip_address() == "127.0.0.1":
-        module.add_port_to_grpc_server = lambda server, address: listen(server, address.replace("[::]", "127.0.0.1"))
 
 
 def _require_method(request: Request, method: str) -> None:

@@ -10,8 +10,8 @@ import numpy as np
 import tiercel
 from tiercel._arrays import Array
 from tiercel._errors import invalid
-from tiercel.ray._engines import row_limits
-from tiercel.ray._protocol import Refusal, datatype_of
+from tiercel.ray._engines import can_join_rows, refuse_state, row_limits
+from tiercel.ray._protocol import OUT_OF_MEMORY, Refusal, datatype_of
 
 Tensors: TypeAlias = dict[str, Array]
 
@@ -19,12 +19,14 @@ Tensors: TypeAlias = dict[str, Array]
 class ServedModel:
     """One engine in one replica. It runs on a thread of its own, so that requests are read meanwhile."""
 
-    def __init__(self, name: str, engine: tiercel.Engine, max_batch: int) -> None:
+    def __init__(self, name: str, engine: tiercel.Engine, max_batch: int, independent_rows: bool = False) -> None:
+        refuse_state(engine)
         self.name = name
         self.engine = engine
         self._context = engine.create_context()
         self._thread = ThreadPoolExecutor(1, f"tiercel-{name}")
         self._most_rows = 0
+        self._joins = False
         if max_batch > 1:
             fewest, most = row_limits(engine)
             if fewest == most:
@@ -32,6 +34,7 @@ class ServedModel:
                     f"'{name}' takes exactly {most} rows, so it cannot batch; build it with a dynamic first axis"
                 )
             self._most_rows = min(most, max_batch)
+            self._joins = can_join_rows(engine, f"model '{name}'", independent_rows)
         self.metadata = {
             "name": name,
             "versions": ["1"],
@@ -39,6 +42,10 @@ class ServedModel:
             "inputs": list(map(_metadata_of, engine.inputs)),
             "outputs": list(map(_metadata_of, engine.outputs)),
         }
+
+    @property
+    def has_batch_axis(self) -> bool:
+        return self._most_rows > 0
 
     def config(self) -> dict[str, Any]:
         """As Triton gives it: where requests are batched, the shapes leave that axis out."""
@@ -67,7 +74,7 @@ class ServedModel:
         groups: dict[object, tuple[list[int], int]] = {}
         for number, request in enumerate(requests):
             rows = _rows_of(request)
-            if not 0 < rows < self._most_rows:
+            if not self._joins or not 0 < rows < self._most_rows:
                 yield [number]
                 continue
             shapes = tuple(request[name].shape[1:] for name in sorted(request))
@@ -94,6 +101,8 @@ class ServedModel:
             return self._context.infer(request)
         except tiercel.Error as error:
             return Refusal(str(error), _STATUSES.get(error.code, 500))
+        except MemoryError:
+            return Refusal(*OUT_OF_MEMORY)
 
 
 _STATUSES = {
