@@ -92,8 +92,8 @@ def save_engine(way: str, name: str, source: bytes, **profiles: Any) -> None:
     subprocess.run([*command, "--duration=0", "--warmUp=0"], check=True, capture_output=True)
 
 
-def run_unchanged(script: str, *arguments: str) -> Any:
-    command = [sys.executable, "-m", "tiercel.compat", str(SCRIPTS / script), *arguments, "outputs.npz"]
+def run_unchanged(script: str, *arguments: str, flags: tuple[str, ...] = ()) -> Any:
+    command = [sys.executable, "-m", "tiercel.compat", *flags, str(SCRIPTS / script), *arguments, "outputs.npz"]
     result = subprocess.run(command, check=False, capture_output=True, text=True, timeout=300)
     assert (result.returncode, result.stderr) == (0, "")
     return np.load("outputs.npz")
@@ -129,10 +129,28 @@ def test_a_script_that_works_by_index(selected: str, way: str) -> None:
     save_engine(way, "matcher", MATCHER, a=profile, b=profile)
     a, b = rows(16), rows(5, 1)
     np.savez("inputs.npz", a=a, b=b)
-    got = run_unchanged("by_index.py", "matcher", "inputs.npz")
+    got = run_unchanged("by_index.py", "matcher", "inputs.npz", flags=("--tensorrt", "8"))
     for count in (3, 16, 1):
         assert_array_equal(got[f"scores{count}"], a[:count] @ b.T)
         assert_array_equal(got[f"partner{count}"], (a[:count] @ b.T).argmax(1))
+
+
+def test_only_version_8_has_num_bindings() -> None:
+    script = """
+        import pytest, tiercel.compat
+        tiercel.compat.install()
+        import tensorrt as trt
+        engine = trt.Runtime(trt.Logger()).deserialize_cuda_engine(tiercel.build(samples.dense()).serialize())
+        assert trt.__version__.startswith("10.") and not hasattr(engine, "num_bindings")
+        with pytest.raises(AttributeError, match="--tensorrt 8.*version=8"):
+            engine.num_bindings
+        with samples.fails("invalid_argument", "8 or 10"):
+            tiercel.compat.install(version=9)
+        tiercel.compat.install(version=8)
+        assert trt.__version__.startswith("8.6") and engine.num_bindings == 2
+    """
+    result = run_script(script)
+    assert result.returncode == 0, result.stderr
 
 
 def test_nothing_is_shadowed_unasked_and_a_real_pycuda_stays(tmp_path: Path) -> None:

@@ -9,14 +9,25 @@ import importlib
 import importlib.util
 import sys
 
+from tiercel._errors import invalid
+
 __all__ = ["install"]
 
+VERSIONS = {8: "8.6.1", 10: "10.0.0"}
 
-def install() -> None:
-    """Makes `import tensorrt` give Tiercel's stand-in, and `import pycuda` too unless the real one is installed."""
+
+def install(version: int = 10) -> None:
+    """Makes `import tensorrt` give Tiercel's stand-in, and `import pycuda` too unless the real one is installed.
+
+    Args:
+        version: The release of TensorRT to pose as, 8 or 10. Only 8 has `num_bindings`, by which scripts recognise it.
+    """
+    if version not in VERSIONS:
+        raise invalid(f"Tiercel stands in for TensorRT 8 or 10, not {version!r}")
     names = ["tensorrt"]
     if "pycuda" not in sys.modules and importlib.util.find_spec("pycuda") is None:
         names += ["pycuda", "pycuda.driver", "pycuda.autoinit", "pycuda.autoprimaryctx"]
     for name in names:
         sys.modules[name] = importlib.import_module(f"{__name__}.{name}")
     sys.modules["tensorrt.plugin"] = sys.modules["tensorrt"].plugin
+    vars(sys.modules["tensorrt"])["__version__"] = VERSIONS[version]

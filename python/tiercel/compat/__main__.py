@@ -1,25 +1,26 @@
 from __future__ import annotations
 
+import argparse
 import runpy
 import sys
 from pathlib import Path
 
-from tiercel.compat import install
-
-USAGE = "usage: python -m tiercel.compat SCRIPT.py [ARGUMENT ...]"
+from tiercel.compat import VERSIONS, install
 
 
 def main(arguments: list[str]) -> int:
-    if arguments in (["-h"], ["--help"]):
-        print(USAGE)
-        return 0
-    if not arguments or not Path(arguments[0]).is_file():
-        print(f"there is no script '{arguments[0]}'" if arguments else USAGE, file=sys.stderr)
-        return 2
-    install()
-    sys.argv = arguments
-    sys.path.insert(0, str(Path(arguments[0]).resolve().parent))
-    runpy.run_path(arguments[0], run_name="__main__")
+    parser = argparse.ArgumentParser("python -m tiercel.compat", description="Runs a TensorRT script on Tiercel.")
+    parser.add_argument("--tensorrt", type=int, choices=VERSIONS, default=10, help="the release to pose as (10)")
+    parser.add_argument("command", nargs=argparse.REMAINDER, metavar="SCRIPT.py [ARGUMENT ...]")
+    options = parser.parse_args(arguments)
+    if not options.command:
+        parser.error("name a script")
+    if not Path(script := options.command[0]).is_file():
+        parser.error(f"there is no script '{script}'")
+    install(options.tensorrt)
+    sys.argv = options.command
+    sys.path.insert(0, str(Path(script).resolve().parent))
+    runpy.run_path(script, run_name="__main__")
     return 0
 
 

@@ -2,18 +2,29 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, SupportsIndex
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Protocol, SupportsIndex
 
 import tiercel
 from tiercel.compat import _device
-from tiercel.compat.tensorrt._logger import logged, refusal
+from tiercel.compat.tensorrt._logger import ILogger, logged, refusal
 from tiercel.compat.tensorrt._types import Dims, Scoped
 
-if TYPE_CHECKING:
-    from tiercel.compat.tensorrt._engine import ICudaEngine
-
 _ALIGNMENT = 256
+
+
+class _Engine(Protocol):
+    """What a context needs of the `ICudaEngine` that makes it."""
+
+    _engine: tiercel.Engine
+    _logger: ILogger
+
+    @property
+    def _description(self) -> dict[str, Any]: ...
+    def _find(self, name: str) -> tiercel.TensorInfo: ...
+    def _name_of(self, binding: int | str) -> str: ...
+    def __len__(self) -> int: ...
+    def __iter__(self) -> Iterator[str]: ...
 
 
 class IOutputAllocator:
@@ -32,7 +43,7 @@ class IOutputAllocator:
 
 
 class IExecutionContext(Scoped):
-    def __init__(self, engine: ICudaEngine) -> None:
+    def __init__(self, engine: _Engine) -> None:
         self.engine = engine
         self._logger, self._device = engine._logger, engine._engine.device
         self._context = engine._engine.create_context()

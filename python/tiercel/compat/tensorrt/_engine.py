@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import functools
 import operator
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -127,6 +128,12 @@ class ICudaEngine(Scoped):
 
     @property
     def num_bindings(self) -> int:
+        """Scripts that find this take their branch for TensorRT 8, where some size their outputs too small for 10."""
+        if not sys.modules["tiercel.compat.tensorrt"].__version__.startswith("8."):
+            raise AttributeError(
+                "TensorRT 10 has no num_bindings; use num_io_tensors, or run a script that was written for TensorRT 8 "
+                "with `python -m tiercel.compat --tensorrt 8 SCRIPT.py` or `tiercel.compat.install(version=8)`"
+            )
         return len(self)
 
     def get_binding_name(self, index: int) -> str:
