@@ -1,4 +1,15 @@
 cmake_minimum_required(VERSION 3.22)
+
+# In place of CMake's -O3, which gains nothing outside the CPU's kernels; they ask for it themselves. A packager's own
+# level stands, as does the `dev` preset's.
+if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
+  set(release_flags "-O2 -DNDEBUG")
+  if(" $ENV{CXXFLAGS} ${CMAKE_CXX_FLAGS}" MATCHES " -O")
+    set(release_flags -DNDEBUG)
+  endif()
+  set(CMAKE_CXX_FLAGS_RELEASE ${release_flags} CACHE STRING "The compiler's flags in a Release build")
+endif()
+
 project(tiercel VERSION 0.1.0 LANGUAGES CXX)
 
 option(TIERCEL_TESTS "Build the C++ tests" ${PROJECT_IS_TOP_LEVEL})
@@ -15,8 +26,6 @@ set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
-# Only the CPU kernels gain from more than -O1, and they ask for it. The rest builds twice as fast.
-set(CMAKE_CXX_FLAGS_RELEASE "-O1")
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
 
 find_program(CCACHE ccache)
@@ -24,6 +33,7 @@ if(CCACHE)
   set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
 endif()
 
+include(cmake/IgnoreConda.cmake)
 find_package(fmt REQUIRED)
 find_package(Threads REQUIRED)
 include(cmake/Modules.cmake)

@@ -7,15 +7,17 @@ CMAKE_FLAGS ?=
 FUZZ_SECONDS ?= 1200
 # OFF compiles each file on its own, which is slower from nothing and quicker after a small edit.
 UNITY ?= ON
+# From CMakePresets.json. `release` has the flags that are shipped; give it a BUILD folder of its own.
+PRESET ?= dev
 
 BUILD_PACKAGES := g++ cmake ninja-build ccache python3-dev python3-venv libfmt-dev libprotozero-dev libhwy-dev \
   libflatbuffers-dev flatbuffers-compiler libxxhash-dev libcli11-dev nlohmann-json3-dev libgtest-dev \
-  zlib1g-dev libjpeg-dev libpng-dev
+  libminizip-dev libjpeg-dev libpng-dev
 LINT_PACKAGES := clang-format-19 clang-tidy-19
 
 BIN := $(abspath $(VENV))/bin
 CXX_FILES = $(shell find include src python tests examples -name '*.h' -o -name '*.cpp' -o -name '*.cuh')
-GENERATOR := -G Ninja -DCMAKE_UNITY_BUILD=$(UNITY)
+GENERATOR := --preset $(PRESET) -DCMAKE_UNITY_BUILD=$(UNITY)
 JOBS := $(shell nproc)
 export PYTHONPATH := $(abspath $(BUILD))/python
 # Where Tiercel looks for NVIDIA's wheels.
@@ -24,7 +26,7 @@ export VIRTUAL_ENV := $(abspath $(VENV))
 export CCACHE_BASEDIR ?= $(CURDIR)
 
 .NOTPARALLEL:
-.PHONY: all demo test test-kernels test-cpu-only test-install test-ray fuzz lint format wheel packages lint-packages configure clean
+.PHONY: all demo check test test-sanitize test-kernels test-cpu-only test-install test-ray fuzz lint format wheel packages lint-packages configure clean
 
 all: configure
 	cmake --build $(BUILD) -j $(JOBS) --target tiercel_command tiercel_python
@@ -37,9 +39,23 @@ else
 	$(BIN)/python examples/match_corners/demo.py $(BUILD)/demo
 endif
 
-test: lint test-cpu-only
-	TIERCEL_EVERY_KERNEL=1 ctest --test-dir $(BUILD) --output-on-failure -j $(JOBS) & cpp=$$!; \
-	  $(BIN)/python -m pytest -q -rs -m "not install and not ray"; python=$$?; wait $$cpp && exit $$python
+check: configure
+	cmake --build $(BUILD) -j $(JOBS)
+	ctest --test-dir $(BUILD) --output-on-failure -j $(JOBS) & cpp=$$!; \
+	  $(BIN)/python -m pytest -q -rs -n $(JOBS) -m "not install and not ray"; python=$$?; wait $$cpp && exit $$python
+
+test: export TIERCEL_EVERY_KERNEL := 1
+test: check lint test-cpu-only
+
+# ThreadSanitizer needs addresses that recent kernels hand out only without randomisation.
+test-sanitize: packages
+	for sanitizer in thread address; do \
+	  cmake -S . -B $(BUILD)-$$sanitizer $(GENERATOR) -DTIERCEL_CUDA=OFF -DTIERCEL_PYTHON=OFF \
+	    -DCMAKE_CXX_FLAGS="-fsanitize=$$sanitizer -g1 -fno-omit-frame-pointer" $(CMAKE_FLAGS) && \
+	  cmake --build $(BUILD)-$$sanitizer -j $(JOBS) --target engine_tests && \
+	  TIERCEL_REQUIRE= TSAN_OPTIONS=halt_on_error=1 ASAN_OPTIONS=allocator_may_return_null=1 \
+	    setarch -R $(BUILD)-$$sanitizer/bin/engine_tests || exit; \
+	done
 
 test-cpu-only: $(VENV)/ready
 	cmake -S . -B $(BUILD)-cpu-only $(GENERATOR) -DTIERCEL_CUDA=OFF -DTIERCEL_PYTHON=OFF -DTIERCEL_TESTS=OFF $(CMAKE_FLAGS)
@@ -74,8 +90,8 @@ lint: lint-packages configure
 	@clang-format-19 --dry-run --Werror $(CXX_FILES)
 	$(BIN)/ruff format --check -q .
 	$(BIN)/ruff check -q .
-	$(BIN)/mypy
 	cmake --build $(BUILD) -j $(JOBS)
+	$(BIN)/mypy $(BUILD)/python/tiercel bench examples scripts
 	$(BIN)/python scripts/tidy.py $(BUILD)
 
 format: lint-packages $(VENV)/ready
@@ -105,4 +121,4 @@ configure: $(VENV)/ready
 	cmake -S . -B $(BUILD) $(GENERATOR) -DPython_EXECUTABLE=$(BIN)/python -DTIERCEL_PYTHON=ON $(CMAKE_FLAGS)
 
 clean:
-	rm -rf $(BUILD) $(BUILD)-cpu-only dist
+	rm -rf $(BUILD) $(BUILD)-cpu-only $(BUILD)-thread $(BUILD)-address dist
