@@ -143,11 +143,17 @@ Array compute(const Softmax& op, const Call& call) {
   for_each_group(call.dims, {op.axis}, [&](std::int64_t, const Dims& positions) {
     double greatest = lowest(DType::float64).real();
     for (const std::int64_t position : positions) greatest = std::max(greatest, x.get(position).real());
-    double sum = 0;
-    for (const std::int64_t position : positions) sum += std::exp(x.get(position).real() - greatest);
+    // The weights beside the greatest's 1 are summed on their own, so that the logarithm keeps their digits.
+    double lesser = 0;
+    double ties = -1;
     for (const std::int64_t position : positions) {
       const double shifted = x.get(position).real() - greatest;
-      result.set(position, op.log ? shifted - std::log(sum) : std::exp(shifted) / sum);
+      (shifted == 0 ? ties : lesser) += std::exp(shifted);
+    }
+    const double rest = lesser + ties;
+    for (const std::int64_t position : positions) {
+      const double shifted = x.get(position).real() - greatest;
+      result.set(position, op.log ? shifted - std::log1p(rest) : std::exp(shifted) / (1 + rest));
     }
   });
   return result;

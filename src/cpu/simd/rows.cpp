@@ -59,20 +59,38 @@ float reduce(ir::ScalarOp combine, const float* in, Index count) {
   return hn::GetLane(greatest ? hn::MaxOfLanes(Floats(), best) : hn::MinOfLanes(Floats(), best));
 }
 
-void softmax_row(const float* in, Index count, bool log, float* out) {
-  // A NaN that the maximum drops still reaches every result through the sum.
-  const Vector greatest = hn::MaxOfLanes(Floats(), fold(0, count, splat(-kInfinity), Elements{in},
-                                                        [](Vector a, Vector b) HWY_ATTR { return hn::Max(a, b); }));
+/// A NaN that this drops still reaches every result of a softmax through the sum.
+HWY_INLINE Vector greatest_of(const float* in, Index count) {
+  return hn::MaxOfLanes(Floats(), fold(0, count, splat(-kInfinity), Elements{in},
+                                       [](Vector a, Vector b) HWY_ATTR { return hn::Max(a, b); }));
+}
+
+void softmax_row(const float* in, Index count, float* out) {
+  const Vector greatest = greatest_of(in, count);
   const float sum = sum_of(count, [&](Index column, auto part) HWY_ATTR {
-    const Vector shifted = hn::Sub(part.load(in + column), greatest);
-    const Vector weight = weight_of(shifted);
-    part.store(log ? shifted : weight, out + column);
+    const Vector weight = weight_of(hn::Sub(part.load(in + column), greatest));
+    part.store(weight, out + column);
     return weight;
   });
-  const Vector scale = splat(log ? 1.0F : 1.0F / sum);
-  const Vector shift = splat(log ? -std::log(sum) : 0.0F);
+  const Vector scale = splat(1.0F / sum);
   for_each_vector(count, [&](Index column, auto part)
-                             HWY_ATTR { part.store(hn::MulAdd(part.load(out + column), scale, shift), out + column); });
+                             HWY_ATTR { part.store(hn::Mul(part.load(out + column), scale), out + column); });
+}
+
+/// The weights beside the greatest's 1 are summed on their own, so that the logarithm keeps their digits.
+void log_softmax_row(const float* in, Index count, float* out) {
+  const Vector greatest = greatest_of(in, count);
+  const float lesser = sum_of(count, [&](Index column, auto part) HWY_ATTR {
+    const Vector shifted = hn::Sub(part.load(in + column), greatest);
+    part.store(shifted, out + column);
+    return hn::IfThenZeroElse(hn::Eq(shifted, zero()), weight_of(shifted));
+  });
+  const float ties = sum_of(count, [&](Index column, auto part) HWY_ATTR {
+    return hn::IfThenElseZero(hn::Eq(part.load(out + column), zero()), splat(1.0F));
+  });
+  const Vector shift = splat(std::log1p(lesser + (ties - 1)));
+  for_each_vector(count, [&](Index column, auto part)
+                             HWY_ATTR { part.store(hn::Sub(part.load(out + column), shift), out + column); });
 }
 
 void normalize_row(const float* in, Index count, float epsilon, bool centred, float* out) {
@@ -112,7 +130,7 @@ HWY_INLINE void for_short_rows(const Rows& in, float* out, const Body& body) {
 void softmax(const Rows& in, bool log, float* out) {
   if (in.length > kLongestShortRow || log) {
     for (Index row = 0; row < in.count; ++row)
-      softmax_row(in.data + row * in.stride, in.length, log, out + row * in.length);
+      (log ? log_softmax_row : softmax_row)(in.data + row * in.stride, in.length, out + row * in.length);
     return;
   }
   for_short_rows(in, out, [](const auto& change_each) HWY_ATTR {

@@ -41,9 +41,18 @@ RowFunction make(const ir::Softmax& softmax, DType dtype, Index length, const Ro
   }
   return row_by_row<double, double>([=](const double* in, double* out) {
     const double greatest = *std::max_element(in, in + length);
-    double sum = 0;
-    for (Index i = 0; i < length; ++i) sum += out[i] = std::exp(in[i] - greatest);
-    for (Index i = 0; i < length; ++i) out[i] = log ? in[i] - greatest - std::log(sum) : out[i] / sum;
+    // The weights beside the greatest's 1 are summed on their own, so that the logarithm keeps their digits.
+    double lesser = 0;
+    double ties = -1;
+    for (Index i = 0; i < length; ++i) {
+      const double shifted = in[i] - greatest;
+      const double weight = std::exp(shifted);
+      (shifted == 0 ? ties : lesser) += weight;
+      out[i] = log ? shifted : weight;
+    }
+    const double rest = lesser + ties;
+    const double shift = std::log1p(rest);
+    for (Index i = 0; i < length; ++i) out[i] = log ? out[i] - shift : out[i] / (1 + rest);
   });
 }
 
