@@ -60,15 +60,15 @@ std::vector<Value*> Builder::add_multiple(Op op, std::vector<Value*> operands) {
   return results;
 }
 
-void Builder::require(const Expr& non_negative, const std::string& message) {
+void Builder::require(const Expr& non_negative, const Message& message) {
   if (non_negative.is_non_negative()) return;
-  if (non_negative.upper() < 0) fail(ErrorCode::invalid_model, "{}", message);
+  if (non_negative.upper() < 0) fail(ErrorCode::invalid_model, "{}", message.text());
   auto& known = graph_->requirements;
   if (std::ranges::find(known, non_negative, &Requirement::non_negative) != known.end()) return;
-  known.push_back({non_negative, origins_.empty() ? message : fmt::format("node '{}': {}", *origins_[0], message)});
+  known.push_back({non_negative, origins_.empty() ? message : Message("node '{}': {}", *origins_[0], message)});
 }
 
-void Builder::require_equal(const Expr& a, const Expr& b, const std::string& message) {
+void Builder::require_equal(const Expr& a, const Expr& b, const Message& message) {
   require(a - b, message);
   require(b - a, message);
 }
@@ -100,8 +100,8 @@ Value* Builder::concat(std::vector<Value*> pieces, int axis) {
   const Shape first = pieces[0]->shape;
   for (Value*& piece : pieces) {
     if (piece->shape.size() != first.size() || axis < 0 || axis >= piece->rank()) {
-      fail(ErrorCode::invalid_model, "{} and {} cannot be joined along axis {}", to_string(first),
-           to_string(piece->shape), axis);
+      fail(ErrorCode::invalid_model, "{} and {} cannot be joined along axis {}", shown(first), shown(piece->shape),
+           axis);
     }
     Shape shape = first;
     shape[axis] = piece->shape[axis];
@@ -121,7 +121,7 @@ Shape Builder::broadcast_shapes(const Shape& a, const Shape& b) {
     const Expr& other = shorter[i];
     if (other == dim || other == 1) continue;
     if (dim.is_constant() && dim != 1 && other.is_constant()) {
-      fail(ErrorCode::invalid_model, "the shapes {} and {} cannot be broadcast", to_string(a), to_string(b));
+      fail(ErrorCode::invalid_model, "the shapes {} and {} cannot be broadcast", shown(a), shown(b));
     }
     if (dim == 1 || other.is_constant()) {
       dim = other;
@@ -144,7 +144,7 @@ Value* Builder::matmul(Value* a, Value* b) {
   const Expr columns = b->shape.back();
   const Expr inner = a->shape.back().is_constant() ? a->shape.back() : b->shape[b->rank() - 2];
   require_equal(a->shape.back(), b->shape[b->rank() - 2],
-                fmt::format("the matrices {} and {} cannot be multiplied", to_string(a->shape), to_string(b->shape)));
+                {"the matrices {} and {} cannot be multiplied", a->shape, b->shape});
   Shape left = a->shape;
   left.back() = inner;
   a = broadcast(assume_shape(a, left), batched(left[left.size() - 2], inner));

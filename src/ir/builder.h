@@ -26,8 +26,8 @@ class Builder {
   std::vector<Value*> add_multiple(Op op, std::vector<Value*> operands);
 
   /// Records a condition for the engine to check, or fails at once where it can never hold.
-  void require(const Expr& non_negative, const std::string& message);
-  void require_equal(const Expr& a, const Expr& b, const std::string& message);
+  void require(const Expr& non_negative, const Message& message);
+  void require_equal(const Expr& a, const Expr& b, const Message& message);
 
   Value* constant(Array data);
   Value* scalar(DType dtype, Scalar value);

@@ -10,7 +10,7 @@ namespace {
 
 void check_axis(const Value* x, int axis) {
   if (axis < 0 || axis >= x->rank()) {
-    fail(ErrorCode::invalid_model, "a tensor of shape {} has no axis {}", to_string(x->shape), axis);
+    fail(ErrorCode::invalid_model, "a tensor of shape {} has no axis {}", shown(x->shape), axis);
   }
 }
 
@@ -84,16 +84,15 @@ Value* Builder::view(Value* x, Shape shape, IndexMap read, Scalar fill) {
 
 Value* Builder::assume_shape(Value* x, const Shape& shape) {
   if (shape == x->shape) return x;
-  const std::string message = fmt::format("the shapes {} and {} must be equal", to_string(x->shape), to_string(shape));
-  if (shape.size() != x->shape.size()) fail(ErrorCode::invalid_model, "{}", message);
+  const Message message("the shapes {} and {} must be equal", x->shape, shape);
+  if (shape.size() != x->shape.size()) fail(ErrorCode::invalid_model, "{}", message.text());
   for (std::size_t axis = 0; axis < shape.size(); ++axis) require_equal(x->shape[axis], shape[axis], message);
   return add_view(x, View{shape, IndexMap::identity(shape), IndexMap::identity(x->shape), {}});
 }
 
 Value* Builder::reshape(Value* x, const Shape& shape) {
   if (shape == x->shape) return x;
-  require_equal(product(shape), product(x->shape),
-                fmt::format("{} cannot be reshaped to {}", to_string(x->shape), to_string(shape)));
+  require_equal(product(shape), product(x->shape), {"{} cannot be reshaped to {}", x->shape, shape});
   return add_view(x, View{shape, reshape_map(shape, x->shape), reshape_map(x->shape, shape), {}});
 }
 
@@ -101,7 +100,7 @@ Value* Builder::transpose(Value* x, std::span<const int> order) {
   std::vector<int> axes(x->rank());
   std::iota(axes.begin(), axes.end(), 0);
   if (!std::ranges::is_permutation(order, axes)) {
-    fail(ErrorCode::invalid_model, "a transpose of {} must name each axis once", to_string(x->shape));
+    fail(ErrorCode::invalid_model, "a transpose of {} must name each axis once", shown(x->shape));
   }
   View view{{}, {Shape(order.size()), {}}, IndexMap{}, {}};
   IndexMap inverse;
@@ -127,10 +126,8 @@ Value* Builder::move_axis(Value* x, int from, int to) {
 
 Value* Builder::broadcast(Value* x, const Shape& shape) {
   if (shape == x->shape) return x;
-  const auto message = [&] {
-    return fmt::format("{} cannot be broadcast to {}", to_string(x->shape), to_string(shape));
-  };
-  if (shape.size() < x->shape.size()) fail(ErrorCode::invalid_model, "{}", message());
+  const auto message = [&] { return Message("{} cannot be broadcast to {}", x->shape, shape); };
+  if (shape.size() < x->shape.size()) fail(ErrorCode::invalid_model, "{}", message().text());
   IndexMap read;
   int axis = static_cast<int>(shape.size()) - x->rank();
   for (const Expr& dim : x->shape) {

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "ir/message.h"
 #include "ir/ops.h"
 
 namespace tiercel::ir {
@@ -48,7 +49,7 @@ inline Value* Value::operand(std::size_t position) const { return node->operands
 /// A condition on run-time sizes that the graph relies on. The engine checks it before a run.
 struct Requirement {
   Expr non_negative;
-  std::string message;
+  Message message;
 };
 
 /// Nodes in an order in which they can run. A node never changes: a pass builds a new graph.

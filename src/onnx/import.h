@@ -36,6 +36,8 @@ struct ImportOptions {
   std::map<std::string, ShapeRange> shapes;
   /// By input name, values to take as constants; they fix the shape too. The graph keeps such an input, unused.
   std::map<std::string, Array> fixed_values;
+  /// What the graphs of earlier imports that `ask` gave, in order. The other options must be as they were then.
+  std::vector<Array> answers;
   /// Takes dimensions with one name, and dynamic dimensions that are broadcast together, to be equal. They nearly
   /// always are, and the kernels are far simpler. Where a run's shapes disagree or fail a requirement, import again
   /// without.
@@ -75,6 +77,9 @@ struct ImportedModel {
   /// Import again with these facts added to the options: a shape as min = opt = max, values in `fixed_values`.
   /// That import may name further needs. It never names one that is met already.
   std::vector<Need> needs;
+  /// Whether `needs` matter only through one small tensor, which `graph` then computes as its only output.
+  /// Run it, and import again with the result added to `answers`.
+  bool asks = false;
 };
 
 /// A model with unsupported nodes is refused with all of them listed.

@@ -42,13 +42,23 @@ def all_cases() -> list[Case]:
     return cases
 
 
+@dataclass(frozen=True)
+class Failure:
+    reason: str
+    kind: str
+    """Either "mismatch" or the name of an error's code."""
+    pattern: str
+
+
 @functools.cache
-def expected_failures() -> dict[str, str]:
-    """The reason for each, by name."""
-    reasons, reason = {}, ""
+def expected_failures() -> dict[str, Failure]:
+    failures, reason, kind, pattern = {}, "", "", ""
     for line in Path(__file__).with_name("expected_failures.txt").read_text().splitlines():
         if line.startswith("#"):
-            reason = line.removeprefix("# ")
+            reason, kind = line.removeprefix("# "), ""
+        elif line.startswith("="):
+            kind, _, pattern = line.removeprefix("= ").partition(": ")
         elif line:
-            reasons[line] = reason
-    return reasons
+            assert kind, f"{line} does not say how it fails"
+            failures[line] = Failure(reason, kind, pattern)
+    return failures

@@ -53,7 +53,7 @@ def one_node(
         [onnx.helper.make_empty_tensor_value_info(name) for name in node.output],
         [onnx.numpy_helper.from_array(x, name) for name, x in zip(names[1:], inputs[1:], strict=True) if x is not None],
     )
-    opsets = [onnx.helper.make_opsetid("", opset), onnx.helper.make_opsetid("com.microsoft", 1)]
+    opsets = [onnx.helper.make_opsetid("", opset), onnx.helper.make_opsetid(domain or "com.microsoft", 1)]
     return onnx.helper.make_model(graph, opset_imports=opsets, ir_version=10), {"in0": first}
 
 
@@ -61,8 +61,25 @@ def build(model: onnx.ModelProto, device: str = "cpu", **options: Any) -> tierce
     return tiercel.build(model.SerializeToString(), device=device, **options)
 
 
-def assert_agrees(device: str, model: onnx.ModelProto, *feeds: Feed, **options: Any) -> tiercel.Engine:
-    """Runs all feeds through one context of an engine that was saved and loaded."""
+def all_inputs(model: onnx.ModelProto, feed: Feed) -> tuple[onnx.ModelProto, Feed]:
+    """Turns the constants into inputs whose dimensions are all dynamic."""
+    arrays = dict(feed)
+    for constant in model.graph.initializer:
+        array = arrays[constant.name] = onnx.numpy_helper.to_array(constant)
+        model.graph.input.append(
+            onnx.helper.make_tensor_value_info(constant.name, constant.data_type, [None] * array.ndim)
+        )
+    del model.graph.initializer[:]
+    return model, arrays
+
+
+def run(device: str, model: onnx.ModelProto, feed: Feed) -> list[Array]:
+    got = build(model, device).create_context().infer(feed)
+    return [got[output.name] for output in model.graph.output]
+
+
+def assert_agrees(device: str, model: onnx.ModelProto, *feeds: Feed, steps: int = 0, **options: Any) -> tiercel.Engine:
+    """Runs all feeds through one context of an engine that was saved and loaded. Integers may be `steps` apart."""
     settings = onnxruntime.SessionOptions()
     settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     settings.log_severity_level = 4
@@ -75,8 +92,8 @@ def assert_agrees(device: str, model: onnx.ModelProto, *feeds: Feed, **options: 
         got = context.infer(feed)
         for output, want in zip(model.graph.output, session.run(None, dict(feed)), strict=True):
             assert (got[output.name].shape, got[output.name].dtype) == (want.shape, want.dtype), output.name
-            tolerance = 1e-4 if want.dtype.kind == "f" else 0
-            np.testing.assert_allclose(got[output.name], want, rtol=tolerance, atol=tolerance, err_msg=output.name)
+            rtol, atol = (1e-4, 1e-4) if want.dtype.kind == "f" else (0, steps)
+            np.testing.assert_allclose(got[output.name], want, rtol=rtol, atol=atol, err_msg=output.name)
     return engine
 
 

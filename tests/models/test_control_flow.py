@@ -123,16 +123,53 @@ def test_a_short_loop_that_builds_a_sequence_is_unrolled(device: str) -> None:
     assert is_one_segment(assert_agrees(device, model, {"x": noise(3, 5)}, {"x": noise(3, 2)}))
 
 
-def test_a_sequence_of_run_time_length_is_compiled_for_each(device: str) -> None:
-    model = parse("""g (int64 n, float[2] x) => (float[?] y) {
-        empty = SequenceEmpty()
-        all = Loop(n, "", empty) <body = b (int64 i, bool c, seq(float[2]) s) => (bool on, seq(float[2]) t) {
-            on = Identity(c)
-            t = SequenceInsert(s, x)
+def test_a_loop_with_a_count_still_obeys_its_body(device: str) -> None:
+    model = parse("""g (float x) => (float y) <int64 n = {10}, float limit = {20}> {
+        y = Loop(n, "", x) <body = b (int64 i, bool c, float s) => (bool on, float t) {
+            t = Add(s, s)
+            on = Less(t, limit)
         }>
-        y = ConcatFromSequence <axis = 0> (all)
     }""")
-    assert_agrees(device, model, *({"n": np.array(n), "x": noise(2)} for n in (2, 200)))
+    assert_agrees(device, model, *({"x": np.array(x, np.float32)} for x in (1, 0.001)))
+
+
+@pytest.mark.parametrize(("start", "body"), [('""', "Less(s, x)"), ("yes", "Identity(c)")])
+def test_an_endless_loop_is_refused(start: str, body: str) -> None:
+    model = parse(f"""g (float x) => (float y) <bool yes = {{1}}> {{
+        y = Loop("", {start}, x) <body = b (int64 i, bool c, float s) => (bool on, float t) {{
+            t = Neg(s)
+            on = {body}
+        }}>
+    }}""")
+    with pytest.raises(tiercel.Error, match="would never end"):
+        build(model)
+
+
+def test_subgraphs_list_their_initializers_as_inputs(device: str) -> None:
+    model = parse(
+        """g (bool c, float[2] x) => (float[2] y) {
+        y = If(c) <then_branch = t (float[2] u) => (float[2] a) <float[2] u = {1, 2}> { a = Add(x, u) },
+                   else_branch = e (float[2] v) => (float[2] b) <float[2] v = {3, 4}> { b = Mul(x, v) }>
+    }""",
+        opset=8,
+    )
+    model.ir_version = 3
+    assert_agrees(device, model, {"c": YES, "x": noise(2)}, {"c": NO, "x": noise(2)})
+
+
+@pytest.mark.parametrize("direction", [0, 1])
+def test_the_first_scan_takes_lengths(device: str, direction: int) -> None:
+    model = parse(
+        f"""g (int64[2] lengths, float[2, 3] first, float[2, 4, 3] x) => (float[2, 3] last, float[2, 4, 3] y) {{
+        last, y = Scan(lengths, first, x) <num_scan_inputs = 1, directions = [{direction}],
+            body = b (float[3] s, float[3] item) => (float[3] t, float[3] row) {{
+                t = Sub(item, s)
+                row = Mul(t, item)
+            }}>
+    }}""",
+        opset=8,
+    )
+    assert_agrees(device, model, {"lengths": np.array([2, 4]), "first": noise(2, 3), "x": noise(2, 4, 3)})
 
 
 @pytest.mark.parametrize("length", ["4", "T"])

@@ -225,8 +225,10 @@ def test_mutual_best_matches_with_no_keypoints_on_one_side(device: str) -> None:
         matches = Compress(partner, kept)
     }""")
     context = assert_agrees(device, model, {"left": noise(9, 4), "right": noise(4, 7)}).create_context()
-    for n, m in ((0, 5), (5, 0), (0, 0)):
-        assert context.infer({"left": noise(n, 4), "right": noise(4, m)})["matches"].shape == (0,)
+    assert context.infer({"left": noise(0, 4), "right": noise(4, 0)})["matches"].shape == (0,)
+    for n, m in ((0, 5), (5, 0)):
+        with pytest.raises(tiercel.Error, match=rf"of \[{n}, {m}\] has no element to choose"):
+            context.infer({"left": noise(n, 4), "right": noise(4, m)})
 
 
 def test_top_k_takes_k_from_the_data(device: str) -> None:

@@ -45,15 +45,24 @@ def make_settings_constant(model: onnx.ModelProto, inputs: list[Any]) -> list[An
     return [array for position, array in enumerate(inputs) if not is_setting(position, array)]
 
 
-def with_expectation(case: Case) -> Any:
-    reason = expected_failures().get(case.name)
-    marks = [pytest.mark.xfail(reason=reason, strict=True, raises=(tiercel.Error, AssertionError))] if reason else []
-    return pytest.param(case, marks=marks, id=case.name)
-
-
-@pytest.mark.parametrize("case", [with_expectation(case) for case in all_cases()])
+@pytest.mark.parametrize("case", all_cases(), ids=lambda case: case.name)
 def test_as_published(case: Case, device: str) -> None:
-    check(case, device)
+    failure = expected_failures().get(case.name)
+    if failure is None:
+        check(case, device)
+        return
+    if failure.kind == "mismatch":
+        with pytest.raises(AssertionError, match=r"Not equal to tolerance|Arrays are not equal"):
+            check(case, device)
+    else:
+        with pytest.raises(tiercel.Error, match=failure.pattern) as caught:
+            check(case, device)
+        assert caught.value.code.name == failure.kind
+    pytest.xfail(failure.reason)
+
+
+def test_every_expected_failure_is_a_case() -> None:
+    assert set(expected_failures()) <= {case.name for case in all_cases()}
 
 
 @pytest.mark.parametrize("case", PASSING, ids=lambda case: case.name)

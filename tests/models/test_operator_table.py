@@ -1,4 +1,4 @@
-"""Keeps the generated part of docs/operators.md true. Running this file writes it."""
+"""Keeps docs/operator-table.md true. Running this file writes it."""
 
 from __future__ import annotations
 
@@ -7,12 +7,12 @@ from pathlib import Path
 
 import onnx
 import pytest
-from node_cases import all_cases, expected_failures
+from node_cases import Failure, all_cases, expected_failures
 
 import tiercel
 
-PAGE = Path(__file__).parents[2] / "docs" / "operators.md"
-MARKER = "<!-- The rest is written by tests/models/test_operator_table.py. -->\n"
+PAGE = Path(__file__).parents[2] / "docs" / "operator-table.md"
+MARKER = "<!-- Written by tests/models/test_operator_table.py. -->"
 
 
 def has_importer(schema: onnx.defs.OpSchema) -> bool:
@@ -27,11 +27,23 @@ def has_importer(schema: onnx.defs.OpSchema) -> bool:
     return True
 
 
+def outcome_text(outcomes: list[Failure | None]) -> str:
+    reasons = " ".join(dict.fromkeys(failure.reason for failure in outcomes if failure))
+    if None in outcomes:
+        return f"{outcomes.count(None)} of {len(outcomes)} | {reasons}".rstrip()
+    return f"own tests | {reasons or 'ONNX has no test of it alone.'}"
+
+
 def generated_text() -> str:
     cases = all_cases()
-    failures = [expected_failures()[case.name] for case in cases if case.name in expected_failures()]
+    failures = [expected_failures()[case.name].reason for case in cases if case.name in expected_failures()]
     passed = len(cases) - len(failures)
     lines = [
+        "# Operator table",
+        "",
+        MARKER,
+        "",
+        "[ONNX coverage](operators.md) has the types, the limits and the operators outside the standard.",
         "",
         "## ONNX's node tests",
         "",
@@ -50,24 +62,25 @@ def generated_text() -> str:
         "",
         f"Of {len(schemas)} operators, these {len(missing)} are refused: {', '.join(missing)}.",
         "",
-        "The others are imported. The counts are of the tests that hold that operator alone.",
+        "The others are imported. The counts are of the tests that hold that operator alone. Where none of those can",
+        'apply, "own tests" stands for those in `tests/models`.',
         "",
-        "| Operator | Tests passed |",
-        "|---|--:|",
+        "| Operator | Tests passed | Remarks |",
+        "|---|--:|---|",
     ]
     outcomes = collections.defaultdict(list)
     for case in cases:
         if len(case.model.graph.node) == 1 and "_expanded" not in case.name:
-            outcomes[case.model.graph.node[0].op_type].append(case.name not in expected_failures())
+            outcomes[case.model.graph.node[0].op_type].append(expected_failures().get(case.name))
     for name in (schema.name for schema in schemas if schema.name not in missing):
-        lines.append(f"| {name} | {sum(outcomes[name])} of {len(outcomes[name])} |")
+        lines.append(f"| {name} | {outcome_text(outcomes[name])} |")
     return "\n".join(lines) + "\n"
 
 
 @pytest.mark.skipif(not onnx.__version__.startswith("1.24."), reason="the page is for onnx 1.24")
 def test_the_page_is_current() -> None:
-    assert PAGE.read_text().partition(MARKER)[2] == generated_text(), f"run: python {Path(__file__).name}"
+    assert PAGE.read_text() == generated_text(), f"run: python {Path(__file__).name}"
 
 
 if __name__ == "__main__":
-    PAGE.write_text(PAGE.read_text().partition(MARKER)[0] + MARKER + generated_text())
+    PAGE.write_text(generated_text())

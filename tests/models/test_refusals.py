@@ -84,15 +84,53 @@ def test_a_bad_profile(shapes: dict[str, Any], cause: str) -> None:
     assert cause in str(error)
 
 
-def test_hundreds_of_run_time_lengths_wait_for_the_first_run() -> None:
+def test_hundreds_of_run_time_lengths_need_no_size_each() -> None:
     model = parse("""g (float[N] x, int64[500] lengths) => (float[] y) <int64 last = {-1}> {
         pieces = SplitToSequence(x, lengths)
         y = SequenceAt(pieces, last)
     }""")
     engine = build(model)
-    assert engine.describe()["compiled_at_first_use"]
+    assert engine.describe()["segments"] < 5
     got = engine.create_context().infer({"x": noise(1000), "lengths": np.full(500, 2)})["y"]
     np.testing.assert_array_equal(got, noise(1000)[-2:])
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        (
+            "h = MaxPool <kernel_shape = [2], strides = [2]> (x)\n y = Concat <axis = 1> (h, x)",
+            "[1, 2, 7] and [1, 2, 3]",
+        ),
+        ("h = Concat <axis = 2> (x, x)\n y = Add(h, x)", "[1, 2, 7] cannot be broadcast to [1, 2, 14]"),
+        (
+            "h = Concat <axis = 2> (x, x)\n t = Transpose <perm = [0, 2, 1]> (h)\n y = MatMul(x, t)",
+            "[1, 2, 7] and [1, 14, 2]",
+        ),
+        ("y = Reshape(x, fours)", "[1, 2, 7] cannot be reshaped to [3, 4]"),
+        ("y = MaxPool <kernel_shape = [8], strides = [8]> (x)", "[7] leave no room for a window of 8"),
+        ("y = Gather <axis = 2> (x, nine)", "the index 9 is outside an axis of size 7"),
+    ],
+)
+def test_a_failed_run_gives_sizes(body: str, cause: str) -> None:
+    model = parse(f"g (float[1, 2, W] x) => (float[] y) {{ {body} }}", fours=np.array([-1, 4]), nine=np.array(9))
+    engine = tiercel.load(build(model).serialize(), device="cpu")
+    with pytest.raises(tiercel.Error) as caught:
+        engine.create_context().infer({"x": noise(1, 2, 7)})
+    assert caught.value.code is ErrorCode.invalid_argument
+    assert cause in str(caught.value)
+
+
+def test_a_failed_build_shows_no_expressions() -> None:
+    model = parse("g (float[N, 3] x) => (float[] y) { h = Concat <axis = 0> (x, x)\n y = Add(h, w) }", w=noise(4))
+    assert "[?, 3] and [4]" in str(refusal(model))
+
+
+def test_a_pool_may_not_make_an_input_empty() -> None:
+    model = parse(
+        "g (float[1, 1, 6, 6] x) => (float[] y) { y = AveragePool <kernel_shape = [7, 7], strides = [7, 7]> (x) }"
+    )
+    assert "smaller than the kernel" in str(refusal(model))
 
 
 def test_a_newer_opset() -> None:

@@ -94,11 +94,10 @@ def test_indices_cannot_reach_outside_a_tensor(device: str, index: int) -> None:
     source = model("""(float[4] x, int64[1] i, float[1] u) => (float[] a, float[] b, float[] c, float[4] d, float[4] e)
         <int64[2] square = {1, 1}> { j = Reshape(i, square)  a = Gather(x, i)  b = GatherElements(x, i)
         c = GatherND(x, j)  d = ScatterElements(x, i, u)  e = ScatterND<reduction = "add">(x, j, u) }""")
-    outputs = tiercel.build(source, device=device).create_context().infer({"x": [1, 2, 3, 4], "i": [index], "u": [10]})
-    edge = 3 if index > 0 else 0
-    assert [outputs[name].item() for name in "abc"] == [edge + 1] * 3
-    assert_array_equal(outputs["d"], np.where(np.arange(4) == edge, 10, [1, 2, 3, 4]))
-    assert_array_equal(outputs["e"], np.where(np.arange(4) == edge, 10, 0) + np.arange(1, 5))
+    context = tiercel.build(source, device=device).create_context()
+    with fails("invalid_argument", "outside its axis"):
+        context.infer({"x": [1, 2, 3, 4], "i": [index], "u": [10]})
+    assert_array_equal(context.infer({"x": [1, 2, 3, 4], "i": [-1], "u": [10]})["e"], [1, 2, 3, 14])
 
 
 @pytest.mark.parametrize("body", ["y = Expand(x, n)", "e = Expand(x, n)  c = CumSum(e, zero)  y = ReduceMax(c)"])

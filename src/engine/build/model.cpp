@@ -5,6 +5,7 @@
 #include "core/errors.h"
 #include "core/log.h"
 #include "engine/build/backends.h"
+#include "engine/build/probe.h"
 #include "engine/file/stored_plan.h"
 #include "engine/plugins/plugin_tuner.h"
 #include "plugin/lower.h"
@@ -44,7 +45,8 @@ Variant make_variant(const onnx::ImportedModel& imported, const ir::Graph& graph
   variant.outputs = describe_ports(imported.output_names, imported.outputs, false);
   variant.needs = imported.needs;
   variant.size_count = imported.typical_sizes.size();
-  if (variant.needs.empty()) variant.program = compile_program(graph, compile);
+  if (imported.asks) variant.probe = std::make_shared<Probe>();
+  if (variant.needs.empty() || imported.asks) variant.program = compile_program(graph, compile);
   return variant;
 }
 
@@ -212,8 +214,18 @@ std::shared_ptr<const Variant> Model::specialise(std::span<const Dims> shapes, c
   options.assume_equal_sizes = assume_equal_sizes;
   std::string facts = assume_equal_sizes ? "" : "unequal ";
   auto variant =
-      assume_equal_sizes ? general_ : obtain(facts, options, shapes, "sizes that it took to be equal differ");
+      assume_equal_sizes ? compiled() : obtain(facts, options, shapes, "sizes that it took to be equal differ");
   while (!variant->needs.empty()) {
+    if (variant->probe) {
+      if (!read_input) return nullptr;
+      const Array& answer =
+          options.answers.emplace_back(variant->probe->run(*variant, target_.platform, shapes, read_input));
+      facts.append("?").append(answer.data<char>(), answer.bytes());
+      variant = obtain(facts, options, shapes, "its structure depends on a value that it computes");
+      continue;
+    }
+    // With more inputs fixed, the import asks other questions.
+    options.answers.clear();
     std::string reason;
     for (const onnx::Need& need : variant->needs) {
       const std::string& name = general_->inputs[need.input].name;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -12,14 +13,18 @@
 
 namespace tiercel::detail {
 
+class Probe;
+
 /// The model compiled under some facts about its inputs. Nearly every model has one variant, which needs no facts.
 struct Variant {
   std::vector<TensorInfo> inputs;
   std::vector<TensorInfo> outputs;
-  /// Where this is not empty nothing was compiled, and the program is empty.
+  /// Where this is not empty the program is empty, or is the probe's.
   std::vector<onnx::Need> needs;
   Program program;
   std::size_t size_count = 0;
+  /// Finds the one fact that `needs` come down to, where there is one.
+  std::shared_ptr<Probe> probe;
 
   /// The sizes that these input shapes give. Shapes that break a requirement, or disagree, are an error.
   [[nodiscard]] Sizes sizes_for(std::span<const Dims> shapes) const;

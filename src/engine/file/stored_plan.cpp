@@ -36,7 +36,8 @@ class Writer {
 
   Offset<stored::Requirement> write(const ir::Requirement& requirement) {
     return stored::CreateRequirement(builder_, write(requirement.non_negative),
-                                     builder_.CreateString(requirement.message));
+                                     builder_.CreateVectorOfStrings(requirement.message.pieces),
+                                     write(requirement.message.sizes));
   }
 
   Offset<stored::Port> write(const TensorInfo& info) {
@@ -144,7 +145,12 @@ class PlanReader {
   ir::Type read(const stored::Type& table) { return {static_cast<DType>(table.dtype()), read(*table.shape())}; }
 
   ir::Requirement read(const stored::Requirement& table) {
-    return {read(*table.non_negative()), table.message()->str()};
+    ir::Message message;
+    message.sizes = read(*table.sizes());
+    message.pieces.clear();
+    for (const flatbuffers::String* piece : *table.pieces()) message.pieces.push_back(piece->str());
+    require(message.pieces.size() == message.sizes.size() + 1);
+    return {read(*table.non_negative()), message};
   }
 
   static TensorInfo read(const stored::Port& table) {

@@ -13,7 +13,7 @@ namespace tiercel::detail {
 void check_requirements(std::span<const ir::Requirement> requirements, const Sizes& sizes) {
   for (const ir::Requirement& requirement : requirements) {
     if (requirement.non_negative.evaluate(sizes) < 0) {
-      fail(ErrorCode::invalid_argument, "these inputs do not suit the model: {}", requirement.message);
+      fail(ErrorCode::invalid_argument, "these inputs do not suit the model: {}", requirement.message.text(sizes));
     }
   }
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/fail.h"
+#include "ir/message.h"
 
 namespace tiercel::onnx {
 
@@ -16,7 +17,7 @@ double least_bytes(DType dtype, const Shape& shape) {
     bytes *= least;
   }
   if (elements > kMostElements) {
-    fail(ErrorCode::invalid_model, "the shape {} is too large: its sizes multiply to more than 2^56", to_string(shape));
+    fail(ErrorCode::invalid_model, "the shape {} is too large: its sizes multiply to more than 2^56", ir::shown(shape));
   }
   return bytes;
 }

@@ -1,7 +1,6 @@
 #include "onnx/import.h"
 
 #include <algorithm>
-#include <set>
 #include <unordered_set>
 
 #include "core/block_map.h"
@@ -10,6 +9,7 @@
 #include "onnx/file/import_limits.h"
 #include "onnx/import/input_sizes.h"
 #include "onnx/import/interpreter.h"
+#include "onnx/import/needs.h"
 
 namespace tiercel::onnx {
 namespace {
@@ -56,41 +56,6 @@ Port declared_port(const proto::ValueInfo& info) {
   return port;
 }
 
-/// Follows what was undecided back to the inputs' values and shapes.
-std::vector<Need> trace_needs(ImportContext& context, const Undecided& undecided,
-                              const std::vector<ir::Value*>& inputs) {
-  std::vector<const ir::Value*> pending = undecided.values;
-  std::unordered_set<const ir::Value*> values;
-  std::set<int> sizes;
-  const auto use_size = [&](int id) {
-    const auto& sources = context.sizes()[id].sources;
-    if (sizes.insert(id).second) pending.insert(pending.end(), sources.begin(), sources.end());
-  };
-  for (const Expr& expr : undecided.expressions) expr.for_each_size(use_size);
-  while (!pending.empty()) {
-    const ir::Value* value = pending.back();
-    pending.pop_back();
-    if (!values.insert(value).second || context.facts().is_constant(value)) continue;
-    const Elements elements = context.facts().is_symbolic(value) ? context.facts().elements(value) : Elements(1);
-    for (const std::optional<Ratio>& element : elements) {
-      if (element) element->numerator.for_each_size(use_size);
-    }
-    if (std::ranges::all_of(elements, &std::optional<Ratio>::has_value)) continue;
-    for_each_size(*value->node, use_size);
-    pending.insert(pending.end(), value->node->operands.begin(), value->node->operands.end());
-  }
-  std::vector<Need> needs;
-  for (int i = 0; i < std::ssize(inputs); ++i) {
-    bool needs_shape = false;
-    for (const Expr& dim : inputs[i]->shape) dim.for_each_size([&](int id) { needs_shape |= sizes.contains(id); });
-    if (needs_shape || values.contains(inputs[i])) needs.push_back({i, values.contains(inputs[i])});
-  }
-  if (needs.empty()) {
-    fail(ErrorCode::unsupported, "{} decides the graph's structure, but is known only during a run", undecided.what());
-  }
-  return needs;
-}
-
 /// One pass over the model, with the sizes as they are known so far.
 class Attempt {
  public:
@@ -110,7 +75,7 @@ class Attempt {
       result_.output_names.emplace_back(output.name);
       if (!result_.needs.empty()) result_.outputs.push_back(declared_port(output));
     }
-    if (result_.needs.empty()) {
+    if (result_.needs.empty() || result_.asks) {
       result_.graph = context_.outline(region, {});
     } else {
       for (const ir::Value* input : input_values_) result_.graph.add_input(input->dtype, input->shape);
@@ -142,8 +107,9 @@ class Attempt {
 
   std::vector<ir::Value*> import_outputs() {
     std::vector<ir::Value*> values;
+    Questions questions(context_, input_values_, options_->answers);
     try {
-      for (const Item& item : Interpreter(*model_, context_, options_->stored_calls).run(items_)) {
+      for (const Item& item : Interpreter(*model_, context_, questions, options_->stored_calls).run(items_)) {
         const auto* tensor = std::get_if<Traced>(&item);
         if (tensor == nullptr) {
           fail(ErrorCode::unsupported,
@@ -155,6 +121,10 @@ class Attempt {
       }
     } catch (const Undecided& undecided) {
       result_.needs = trace_needs(context_, undecided, input_values_);
+    } catch (const Question& question) {
+      result_.needs = question.needs;
+      result_.asks = true;
+      return {question.value};
     }
     return values;
   }

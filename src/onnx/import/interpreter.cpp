@@ -56,6 +56,9 @@ Items Interpreter::run(const std::map<std::string_view, Item>& inputs) {
     // What lies beyond is not reached until the first run, but the user should hear of it now.
     report_refusals();
     throw;
+  } catch (const Question&) {
+    report_refusals();
+    throw;
   }
 }
 
@@ -76,11 +79,18 @@ Items Interpreter::run_graph(const proto::Graph& graph, Scope& scope) {
 }
 
 Items Interpreter::run_subgraph(const proto::Graph& graph, const Items& inputs, const Scope& outer) {
-  if (inputs.size() != graph.inputs.size()) {
-    fail(ErrorCode::invalid_model, "its subgraph has {} inputs, but needs {}", graph.inputs.size(), inputs.size());
+  std::vector<std::string_view> names;
+  for (const proto::ValueInfo& input : graph.inputs) {
+    // IR version 3 lists every initializer as an input too.
+    const bool is_constant = inputs.size() < graph.inputs.size() &&
+                             std::ranges::count(graph.initializers, input.name, &proto::StoredTensor::name) > 0;
+    if (!is_constant) names.push_back(input.name);
+  }
+  if (inputs.size() != names.size()) {
+    fail(ErrorCode::invalid_model, "its subgraph has {} inputs, but needs {}", names.size(), inputs.size());
   }
   Scope scope{&outer, outer.depth + 1, outer.opsets, outer.arguments};
-  for (std::size_t i = 0; i < inputs.size(); ++i) scope.items[graph.inputs[i].name] = inputs[i];
+  for (std::size_t i = 0; i < inputs.size(); ++i) scope.items[names[i]] = inputs[i];
   const ir::Origins origins = context_->builder().origins();
   Items outputs = run_graph(graph, scope);
   context_->builder().set_origins(origins);
@@ -125,11 +135,17 @@ void Interpreter::run_or_refuse(const proto::Node& node, Scope& scope) {
   }
 }
 
+bool Interpreter::is_plugin(const proto::Node& node) const {
+  if (is_standard_operator(node.qualified_type()) || model_->functions.contains(proto::function_key(node)))
+    return names_plugin(node);
+  // Outside the standard, the user's own version of an operator comes first.
+  return find_operator(node.qualified_type()) == nullptr || !why_not_plugin(node, stored_calls_);
+}
+
 Items Interpreter::run_node(const proto::Node& node, const Scope& scope) {
   const auto function = model_->functions.find(proto::function_key(node));
-  const Operator* known = find_operator(node.qualified_type());
-  const bool is_plugin = names_plugin(node) || (known == nullptr && function == model_->functions.end());
-  if (const auto reason = is_plugin ? why_not_plugin(node, stored_calls_) : std::nullopt) {
+  const bool is_users = is_plugin(node);
+  if (const auto reason = is_users ? why_not_plugin(node, stored_calls_) : std::nullopt) {
     fail(ErrorCode::unsupported, "{}", *reason);
   }
 
@@ -145,14 +161,24 @@ Items Interpreter::run_node(const proto::Node& node, const Scope& scope) {
       attributes.push_back({attribute.name, given->value});
     }
   }
-  if (!is_plugin && function != model_->functions.end())
+  if (!is_users && function != model_->functions.end())
     return call(function->second, inputs, std::move(attributes), scope);
 
-  Node view(*context_, node, is_plugin ? 1 : opset_of(node, *scope.opsets), std::move(inputs), std::move(attributes),
-            [&](const proto::Graph& graph, const Items& arguments) { return run_subgraph(graph, arguments, scope); });
-  Results results = is_plugin ? import_plugin(view, node, stored_calls_) : known->import(view);
-  view.refuse_unread();
-  return std::move(results.items);
+  const ir::Origins origins = context_->builder().origins();
+  while (true) {
+    Node view(*context_, node, is_users ? 1 : opset_of(node, *scope.opsets), inputs, attributes,
+              [&](const proto::Graph& graph, const Items& arguments) { return run_subgraph(graph, arguments, scope); });
+    try {
+      Results results =
+          is_users ? import_plugin(view, node, stored_calls_) : find_operator(node.qualified_type())->import(view);
+      view.refuse_unread();
+      return std::move(results.items);
+    } catch (const Undecided& undecided) {
+      if (context_->is_in_branch_or_loop() || !refusals_.empty()) throw;
+      context_->builder().set_origins(origins);
+      questions_->settle(undecided, inputs);
+    }
+  }
 }
 
 Item Interpreter::look_up(std::string_view name, const Scope& scope) {
@@ -178,7 +204,7 @@ void Interpreter::check_size(const Traced& result) {
   if (generated_bytes_ > kMostGeneratedBytes + (kMostExpansion * static_cast<double>(model_->stored_bytes))) {
     fail(ErrorCode::out_of_memory,
          "with its result {}, the model's constants would fold to {:.1f} GB, from files of {} bytes; make it an input",
-         to_string(value->shape), generated_bytes_ / 1e9, model_->stored_bytes);
+         ir::shown(value->shape), generated_bytes_ / 1e9, model_->stored_bytes);
   }
 }
 

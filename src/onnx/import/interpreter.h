@@ -5,6 +5,7 @@
 #include <unordered_set>
 #include <vector>
 
+#include "onnx/import/needs.h"
 #include "onnx/import/node.h"
 #include "onnx/import/plugins.h"
 
@@ -13,8 +14,8 @@ namespace tiercel::onnx {
 /// Walks a model's graphs and functions, and hands each node to its importer.
 class Interpreter {
  public:
-  Interpreter(const proto::StoredModel& model, ImportContext& context, StoredCalls stored_calls)
-      : model_(&model), context_(&context), stored_calls_(stored_calls) {}
+  Interpreter(const proto::StoredModel& model, ImportContext& context, Questions& questions, StoredCalls stored_calls)
+      : model_(&model), context_(&context), questions_(&questions), stored_calls_(stored_calls) {}
 
   /// Imports the main graph, given its inputs by name. Unsupported nodes are one error, which lists them all.
   Items run(const std::map<std::string_view, Item>& inputs);
@@ -28,6 +29,7 @@ class Interpreter {
              const Scope& caller);
   void run_or_refuse(const proto::Node& node, Scope& scope);
   Items run_node(const proto::Node& node, const Scope& scope);
+  [[nodiscard]] bool is_plugin(const proto::Node& node) const;
   Item look_up(std::string_view name, const Scope& scope);
 
   void check_size(const Traced& result);
@@ -38,6 +40,7 @@ class Interpreter {
 
   const proto::StoredModel* model_;
   ImportContext* context_;
+  Questions* questions_;
   StoredCalls stored_calls_;
   std::int64_t nodes_run_ = 0;
   std::unordered_set<const ir::Value*> large_constants_;

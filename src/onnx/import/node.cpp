@@ -34,12 +34,6 @@ Traced as_tensor(const Item& item) {
   return *tensor;
 }
 
-TracedList as_sequence(const Item& item) {
-  const auto* sequence = std::get_if<TracedList>(&item);
-  check(sequence != nullptr, "a sequence is needed where there is a tensor or an empty optional");
-  return *sequence;
-}
-
 Traced constant(ImportContext& context, const proto::StoredTensor& stored) {
   const DType dtype = supported(stored.dtype);
   if (stored.data.dims().size() > kMostAxes) fail(ErrorCode::unsupported, "a tensor has more than {} axes", kMostAxes);
@@ -158,6 +152,15 @@ Dims Node::integers(std::string_view name, int count, std::int64_t otherwise) {
   return values;
 }
 
+std::vector<double> Node::reals(std::string_view name) {
+  const proto::Attribute* found = attribute(name);
+  if (found == nullptr) return {};
+  if (!found->integers.empty() || !found->texts.empty() || found->tensor) {
+    fail(ErrorCode::invalid_model, "the attribute '{}' must be a list of floats", name);
+  }
+  return found->reals;
+}
+
 Traced Node::attribute_or_input(std::string_view name, int position) {
   const std::optional<Dims> values = integers(name);
   return values ? from_sizes(*context_, to_shape(*values)) : optional(position);
@@ -167,8 +170,7 @@ Subgraph Node::subgraph(std::string_view name) {
   const proto::Attribute* found = attribute(name);
   if (found == nullptr || !found->graph) missing(name);
   const proto::Graph* graph = found->graph.get();
-  return {graph->inputs.size(), graph->outputs.size(),
-          [this, graph](const Items& inputs) { return run_graph_(*graph, inputs); }};
+  return {graph->outputs.size(), [this, graph](const Items& inputs) { return run_graph_(*graph, inputs); }};
 }
 
 void Node::refuse_unread() const {

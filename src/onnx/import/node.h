@@ -5,26 +5,19 @@
 #include <optional>
 #include <span>
 #include <string_view>
-#include <variant>
 #include <vector>
 
 #include "onnx/file/model.h"
+#include "onnx/lang/sequence.h"
 #include "onnx/lang/traced.h"
 
 namespace tiercel::onnx {
 
-/// What a name in a model stands for: an empty optional, a tensor, or a sequence whose length is known at import.
-/// An optional that holds something is that thing.
-using Item = std::variant<std::monostate, Traced, TracedList>;
-using Items = std::vector<Item>;
-
-/// The tensor or the sequence that the item is. Anything else is an error.
+/// The tensor that the item is. Anything else is an error.
 Traced as_tensor(const Item& item);
-TracedList as_sequence(const Item& item);
 
 /// A graph attribute, ready to be imported in the scope of its node.
 struct Subgraph {
-  std::size_t input_count;
   std::size_t output_count;
   std::function<Items(const Items& inputs)> run;
 };
@@ -70,6 +63,8 @@ class Node {
   std::optional<Dims> integers(std::string_view name);
   /// `count` values, each `otherwise` where the attribute is absent.
   Dims integers(std::string_view name, int count, std::int64_t otherwise);
+  /// Empty where it is absent.
+  std::vector<double> reals(std::string_view name);
   /// A list that older opsets give as an attribute, and newer ones as an input. Absent in both, it is left out.
   Traced attribute_or_input(std::string_view name, int position);
   /// Null where it is absent.

@@ -1,9 +1,11 @@
 #include "onnx/import/plugins.h"
 
 #include <algorithm>
+#include <set>
 
 #include "core/fail.h"
 #include "onnx/file/element_type.h"
+#include "onnx/file/text.h"
 #include "plugin/attributes.h"
 #include "plugin/call.h"
 #include "plugin/expressions.h"
@@ -16,10 +18,31 @@ using plugin::Signature;
 
 constexpr std::string_view kNamespace = "plugin_namespace";
 
-std::string id_of(const proto::Node& node) {
+std::string_view namespace_of(const proto::Node& node) {
   const auto named = std::ranges::find(node.attributes, kNamespace, &proto::Attribute::name);
   const bool has_text = named != node.attributes.end() && named->texts.size() == 1 && !named->texts[0].empty();
-  return fmt::format("{}::{}", has_text ? named->texts[0] : node.domain, node.op_type);
+  return has_text ? named->texts[0] : node.domain;
+}
+
+/// The registered or stored plugins that the node may mean. With no namespace, those of its name in any.
+std::set<std::string> ids_of(const proto::Node& node, StoredCalls stored) {
+  const std::string wanted = fmt::format("{}::{}", namespace_of(node), node.op_type);
+  std::vector<std::string> known = plugin::registered();
+  for (const auto& call : stored) known.push_back(call->signature.id);
+  std::set<std::string> ids;
+  for (const std::string& id : known) {
+    if (wanted.starts_with("::") ? id.ends_with(wanted) : id == wanted) ids.insert(id);
+  }
+  return ids;
+}
+
+std::string id_of(const proto::Node& node, StoredCalls stored) {
+  const std::set<std::string> ids = ids_of(node, stored);
+  if (ids.size() > 1) {
+    fail(ErrorCode::unsupported, "it may mean the plugin '{}'; give the node a domain or the attribute '{}'",
+         joined_text(ids, "' or '"), kNamespace);
+  }
+  return *ids.begin();
 }
 
 Attribute value_of(const proto::Attribute& attribute) {
@@ -131,11 +154,10 @@ bool names_plugin(const proto::Node& node) {
 }
 
 std::optional<std::string> why_not_plugin(const proto::Node& node, StoredCalls stored) {
-  const std::string id = id_of(node);
-  if (id.starts_with("::")) return "the operator is not supported";
-  const auto has_id = [&](const auto& call) { return call->signature.id == id; };
-  if (plugin::find(id) || std::ranges::any_of(stored, has_id)) return std::nullopt;
-  return fmt::format("the operator is not supported, and no plugin '{}' is registered", id);
+  if (!ids_of(node, stored).empty()) return std::nullopt;
+  if (namespace_of(node).empty()) return "the operator is not supported";
+  return fmt::format("the operator is not supported, and no plugin '{}::{}' is registered", namespace_of(node),
+                     node.op_type);
 }
 
 Results import_plugin(Node& node, const proto::Node& source, StoredCalls stored) {
@@ -146,7 +168,7 @@ Results import_plugin(Node& node, const proto::Node& source, StoredCalls stored)
     operands.push_back(input.value());
     inputs.push_back({input.dtype(), input.shape()});
   }
-  const std::string id = id_of(source);
+  const std::string id = id_of(source, stored);
   const Attributes attributes = own_attributes(node, source);
   const std::string digest = plugin::digest_of(attributes);
   const auto definition = plugin::find(id);

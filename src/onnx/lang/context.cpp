@@ -100,6 +100,7 @@ Region ImportContext::build_region(const std::function<std::vector<ir::Value*>()
     Region region = std::move(regions_.back());
     regions_.pop_back();
     region.requirements = std::exchange(graph_.requirements, std::move(outer));
+    for (ir::Requirement& requirement : region.requirements) hide_later_sizes(requirement, region);
     if (regions_.empty())
       region.requirements.insert(region.requirements.begin(), assumptions_.begin(), assumptions_.end());
     return region;
@@ -107,12 +108,27 @@ Region ImportContext::build_region(const std::function<std::vector<ir::Value*>()
   std::vector<ir::Value*> outputs;
   try {
     outputs = build();
+  } catch (Undecided& undecided) {
+    undecided.question = nullptr;
+    leave();
+    throw;
   } catch (...) {
     leave();
     throw;
   }
   regions_.back().outputs = std::move(outputs);
   return leave();
+}
+
+// A requirement is checked as soon as its own sizes are known, which may be before others in its message are.
+void ImportContext::hide_later_sizes(ir::Requirement& requirement, const Region& region) const {
+  int latest = region.first_size - 1;
+  requirement.non_negative.for_each_size([&](int id) { latest = std::max(latest, id); });
+  for (std::size_t i = requirement.message.sizes.size(); i-- > 0;) {
+    bool is_later = false;
+    requirement.message.sizes[i].for_each_size([&](int id) { is_later |= id > latest && !sizes_[id].sources.empty(); });
+    if (is_later) requirement.message.hide(i);
+  }
 }
 
 bool ImportContext::is_captured(const Region& region, const ir::Value* value) {

@@ -16,9 +16,13 @@ class Undecided : public std::runtime_error {
  public:
   Undecided(const std::string& what, std::vector<const ir::Value*> values, Shape expressions = {})
       : std::runtime_error(what), values(std::move(values)), expressions(std::move(expressions)) {}
+  Undecided(const std::string& what, ir::Value* question)
+      : std::runtime_error(what), values{question}, question(question) {}
 
   std::vector<const ir::Value*> values;
   Shape expressions;
+  /// A tensor outside any branch or loop, whose value would take the import further.
+  ir::Value* question = nullptr;
 };
 
 /// What is known about a run-time size when it is made.
@@ -60,6 +64,8 @@ class ImportContext {
   Facts& facts() { return facts_; }
   [[nodiscard]] bool separates_resizes() const { return separates_resizes_; }
 
+  [[nodiscard]] bool is_in_branch_or_loop() const { return regions_.size() > 1; }
+
   ir::Value* add_input(DType dtype, Shape shape);
   std::vector<ir::Value*> add_control(ir::Op op, std::vector<ir::Value*> operands);
 
@@ -87,6 +93,7 @@ class ImportContext {
   std::vector<const ir::Node*> nodes_of(const Region& region);
   [[nodiscard]] bool may_assume(const Expr& non_negative) const;
   [[nodiscard]] Shape members_of(const Expr& dim) const;
+  void hide_later_sizes(ir::Requirement& requirement, const Region& region) const;
   bool is_captured(const Region& region, const ir::Value* value);
 
   bool assumes_equal_sizes_;

@@ -146,7 +146,7 @@ TracedList branch(const Traced& condition, const Branch& then_branch, const Bran
   std::vector<Shape> shapes;
   for (std::size_t i = 0; i < yes.results.size(); ++i) {
     if (!are_alike(yes.results[i], no.results[i])) {
-      throw Undecided("the condition of branches that differ in rank or type", {condition.value()});
+      throw Undecided("the condition of branches that differ in rank or type", condition.value());
     }
     Shape& shape = shapes.emplace_back(yes.results[i].shape());
     for (int axis = 0; axis < std::ssize(shape); ++axis) {

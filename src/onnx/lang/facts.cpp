@@ -68,6 +68,11 @@ bool Facts::is_constant(const ir::Value* value) {
 
 bool Facts::is_symbolic(const ir::Value* value) { return !is_constant(value) && symbolic_.contains(value->id); }
 
+std::optional<Array> Facts::taken_as_known(const ir::Value* value) const {
+  const auto found = answers_.find(value->id);
+  return found == answers_.end() ? std::nullopt : std::optional(found->second);
+}
+
 Elements Facts::elements(const ir::Value* value) {
   if (is_symbolic(value)) return symbolic_.at(value->id);
   const std::optional<Array> array = evaluate(value);

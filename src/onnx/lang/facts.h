@@ -23,6 +23,9 @@ class Facts {
   std::optional<Array> evaluate(const ir::Value* value);
   /// Whether some of its elements are known, although it is not a constant.
   bool is_symbolic(const ir::Value* value);
+  /// The value that a run has shown a tensor to have. It may decide structure, and is not folded into the graph.
+  void take_as_known(const ir::Value* value, Array array) { answers_.emplace(value->id, std::move(array)); }
+  [[nodiscard]] std::optional<Array> taken_as_known(const ir::Value* value) const;
   /// For a small value.
   Elements elements(const ir::Value* value);
 
@@ -35,6 +38,7 @@ class Facts {
   /// The rest is by value id.
   std::vector<bool> constant_;
   std::unordered_map<int, Array> arrays_;
+  std::unordered_map<int, Array> answers_;
   std::unordered_map<int, Elements> symbolic_;
   ir::FoldingBudget budget_;
 };

@@ -137,6 +137,9 @@ class Evaluator {
   [[nodiscard]] Element element(const ir::Elementwise& op, std::int64_t position) const {
     const Element& first = operands_.front()[position];
     const Element& last = operands_.back()[position];
+    if (ir::is_check(op.op)) {
+      return last && last->numerator == 1 ? first : Element();
+    }
     if (op.op == ScalarOp::select) return select(first, operands_[1][position], last);
     return apply(op.op, node_->operands.back()->dtype, dtype_, first, last);
   }

@@ -99,6 +99,8 @@ Traced exp(const Traced& x);
 Traced log(const Traced& x);
 Traced tanh(const Traced& x);
 Traced sigmoid(const Traced& x);
+/// For a divisor that a model supplies: an integer zero is an error.
+Traced checked_divisor(const Traced& x);
 
 /// The shape that both broadcast to.
 Shape broadcast_shapes(ImportContext& context, const Shape& a, const Shape& b);
@@ -111,6 +113,7 @@ Traced mean(const Traced& x, const Axes& axes);
 Traced arg_max(const Traced& x, int axis);
 Traced running_sum(const Traced& x, int axis);
 Traced softmax(const Traced& x, int axis);
+Traced log_softmax(const Traced& x, int axis);
 /// NumPy's, for operands of rank 2 or more.
 Traced matmul(const Traced& a, const Traced& b);
 
@@ -148,7 +151,7 @@ Traced repeat_each(const Traced& x, int axis, const Expr& times);
 Traced concat(const TracedList& pieces, int axis);
 Traced stack(const TracedList& pieces, int axis);
 
-// Indexing by tensors. Indices are clamped into their axis.
+// Indexing by tensors. Indices are clamped into their axis, so those of the model go through `checked` first.
 
 /// For one axis of the data: an expression over the indices of `space`, or a tensor that broadcasts to `space`.
 using Coordinate = std::variant<Expr, Traced>;
@@ -159,7 +162,9 @@ Traced scatter(const Traced& data, const Traced& updates, const std::vector<Coor
 /// As NumPy's `take` and `take_along_axis`. Indices known to step evenly give a view.
 Traced take(const Traced& x, int axis, const Traced& indices);
 Traced take_along(const Traced& x, int axis, const Traced& indices);
-/// Counts negative indices from `extent`. Constant indices that lie outside are an error.
+/// For indices that a model supplies: one outside [0, extent) is an error, at import if it is known by then.
+Traced checked(const Traced& indices, const Expr& extent);
+/// The same for indices in [-extent, extent), of which the negative ones count from the end.
 Traced from_end(const Traced& indices, const Expr& extent);
 /// The int64 positions of the true elements of a vector, in order.
 Traced positions_of(const Traced& mask);
@@ -191,8 +196,8 @@ Traced settled(const Traced& x);
 // Checks, which are `invalid_model` errors, or requirements on the run where sizes are dynamic.
 
 void check(bool holds, std::string_view message);
-void require(ImportContext& context, const Expr& non_negative, std::string_view message);
-void require_equal(ImportContext& context, const Expr& a, const Expr& b, std::string_view message);
+void require(ImportContext& context, const Expr& non_negative, const ir::Message& message);
+void require_equal(ImportContext& context, const Expr& a, const Expr& b, const ir::Message& message);
 Traced with_rank(const Traced& x, int rank, std::string_view what);
 /// The one element of `x`, with rank 0.
 Traced as_scalar(const Traced& x);

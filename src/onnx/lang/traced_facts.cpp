@@ -29,7 +29,11 @@ Shape to_expressions(const Traced& x, const std::function<Expr(const Traced&)>& 
 
 }  // namespace
 
-std::optional<Array> try_known(const Traced& x) { return x.context().facts().evaluate(settled(x).value()); }
+std::optional<Array> try_known(const Traced& x) {
+  Facts& facts = x.context().facts();
+  if (std::optional<Array> answer = facts.taken_as_known(x.value())) return answer;
+  return facts.evaluate(settled(x).value());
+}
 
 std::optional<Shape> try_sizes(const Traced& x) {
   if (is_float(x.dtype()) || !is_small(x.shape())) return std::nullopt;
@@ -52,7 +56,7 @@ Traced settled(const Traced& x) {
 
 Array known(const Traced& x, std::string_view what) {
   std::optional<Array> array = try_known(x);
-  if (!array) throw Undecided(std::string(what), {x.value()});
+  if (!array) throw Undecided(std::string(what), x.value());
   return *std::move(array);
 }
 
@@ -79,7 +83,7 @@ Shape to_sizes(const Traced& x) {
   ImportContext& context = x.context();
   Shape sizes = to_expressions(
       x, [&](const Traced& value) { return context.bind_size(value.value(), 0, Expr::kUnbounded, kTypicalSize); });
-  for (const Expr& size : sizes) require(context, size, "a size is negative");
+  for (const Expr& size : sizes) require(context, size, {"the size {} is negative", size});
   return sizes;
 }
 
@@ -107,17 +111,17 @@ void check(bool holds, std::string_view message) {
   if (!holds) fail(ErrorCode::invalid_model, "{}", message);
 }
 
-void require(ImportContext& context, const Expr& non_negative, std::string_view message) {
-  context.builder().require(non_negative, std::string(message));
+void require(ImportContext& context, const Expr& non_negative, const ir::Message& message) {
+  context.builder().require(non_negative, message);
 }
 
-void require_equal(ImportContext& context, const Expr& a, const Expr& b, std::string_view message) {
-  context.builder().require_equal(a, b, std::string(message));
+void require_equal(ImportContext& context, const Expr& a, const Expr& b, const ir::Message& message) {
+  context.builder().require_equal(a, b, message);
 }
 
 Traced with_rank(const Traced& x, int rank, std::string_view what) {
   if (x.rank() != rank) {
-    fail(ErrorCode::invalid_model, "{} must have {} axes, but has the shape {}", what, rank, to_string(x.shape()));
+    fail(ErrorCode::invalid_model, "{} must have {} axes, but has the shape {}", what, rank, ir::shown(x.shape()));
   }
   return x;
 }

@@ -56,6 +56,60 @@ std::optional<Progression> as_progression(const Traced& indices) {
   return step == 0 ? std::nullopt : std::optional(Progression{value(0), step.constant()});
 }
 
+/// Indices that are as low and as high as any, where the import can tell: a range's ends, or the elements themselves.
+std::optional<Shape> extremes_of(const Traced& indices) {
+  if (const std::optional<Array> values = known_indices(indices)) {
+    std::int64_t least = Expr::kUnbounded;
+    std::int64_t greatest = -Expr::kUnbounded;
+    for (std::int64_t i = 0; i < values->size(); ++i) {
+      least = std::min(least, values->get(i).integer());
+      greatest = std::max(greatest, values->get(i).integer());
+    }
+    return values->size() == 0 ? Shape() : Shape{least, greatest};
+  }
+  if (std::optional<Shape> values = try_sizes(indices)) return values;
+  const std::optional<Progression> line = as_progression(indices);
+  if (!line) return std::nullopt;
+  return Shape{line->start, line->start + (max(indices.size() - 1, 0) * line->step)};
+}
+
+/// Whether they are valid by the way they were made.
+bool lie_within(const ir::Value* indices, const Expr& extent) {
+  if (const auto* iota = indices->made_by<ir::Iota>()) {
+    return iota->value.is_non_negative() && (extent - 1 - iota->value).is_non_negative();
+  }
+  if (const auto* view = indices->made_by<ir::View>()) {
+    return view->read.guards.empty() && lie_within(indices->operand(0), extent);
+  }
+  if (const auto* arg = indices->made_by<ir::ArgReduce>()) {
+    return (extent - indices->operand(0)->shape[arg->axis]).is_non_negative();
+  }
+  const bool are_ranks = indices->made_by<ir::TopK>() != nullptr && indices->result == 1;
+  return are_ranks && (extent - indices->operand(0)->shape.back()).is_non_negative();
+}
+
+Traced checked_from(const Traced& given, const Expr& lowest, const Expr& extent) {
+  ImportContext& context = given.context();
+  const std::optional<Shape> extremes = extremes_of(given);
+  const Traced indices = given.dtype() == DType::int32 ? given : cast(given, DType::int64);
+  const auto counted = [&] { return lowest == 0 ? indices : select(less(indices, 0), indices + extent, indices); };
+  if (extremes) {
+    for (const Expr& index : *extremes) {
+      const ir::Message problem("the index {} is outside an axis of size {}", index, extent);
+      check(index.lower() < extent.upper() || indices.size().lower() == 0, problem.text());
+      const Expr margin = min(index - lowest, extent - 1 - index);
+      require(context, indices.size().lower() > 0 ? margin : max(margin, -indices.size()), problem);
+    }
+    return std::ranges::all_of(*extremes, &Expr::is_non_negative) ? indices : counted();
+  }
+  if (lie_within(indices.value(), extent)) return indices;
+  // An empty tensor is never read, so no kernel would come to check the indices into it.
+  require(context, extent - min(indices.size(), 1), "an index is outside an axis of size 0");
+  const Traced positions = counted();
+  const Traced is_valid = less_equal(0, positions) & less(positions, extent);
+  return apply(ScalarOp::check_index, positions, is_valid);
+}
+
 }  // namespace
 
 Traced gather(const Traced& data, const Shape& space, const std::vector<Coordinate>& coordinates) {
@@ -81,7 +135,8 @@ Traced take(const Traced& x, int axis, const Traced& indices) {
     const Expr last = line->start + ((count - 1) * line->step);
     const Expr margin = min(min(line->start, last), extent - 1 - max(line->start, last));
     if (margin.upper() >= 0) {
-      require(x.context(), count.lower() > 0 ? margin : max(margin, -count), "an index is out of range");
+      require(x.context(), count.lower() > 0 ? margin : max(margin, -count),
+              {"the indices {} to {} do not lie within an axis of size {}", line->start, last, extent});
       return split_axis(slice(x, axis, line->start, count, line->step), axis, indices.shape());
     }
   }
@@ -102,31 +157,17 @@ Traced take_along(const Traced& x, int axis, const Traced& indices) {
   check(indices.rank() == x.rank(), "the data and the indices differ in rank");
   std::vector<Coordinate> coordinates;
   for (int other = 0; other < x.rank(); ++other) {
-    if (other != axis) require(x.context(), x.dim(other) - indices.dim(other), "the indices are larger than the data");
+    if (other != axis)
+      require(x.context(), x.dim(other) - indices.dim(other),
+              {"the indices {} are larger than the data {}", indices.shape(), x.shape()});
     coordinates.emplace_back(Expr::index(other, indices.dim(other)));
   }
   coordinates.at(axis) = indices;
   return gather(x, indices.shape(), coordinates);
 }
 
-Traced from_end(const Traced& indices, const Expr& extent) {
-  if (const std::optional<Array> values = known_indices(indices)) {
-    bool has_negative = false;
-    for (std::int64_t i = 0; i < values->size(); ++i) {
-      const std::int64_t index = values->get(i).integer();
-      if (index >= extent.upper() || index < -extent.upper()) {
-        fail(ErrorCode::invalid_model, "the index {} is outside an axis of size {}", index, extent.to_string());
-      }
-      has_negative |= index < 0;
-    }
-    if (!has_negative) return indices;
-  }
-  const auto* iota = indices.value()->made_by<ir::Iota>();
-  const bool are_positions =
-      indices.value()->made_by<ir::ArgReduce>() != nullptr || indices.value()->made_by<ir::TopK>() != nullptr;
-  if ((iota != nullptr && iota->value.is_non_negative()) || are_positions) return indices;
-  return select(less(indices, 0), indices + extent, indices);
-}
+Traced checked(const Traced& indices, const Expr& extent) { return checked_from(indices, 0, extent); }
+Traced from_end(const Traced& indices, const Expr& extent) { return checked_from(indices, -extent, extent); }
 
 Traced positions_of(const Traced& mask) {
   ImportContext& context = mask.context();

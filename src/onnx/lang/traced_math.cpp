@@ -40,6 +40,16 @@ Traced apply_to_all(ScalarOp op, const TracedList& operands) {
 
 Traced add(ir::Op op, const Traced& x) { return {x.context(), x.builder().add(std::move(op), {computable(x)})}; }
 
+/// Exact, and rounded towards zero.
+Traced integer_mean(const Traced& x, const Axes& axes, const Expr& count) {
+  if (item_size(x.dtype()) < sizeof(std::int64_t)) return sum(cast(x, DType::int64), axes) / count;
+  // No type is wider, so the elements are divided first, and what is left over of them afterwards.
+  const Traced left_over = sum(apply(ScalarOp::rem, x, count), axes);
+  const Traced whole = sum(x / count, axes) + (left_over / count);
+  const Traced rest = apply(ScalarOp::rem, left_over, count);
+  return select(less(0, whole) & less(rest, 0), whole - 1, select(less(whole, 0) & less(0, rest), whole + 1, whole));
+}
+
 }  // namespace
 
 const Expr& Traced::dim(int axis) const { return shape()[to_axis(axis, rank())]; }
@@ -123,6 +133,19 @@ Traced log(const Traced& x) { return apply(ScalarOp::log, x); }
 Traced tanh(const Traced& x) { return apply(ScalarOp::tanh, x); }
 Traced sigmoid(const Traced& x) { return apply(ScalarOp::sigmoid, x); }
 
+Traced checked_divisor(const Traced& x) {
+  if (!is_integer(x.dtype())) return x;
+  constexpr const char* kProblem = "an integer is divided by zero";
+  if (const std::optional<Array> values = try_known(x)) {
+    for (std::int64_t i = 0; i < values->size(); ++i) check(values->get(i).integer() != 0, kProblem);
+  } else if (const std::optional<Shape> sizes = try_sizes(x)) {
+    for (const Expr& size : *sizes) require(x.context(), max(size, -size) - 1, kProblem);
+  } else {
+    return apply(ScalarOp::check_divisor, x, ~equal(x, 0));
+  }
+  return x;
+}
+
 Shape broadcast_shapes(ImportContext& context, const Shape& a, const Shape& b) {
   Shape result = context.builder().broadcast_shapes(a, b);
   for (std::size_t back = 1; back <= std::min(a.size(), b.size()); ++back) {
@@ -143,12 +166,14 @@ Traced sum(const Traced& x, const Axes& axes) { return reduce(ScalarOp::add, x, 
 Traced mean(const Traced& x, const Axes& axes) {
   Expr count = 1;
   for (const int axis : axes) count = count * x.dim(axis);
-  return count == 1 ? x : cast(sum(widened(x), axes) / count, x.dtype());
+  if (count == 1) return x;
+  return cast(is_integer(x.dtype()) ? integer_mean(x, axes, count) : sum(widened(x), axes) / count, x.dtype());
 }
 
 Traced arg_max(const Traced& x, int axis) { return add(ir::ArgReduce{axis, true, false}, x); }
 Traced running_sum(const Traced& x, int axis) { return add(ir::Scan{ScalarOp::add, axis}, x); }
 Traced softmax(const Traced& x, int axis) { return add(ir::Softmax{axis}, x); }
+Traced log_softmax(const Traced& x, int axis) { return add(ir::Softmax{axis, true}, x); }
 
 Traced matmul(const Traced& a, const Traced& b) {
   check(a.rank() >= 2 && b.rank() >= 2, "a matrix product needs two matrices");

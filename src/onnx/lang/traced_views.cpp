@@ -7,7 +7,7 @@
 namespace tiercel::onnx {
 namespace {
 
-const Shape& checked(const Shape& shape) {
+const Shape& with_few_axes(const Shape& shape) {
   if (shape.size() > kMostAxes) fail(ErrorCode::unsupported, "a tensor would have more than {} axes", kMostAxes);
   return shape;
 }
@@ -15,7 +15,7 @@ const Shape& checked(const Shape& shape) {
 /// The shape with `count` axes from `first` replaced by `parts`.
 Shape spliced(const Traced& x, int first, int count, const Shape& parts) {
   if (first < 0 || count < 0 || first + count > x.rank()) {
-    fail(ErrorCode::invalid_model, "a tensor of shape {} has too few axes", to_string(x.shape()));
+    fail(ErrorCode::invalid_model, "a tensor of shape {} has too few axes", ir::shown(x.shape()));
   }
   Shape shape(x.shape().begin(), x.shape().begin() + first);
   shape.insert(shape.end(), parts.begin(), parts.end());
@@ -25,7 +25,9 @@ Shape spliced(const Traced& x, int first, int count, const Shape& parts) {
 
 }  // namespace
 
-Traced reshape(const Traced& x, const Shape& shape) { return x.with(x.builder().reshape(x.value(), checked(shape))); }
+Traced reshape(const Traced& x, const Shape& shape) {
+  return x.with(x.builder().reshape(x.value(), with_few_axes(shape)));
+}
 Traced flattened(const Traced& x) { return reshape(x, {x.size()}); }
 Traced transpose(const Traced& x, const Axes& order) { return x.with(x.builder().transpose(x.value(), order)); }
 Traced move_axis(const Traced& x, int from, int to) { return x.with(x.builder().move_axis(x.value(), from, to)); }
@@ -33,8 +35,8 @@ Traced transposed(const Traced& x) { return move_axis(x, x.rank() - 2, x.rank() 
 
 Traced broadcast(const Traced& x, const Shape& shape) {
   if (x.shape() == shape) return x;
-  if (x.rank() > std::ssize(checked(shape))) {
-    fail(ErrorCode::invalid_model, "{} cannot be broadcast to {}", to_string(x.shape()), to_string(shape));
+  if (x.rank() > std::ssize(with_few_axes(shape))) {
+    fail(ErrorCode::invalid_model, "{} cannot be broadcast to {}", ir::shown(x.shape()), ir::shown(shape));
   }
   Shape own = x.shape();
   for (std::size_t axis = 0; axis < own.size(); ++axis) {
@@ -55,7 +57,7 @@ Traced squeeze(const Traced& x, const Axes& axes) {
     if (std::ranges::find(axes, axis) == axes.end()) {
       shape.push_back(x.dim(axis));
     } else if (x.dim(axis) != 1) {
-      require_equal(x.context(), x.dim(axis), 1, fmt::format("axis {} of {} must be 1", axis, to_string(x.shape())));
+      require_equal(x.context(), x.dim(axis), 1, {"axis {} of {} must be 1", Expr(axis), x.shape()});
       with_ones[axis] = 1;
     }
   }
@@ -83,22 +85,24 @@ Traced slice(const Traced& x, int axis, const Expr& start, const Expr& count, st
     return position.upper() < 0 || (position - x.dim(axis)).lower() >= 0;
   };
   if (count.upper() < 0 || (count.lower() > 0 && (is_outside(start) || is_outside(last)))) {
-    fail(ErrorCode::invalid_model, "axis {} of {} has no {} elements from position {}", axis, to_string(x.shape()),
-         count.to_string(), start.to_string());
+    fail(ErrorCode::invalid_model, "{}",
+         ir::Message("axis {} of {} has no {} elements from position {}", Expr(axis), x.shape(), count, start).text());
   }
   return x.with(x.builder().slice(x.value(), axis, start, count, step));
 }
 
 Traced at(const Traced& x, int axis, const Expr& position) {
   const Traced piece = slice(x, axis, position, 1);
-  require(x.context(), min(position, x.dim(axis) - 1 - position), "an index is out of range");
+  require(x.context(), min(position, x.dim(axis) - 1 - position),
+          {"the index {} is outside an axis of size {}", position, x.dim(axis)});
   return squeeze(piece, {axis});
 }
 
 Traced flip(const Traced& x, int axis) { return slice(x, axis, x.dim(axis) - 1, x.dim(axis), -1); }
 
 Traced pad(const Traced& x, int axis, const Expr& before, const Expr& after, Scalar fill) {
-  require(x.context(), before + x.dim(axis) + after, "negative padding removes more than there is");
+  require(x.context(), before + x.dim(axis) + after,
+          {"pads of {} and {} remove more than an axis of size {} has", before, after, x.dim(axis)});
   return x.with(x.builder().pad(x.value(), axis, before, after, fill));
 }
 

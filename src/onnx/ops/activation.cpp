@@ -22,14 +22,25 @@ struct Activation {
 /// Those that recurrent and fused operators also name.
 constexpr auto kActivations = std::to_array<Activation>({
     {"Affine", 2, 1, 0, [](const Traced& x, double alpha, double beta) { return (x * alpha) + beta; }},
+    {"Celu", 1, 1, 0,
+     [](const Traced& x, double alpha, double) {
+       const Traced wide = widened(x);
+       return cast(maximum(wide, 0) + minimum((exp(wide / alpha) - 1) * alpha, 0), x.dtype());
+     }},
     {"Clip", 2, 0, 0, [](const Traced& x, double low, double high) { return clamp(x, low, high); }},
     {"Elu", 1, 1, 0,
      [](const Traced& x, double alpha, double) { return select(less(x, 0), scaled(exp(x) - 1, alpha), x); }},
     {"HardSigmoid", 2, 0.2F, 0.5F,
      [](const Traced& x, double alpha, double beta) { return clamp((x * alpha) + beta, 0, 1); }},
+    {"HardSwish", 0, 0, 0,
+     [](const Traced& x, double, double) { return x * activation("HardSigmoid", x, 1.0 / 6, 0.5); }},
     {"LeakyRelu", 1, 0.01F, 0, [](const Traced& x, double alpha, double) { return select(less(x, 0), x * alpha, x); }},
+    {"ParametricSoftplus", 2, 1, 1,
+     [](const Traced& x, double alpha, double beta) { return apply(ScalarOp::softplus, x * beta) * alpha; }},
     {"Relu", 0, 0, 0, [](const Traced& x, double, double) { return maximum(x, 0); }},
     {"ScaledTanh", 2, 1, 1, [](const Traced& x, double alpha, double beta) { return tanh(x * beta) * alpha; }},
+    {"Selu", 2, 1.67326319217681884765625F, 1.05070102214813232421875F,
+     [](const Traced& x, double alpha, double gamma) { return activation("Elu", x, alpha) * gamma; }},
     {"Sigmoid", 0, 0, 0, [](const Traced& x, double, double) { return sigmoid(x); }},
     {"Softplus", 0, 0, 0, [](const Traced& x, double, double) { return apply(ScalarOp::softplus, x); }},
     {"Softsign", 0, 0, 0, [](const Traced& x, double, double) { return x / (1 + abs(x)); }},
@@ -45,27 +56,10 @@ const Activation& find_activation(std::string_view name) {
   fail(ErrorCode::unsupported, "the activation '{}' is not supported", name);
 }
 
-Results import_named(Node& node) {
-  const Activation& entry = find_activation(node.op_type());
-  const double alpha = entry.parameters > 0 ? node.real("alpha", entry.alpha) : 0;
-  return entry.compute(node[0], alpha, entry.parameters > 1 ? node.real("beta", entry.beta) : 0);
-}
-
 Results import_prelu(Node& node) {
   const Traced x = node[0];
   const Traced slope = node.opset() < 7 && node[1].rank() == 1 && x.rank() > 2 ? along(node[1], 1, x.rank()) : node[1];
   return select(less(x, 0), x * slope, x);
-}
-
-Results import_selu(Node& node) {
-  return activation("Elu", node[0], node.real("alpha", 1.67326319217681884765625)) *
-         node.real("gamma", 1.05070102214813232421875);
-}
-
-Results import_celu(Node& node) {
-  const Traced x = widened(node[0]);
-  const double alpha = node.real("alpha", 1);
-  return cast(maximum(x, 0) + minimum((exp(x / alpha) - 1) * alpha, 0), node[0].dtype());
 }
 
 Results import_shrink(Node& node) {
@@ -82,7 +76,6 @@ Results import_gelu(Node& node) { return gelu_of(node, node[0]); }
 Results import_geglu(Node& node) { return cast(gelu_of(node, widened(node[0])) * widened(node[1]), node[0].dtype()); }
 Results import_swish(Node& node) { return swish_of(node, node[0]); }
 Results import_swiglu(Node& node) { return swish_of(node, node[0]) * node[1]; }
-Results import_hard_swish(Node& node) { return node[0] * activation("HardSigmoid", node[0], 1.0 / 6, 0.5); }
 Results import_mish(Node& node) { return node[0] * tanh(apply(ScalarOp::softplus, node[0])); }
 
 /// Before opset 13, everything from the axis on is one row.
@@ -94,11 +87,7 @@ Traced along_rows(Node& node, const std::function<Traced(const Traced&, int)>& c
 }
 
 Results import_softmax(Node& node) { return along_rows(node, softmax); }
-
-Results import_log_softmax(Node& node) {
-  return along_rows(
-      node, [](const Traced& x, int axis) { return x.with(x.builder().add(ir::Softmax{axis, true}, {x.value()})); });
-}
+Results import_log_softmax(Node& node) { return along_rows(node, log_softmax); }
 
 Results import_hardmax(Node& node) {
   return along_rows(node, [](const Traced& x, int axis) {
@@ -121,29 +110,38 @@ Traced activation(std::string_view name, const Traced& x, std::optional<double> 
   return entry.compute(x, alpha.value_or(entry.alpha), beta.value_or(entry.beta));
 }
 
+Traced activation(Node& node, std::string_view name, const Traced& x, const std::string& prefix) {
+  const Activation& entry = find_activation(name);
+  const double alpha = entry.parameters > 0 ? node.real(prefix + "alpha", entry.alpha) : 0;
+  const std::string second = prefix + (entry.name == "Selu" ? "gamma" : "beta");
+  return entry.compute(x, alpha, entry.parameters > 1 ? node.real(second, entry.beta) : 0);
+}
+
+Results import_activation(Node& node) { return activation(node, node.op_type(), node[0], ""); }
+
 int activation_parameters(std::string_view name) { return find_activation(name).parameters; }
 
 std::span<const Operator> activation_operators() {
   static constexpr auto kOperators = std::to_array<Operator>({
-      {"Celu", import_celu},
-      {"Elu", import_named},
+      {"Celu", import_activation},
+      {"Elu", import_activation},
       {"GeGLU", import_geglu},
       {"Gelu", import_gelu},
-      {"HardSigmoid", import_named},
-      {"HardSwish", import_hard_swish},
+      {"HardSigmoid", import_activation},
+      {"HardSwish", import_activation},
       {"Hardmax", import_hardmax},
-      {"LeakyRelu", import_named},
+      {"LeakyRelu", import_activation},
       {"LogSoftmax", import_log_softmax},
       {"Mish", import_mish},
       {"PRelu", import_prelu},
-      {"Relu", import_named},
-      {"Selu", import_selu},
+      {"Relu", import_activation},
+      {"Selu", import_activation},
       {"Shrink", import_shrink},
       {"Softmax", import_softmax},
-      {"Softsign", import_named},
+      {"Softsign", import_activation},
       {"SwiGLU", import_swiglu},
       {"Swish", import_swish},
-      {"ThresholdedRelu", import_named},
+      {"ThresholdedRelu", import_activation},
   });
   return kOperators;
 }

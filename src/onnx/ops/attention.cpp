@@ -8,12 +8,6 @@
 namespace tiercel::onnx {
 namespace {
 
-/// Repeats grouped key or value heads until there is one for each of `heads`.
-Traced for_each_head(const Traced& x, const Expr& heads) {
-  if (x.dim(1) == heads) return x;
-  return assume_shape(repeat_each(x, 1, heads / x.dim(1)), {x.dim(0), heads, x.dim(2), x.dim(3)});
-}
-
 /// Everything that hides keys from queries, as one bias. Left out where nothing does.
 Traced attention_bias(Node& node, const Traced& q, const Expr& keys) {
   ImportContext& context = node.context();
@@ -29,7 +23,7 @@ Traced attention_bias(Node& node, const Traced& q, const Expr& keys) {
   }
   const Traced key = iota(context, keys);
   Traced query = unsqueeze(iota(context, q.dim(2)), 1);
-  const Traced lengths = node.optional(6) ? along(node[6], 0, 4) : Traced();
+  const Traced lengths = node.optional(6) ? along(checked(node[6], keys + 1), 0, 4) : Traced();
   if (lengths) hide_unless(less(key, lengths));
   if (const Traced past = node.optional(4)) {
     query = query + past.dim(2);
@@ -79,10 +73,8 @@ Results import_attention(Node& node) {
   if (cap <= 0 && !needs_double && !node.wants_output(3)) {
     y = unless_blind(attend(q, k, v, bias, scale));
   } else {
-    stages[0] = matmul(widened(q), transposed(widened(k))) * scale;
-    stages[1] = cap > 0 ? tanh(stages[0] / cap) * cap : stages[0];
-    stages[2] = bias ? stages[1] + widened(bias) : stages[1];
-    stages[3] = unless_blind(softmax(needs_double ? cast(stages[2], DType::float64) : stages[2], 3));
+    stages = attention_stages(q, k, bias, scale, cap);
+    stages[3] = unless_blind(needs_double ? softmax(cast(stages[2], DType::float64), 3) : stages[3]);
     for (Traced& stage : stages) stage = cast(stage, q.dtype());
     y = matmul(stages[3], v);
   }
@@ -113,17 +105,11 @@ Results import_rotary_embedding(Node& node) {
   const std::int64_t stated = node.integer("rotary_embedding_dim", 0);
   const Expr half = (stated > 0 ? stated : x.dim(3)) / 2;
   const auto table = [&](int position) {
-    const Traced rows = node.optional(3) ? take(node[position], 0, node[3]) : node[position];
+    const Traced rows =
+        node.optional(3) ? take(node[position], 0, checked(node[3], node[position].dim(0))) : node[position];
     return unsqueeze(slice(with_rank(rows, 3, "the cosines and sines"), 2, 0, half), 1);
   };
-  const Traced cosine = table(1);
-  const Traced sine = table(2);
-  const bool is_interleaved = node.flag("interleaved");
-  const Traced real = slice(x, 3, 0, half, is_interleaved ? 2 : 1);
-  const Traced imaginary = slice(x, 3, is_interleaved ? 1 : half, half, is_interleaved ? 2 : 1);
-  const TracedList turned{(cosine * real) - (sine * imaginary), (sine * real) + (cosine * imaginary)};
-  const Traced y = concat(
-      {merge_axes(stack(turned, is_interleaved ? 4 : 3), 3, 2), slice(x, 3, half * 2, x.dim(3) - (half * 2))}, 3);
+  const Traced y = rotated(x, table(1), table(2), node.flag("interleaved"));
   return is_packed ? merge_heads(y) : y;
 }
 
@@ -174,6 +160,28 @@ double default_scale(const Traced& q) {
   return 1 / std::sqrt(static_cast<double>(known(q.dim(-1), "the size of a head")));
 }
 
+Traced for_each_head(const Traced& x, const Expr& heads) {
+  if (x.dim(1) == heads) return x;
+  return assume_shape(repeat_each(x, 1, heads / x.dim(1)), {x.dim(0), heads, x.dim(2), x.dim(3)});
+}
+
+Traced rotated(const Traced& x, const Traced& cosine, const Traced& sine, bool is_interleaved) {
+  const Expr& half = cosine.dim(-1);
+  require(x.context(), x.dim(3) - (half * 2), {"{} pairs do not fit in a head of size {}", half, x.dim(3)});
+  const Traced real = slice(x, 3, 0, half, is_interleaved ? 2 : 1);
+  const Traced imaginary = slice(x, 3, is_interleaved ? 1 : half, half, is_interleaved ? 2 : 1);
+  const TracedList turned{(cosine * real) - (sine * imaginary), (sine * real) + (cosine * imaginary)};
+  return concat({merge_axes(stack(turned, is_interleaved ? 4 : 3), 3, 2), slice(x, 3, half * 2, x.dim(3) - (half * 2))},
+                3);
+}
+
+std::array<Traced, 4> attention_stages(const Traced& q, const Traced& k, const Traced& bias, double scale, double cap) {
+  const Traced scores = matmul(widened(q), transposed(widened(k))) * scale;
+  const Traced capped = cap > 0 ? tanh(scores / cap) * cap : scores;
+  const Traced biased = bias ? capped + widened(bias) : capped;
+  return {scores, capped, biased, softmax(biased, 3)};
+}
+
 Traced attend(const Traced& q, const Traced& k, const Traced& v, const Traced& bias, double scale) {
   const auto shaped = [&](const Expr& rows, const Expr& columns) { return Shape{q.dim(0), q.dim(1), rows, columns}; };
   std::vector operands{q.value(), assume_shape(k, shaped(k.dim(2), q.dim(3))).value(),
@@ -188,6 +196,7 @@ std::span<const Operator> attention_operators() {
       {"LinearAttention", import_linear_attention},
       {"RotaryEmbedding", import_rotary_embedding},
       {"ai.onnx.preview.FlexAttention", import_flex_attention},
+      {"com.microsoft.LinearAttention", import_linear_attention},
   });
   return kOperators;
 }

@@ -5,22 +5,20 @@
 #include "onnx/file/import_limits.h"
 #include "onnx/lang/control.h"
 #include "onnx/ops/operators.h"
+#include "onnx/ops/shared.h"
 
 namespace tiercel::onnx {
 namespace {
 
-/// Only tensors can pass through a run-time branch or loop. Anything else needs `deciders` to be known.
-TracedList only_tensors(std::span<const Item> items, const TracedList& deciders) {
+TracedList as_tensors(std::span<const Item> items) {
   TracedList tensors;
-  for (const Item& item : items) {
-    if (!std::holds_alternative<Traced>(item)) {
-      std::vector<const ir::Value*> values;
-      for (const Traced& decider : deciders) values.push_back(decider.value());
-      throw Undecided("the course of a branch or loop that handles a sequence", values);
-    }
-    tensors.push_back(std::get<Traced>(item));
-  }
+  for (const Item& item : items) tensors.push_back(as_tensor(item));
   return tensors;
+}
+
+std::optional<bool> try_truth(const Traced& condition) {
+  const std::optional<Array> value = try_known(condition);
+  return value ? std::optional(value->get(0).integer() != 0) : std::nullopt;
 }
 
 Traced as_condition(const Traced& x) {
@@ -32,10 +30,18 @@ Results import_if(Node& node) {
   const Traced condition = as_condition(node[0]);
   const Subgraph yes = node.subgraph("then_branch");
   const Subgraph no = node.subgraph("else_branch");
-  if (const std::optional<Array> value = try_known(condition)) return (value->get(0).integer() != 0 ? yes : no).run({});
-  return branch(
-      condition, [&] { return only_tensors(yes.run({}), {condition}); },
-      [&] { return only_tensors(no.run({}), {condition}); });
+  if (const std::optional<bool> holds = try_truth(condition)) return (*holds ? yes : no).run({});
+  Carrier carrier(node.context(), {condition});
+  try {
+    return carrier.carry([&] {
+      return carrier.to_items(branch(
+          condition, [&] { return carrier.to_tensors(yes.run({})); }, [&] { return carrier.to_tensors(no.run({})); }));
+    });
+  } catch (Undecided& undecided) {
+    // With the condition known, what a branch needs to know is no longer inside one.
+    undecided.question = condition.value();
+    throw;
+  }
 }
 
 class LoopImporter {
@@ -46,9 +52,10 @@ class LoopImporter {
         most_steps_(node.optional(0) && node[0].size() != 0 ? settled(cast(as_scalar(node[0]), DType::int64))
                                                             : from_size(*context_, Expr::kUnbounded)),
         starts_(node.optional(1) ? as_condition(node[1]) : full(*context_, DType::boolean, {}, 1)),
-        heeds_condition_(node.optional(1)),
         states_(node.items_from(2)) {
     check(body_.output_count > states_.size(), "its body has too few outputs");
+    check(node.optional(1) || (node.optional(0) && node[0].size() != 0),
+          "it has neither a count nor a condition, so it would never end");
   }
 
   /// Unrolling is tried first where it is short, and last where it is the only way.
@@ -70,7 +77,11 @@ class LoopImporter {
     Items inputs{number, full(*context_, DType::boolean, {}, 1)};
     inputs.insert(inputs.end(), states.begin(), states.end());
     Items outputs = body_.run(inputs);
-    outputs[0] = heeds_condition_ ? as_condition(as_tensor(outputs[0])) : inputs[1];
+    outputs[0] = as_condition(as_tensor(outputs[0]));
+    const bool is_endless =
+        try_sizes(most_steps_) == Shape{Expr::kUnbounded} && try_truth(as_tensor(outputs[0])) == true;
+    check(!is_endless || try_truth(starts_) == false,
+          "it has no count and its condition stays true, so it would never end");
     return outputs;
   }
 
@@ -94,7 +105,7 @@ class LoopImporter {
       const Items outputs = step(from_size(*context_, std::ssize(rows)), states);
       goes_on = as_tensor(outputs[0]);
       std::copy_n(outputs.begin() + 1, states.size(), states.begin());
-      rows.push_back(only_tensors(std::span(outputs).subspan(1 + states.size()), {}));
+      rows.push_back(as_tensors(std::span(outputs).subspan(1 + states.size())));
     }
     if (rows.empty()) return body_.output_count == 1 + states.size() ? std::optional(states) : std::nullopt;
     for (const Traced& stacked : stack_rows(rows)) states.emplace_back(stacked);
@@ -102,22 +113,14 @@ class LoopImporter {
   }
 
   Items at_run_time() {
-    const LoopBody body = [&](const Traced& number, const TracedList& states) -> LoopStep {
-      const TracedList outputs = only_tensors(step(number, {states.begin(), states.end()}), {most_steps_, starts_});
-      const auto first_row = outputs.begin() + 1 + std::ssize(states);
-      return {{outputs.begin() + 1, first_row}, {first_row, outputs.end()}, outputs[0]};
-    };
-    const LoopStep last = loop_while(most_steps_, starts_, only_tensors(states_, {most_steps_, starts_}), body);
-    Items results(last.states.begin(), last.states.end());
-    results.insert(results.end(), last.rows.begin(), last.rows.end());
-    return results;
+    return loop_with_items(most_steps_, starts_, states_,
+                           [&](const Traced& number, const Items& states) { return step(number, states); });
   }
 
   ImportContext* context_;
   Subgraph body_;
   Traced most_steps_;
   Traced starts_;
-  bool heeds_condition_;
   Items states_;
 };
 
@@ -129,11 +132,12 @@ TracedList scan(const Subgraph& body, const TracedList& operands, int state_coun
   ImportContext& context = sequences[0].context();
   const Expr steps = sequences[0].dim(0);
   for (const Traced& sequence : sequences)
-    require_equal(context, sequence.dim(0), steps, "the scanned inputs differ in length");
+    require_equal(context, sequence.dim(0), steps,
+                  {"the scanned inputs differ in length: {} and {}", steps, sequence.dim(0)});
   const LoopBody step = [&](const Traced& number, const TracedList& states) -> LoopStep {
     Items inputs(states.begin(), states.end());
     for (const Traced& sequence : sequences) inputs.emplace_back(take(sequence, 0, number));
-    const TracedList outputs = only_tensors(body.run(inputs), {});
+    const TracedList outputs = as_tensors(body.run(inputs));
     return {{outputs.begin(), outputs.begin() + state_count}, {outputs.begin() + state_count, outputs.end()}};
   };
   LoopStep last = repeat(context, steps, {operands.begin(), operands.begin() + state_count}, step);
@@ -141,12 +145,22 @@ TracedList scan(const Subgraph& body, const TracedList& operands, int state_coun
   return last.states;
 }
 
-/// Opset 8 scans each item of a batch on its own.
-TracedList scan_batch(const Subgraph& body, const TracedList& operands, int state_count) {
+/// Opset 8 scans each item of a batch on its own, as far as its length. Its further rows are zeros.
+TracedList scan_batch(const Subgraph& body, const TracedList& operands, const Dims& directions, const Traced& lengths) {
+  const int state_count = static_cast<int>(operands.size() - directions.size());
+  const Expr& longest = operands.back().dim(1);
   const LoopBody scan_item = [&](const Traced& item, const TracedList& /*states*/) -> LoopStep {
+    const Expr length = lengths ? to_count(take(lengths, 0, item), longest) : longest;
     TracedList own;
     for (const Traced& operand : operands) own.push_back(take(operand, 0, item));
-    return {{}, scan(body, own, state_count)};
+    for (std::size_t i = 0; i < directions.size(); ++i) {
+      Traced& sequence = own[state_count + i];
+      sequence = pad(sequence, 0, 0, length - longest);
+      if (directions[i] != 0) sequence = flip(sequence, 0);
+    }
+    TracedList results = scan(body, own, state_count);
+    for (Traced& rows : std::span(results).subspan(state_count)) rows = pad(rows, 0, 0, longest - length);
+    return {{}, results};
   };
   return repeat(operands[0].context(), operands[0].dim(0), {}, scan_item).rows;
 }
@@ -162,14 +176,18 @@ Results import_scan(Node& node) {
   const int row_count = static_cast<int>(body.output_count) - state_count;
   check(row_count >= 0, "its body has too few outputs");
 
+  if (is_batched) {
+    const Traced lengths = node.optional(0) ? checked_lengths(node[0], move_axis(operands.back(), 1, 0)) : Traced();
+    return scan_batch(body, operands, node.integers("directions", sequence_count, 0), lengths);
+  }
+
   const Dims input_axes = node.integers("scan_input_axes", sequence_count, 0);
-  const Dims input_directions = node.integers(is_batched ? "directions" : "scan_input_directions", sequence_count, 0);
+  const Dims input_directions = node.integers("scan_input_directions", sequence_count, 0);
   for (int i = 0; i < sequence_count; ++i) {
     Traced& sequence = operands[state_count + i];
     sequence = move_axis(sequence, to_axis(input_axes[i], sequence.rank()), 0);
-    if (input_directions[i] != 0) sequence = flip(sequence, is_batched ? 1 : 0);
+    if (input_directions[i] != 0) sequence = flip(sequence, 0);
   }
-  if (is_batched) return scan_batch(body, operands, state_count);
 
   TracedList results = scan(body, operands, state_count);
   const Dims output_axes = node.integers("scan_output_axes", row_count, 0);
@@ -182,6 +200,21 @@ Results import_scan(Node& node) {
 }
 
 }  // namespace
+
+Items loop_with_items(const Traced& most_steps, const Traced& starts, const Items& states, const ItemStep& step) {
+  Carrier carrier(starts.context(), {most_steps, starts});
+  const LoopBody body = [&](const Traced& number, const TracedList& current) -> LoopStep {
+    const Items outputs = step(number, carrier.to_items(current));
+    return {carrier.to_tensors(std::span(outputs).subspan(1, states.size())),
+            as_tensors(std::span(outputs).subspan(1 + states.size())), as_tensor(outputs[0])};
+  };
+  return carrier.carry([&] {
+    const LoopStep last = loop_while(most_steps, starts, carrier.to_tensors(states), body);
+    Items results = carrier.to_items(last.states);
+    results.insert(results.end(), last.rows.begin(), last.rows.end());
+    return results;
+  });
+}
 
 std::span<const Operator> control_flow_operators() {
   static constexpr auto kOperators = std::to_array<Operator>({

@@ -12,15 +12,12 @@ Traced convolve_channels_last(const Traced& x, const Traced& weights, const std:
   Shape shape = x.shape();
   shape.back() = weights.dim(-1) * groups;
   require_equal(x.context(), x.dim(-1), shape.back(),
-                fmt::format("the input has {} channels, but the weights are for {}", x.dim(-1).to_string(),
-                            shape.back().to_string()));
+                {"the input has {} channels, but the weights are for {}", x.dim(-1), shape.back()});
   return x.with(x.builder().add(ir::Conv{windows, groups}, {assume_shape(x, shape).value(), weights.value()}));
 }
 
-Traced channels_last(const Traced& x) { return move_axis(x, 1, x.rank() - 1); }
-
-Traced channels_first(const Traced& y, const Traced& bias) {
-  return move_axis(bias ? y + flattened(bias) : y, y.rank() - 1, 1);
+Traced biased_channels_first(const Traced& y, const Traced& bias) {
+  return channels_first(bias ? y + flattened(bias) : y);
 }
 
 Results import_conv(Node& node) { return convolve(node, node[0], node[1], node.optional(2)); }
@@ -67,7 +64,7 @@ Traced shuffle_pixels(const Traced& y, const Dims& strides, std::int64_t groups)
   return reshape(transpose(split_axis(y, rank + 1, parts), order), shape);
 }
 
-Results import_conv_transpose(Node& node) {
+Traced convolve_transposed(Node& node, const Dims& pads, const Traced& bias) {
   const Shape image = spatial_shape(node[0]);
   const int rank = static_cast<int>(image.size());
   Traced weights = with_rank(node[1], rank + 2, "the weights");
@@ -75,7 +72,7 @@ Results import_conv_transpose(Node& node) {
   const std::int64_t groups = node.positive("group", 1);
   const Dims strides = positive_list(node, "strides", rank);
   const Dims dilations = positive_list(node, "dilations", rank);
-  const Dims pads = node.integers("pads", 2 * rank, 0);
+  check(std::ssize(pads) == 2 * rank, "it needs two pads for each spatial axis");
   const Dims output_padding = node.integers("output_padding", rank, 0);
   const Dims output_shape = node.integers("output_shape").value_or(Dims());
   const std::string_view auto_pad = node.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", ""});
@@ -101,7 +98,16 @@ Results import_conv_transpose(Node& node) {
     }
     y = pad(y, 1 + i, -before, length + before - y.dim(1 + i));
   }
-  return channels_first(y, node.optional(2));
+  return biased_channels_first(y, bias);
+}
+
+Results import_conv_transpose(Node& node) {
+  const int rank = static_cast<int>(spatial_shape(node[0]).size());
+  return convolve_transposed(node, node.integers("pads", 2 * rank, 0), node.optional(2));
+}
+
+Results import_conv_transpose_with_dynamic_pads(Node& node) {
+  return convolve_transposed(node, known_integers(node[2], "a transposed convolution's pads"), node.optional(3));
 }
 
 Results import_causal_conv_with_state(Node& node) {
@@ -116,6 +122,11 @@ Results import_causal_conv_with_state(Node& node) {
                        known(x.dim(1), "the number of channels")));
   const bool is_gated = node.choice("activation", {"none", "silu", "swish"}) != "none";
   return {cast(is_gated ? y * sigmoid(y) : y, x.dtype()), slice(whole, 2, x.dim(2), history)};
+}
+
+Results import_microsoft_causal_conv(Node& node) {
+  if (node.integer("ndim", 1) != 1) fail(ErrorCode::unsupported, "the attribute 'ndim' must be 1");
+  return import_causal_conv_with_state(node);
 }
 
 Results import_col2im(Node& node) {
@@ -145,6 +156,9 @@ Results import_col2im(Node& node) {
 
 }  // namespace
 
+Traced channels_last(const Traced& x) { return move_axis(x, 1, x.rank() - 1); }
+Traced channels_first(const Traced& x) { return move_axis(x, x.rank() - 1, 1); }
+
 Dims kernel_of(Node& node, const Traced& weights) {
   Dims kernel;
   for (const Expr& dim : spatial_shape(weights)) kernel.push_back(known(dim, "the kernel's size"));
@@ -154,7 +168,7 @@ Dims kernel_of(Node& node, const Traced& weights) {
 
 Traced convolve(const Traced& x, const Traced& weights, const Traced& bias, const std::vector<ir::Window>& windows,
                 std::int64_t groups) {
-  return channels_first(convolve_channels_last(channels_last(x), channels_last(weights), windows, groups), bias);
+  return biased_channels_first(convolve_channels_last(channels_last(x), channels_last(weights), windows, groups), bias);
 }
 
 Traced convolve(Node& node, const Traced& x, const Traced& weights, const Traced& bias) {
@@ -168,6 +182,8 @@ std::span<const Operator> convolution_operators() {
       {"Col2Im", import_col2im},
       {"Conv", import_conv},
       {"ConvTranspose", import_conv_transpose},
+      {"com.microsoft.CausalConvWithState", import_microsoft_causal_conv},
+      {"com.microsoft.ConvTransposeWithDynamicPads", import_conv_transpose_with_dynamic_pads},
   });
   return kOperators;
 }

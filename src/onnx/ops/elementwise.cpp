@@ -23,18 +23,38 @@ Results import_mirrored(Node& node) {
   return apply(Op, node[1], node[0]);
 }
 
-Traced combine_all(ScalarOp op, Node& node) {
+template <ScalarOp Op>
+Results import_variadic(Node& node) {
   Traced total = node[0];
-  for (const Traced& next : node.tensors_from(1)) total = apply(op, total, next);
+  for (const Traced& next : node.tensors_from(1)) total = apply(Op, total, next);
   return total;
 }
 
-template <ScalarOp Op>
-Results import_variadic(Node& node) {
-  return combine_all(Op, node);
+Results import_mean(Node& node) {
+  Traced total = widened(node[0]);
+  for (const Traced& next : node.tensors_from(1)) total = total + widened(next);
+  return cast(total / node.input_count(), node[0].dtype());
 }
 
-Results import_mean(Node& node) { return combine_all(ScalarOp::add, node) / node.input_count(); }
+/// The operand of the node that made `value`, if that is `op`.
+ir::Value* argument_of(ScalarOp op, const ir::Value* value) {
+  const auto* made = value->made_by<ir::Elementwise>();
+  return made != nullptr && made->op == op ? value->operand(0) : nullptr;
+}
+
+/// `x - log(sum(exp(x)))` is a LogSoftmax. As it is written, a sum near 1 would lose the digits of small results.
+Results import_sub(Node& node) {
+  const Traced x = node[0];
+  const ir::Value* total = argument_of(ScalarOp::log, node[1].value());
+  const auto* reduction = total != nullptr ? total->made_by<ir::Reduce>() : nullptr;
+  if (reduction != nullptr && reduction->combine == ScalarOp::add && reduction->axes.size() == 1 &&
+      argument_of(ScalarOp::exp, total->operand(0)) == x.value()) {
+    return log_softmax(x, reduction->axes[0]);
+  }
+  return x - node[1];
+}
+
+Results import_div(Node& node) { return node[0] / checked_divisor(node[1]); }
 Results import_reciprocal(Node& node) { return 1 / node[0]; }
 Results import_where(Node& node) { return select(node[0], node[1], node[2]); }
 Results import_log1p(Node& node) { return cast(log1p(widened(node[0])), node[0].dtype()); }
@@ -89,7 +109,8 @@ Results import_pow(Node& node) {
 }
 
 Results import_mod(Node& node) {
-  return node.flag("fmod") ? apply(ScalarOp::rem, node[0], node[1]) : floored_remainder(node[0], node[1]);
+  const Traced divisor = checked_divisor(node[1]);
+  return node.flag("fmod") ? apply(ScalarOp::rem, node[0], divisor) : floored_remainder(node[0], divisor);
 }
 
 Results import_bit_shift(Node& node) {
@@ -98,16 +119,27 @@ Results import_bit_shift(Node& node) {
   return apply(is_left ? ScalarOp::shift_left : ScalarOp::shift_right, node[0], node[1]);
 }
 
+/// A bound that is left out is the type's greatest finite value, so an infinity does not pass.
 Results import_clip(Node& node) {
   Traced x = node[0];
-  if (node.has("min")) x = maximum(x, node.real("min"));
-  if (node.has("max")) x = minimum(x, node.real("max"));
-  if (const Traced low = node.optional(1)) x = maximum(x, as_scalar(low));
-  if (const Traced high = node.optional(2)) x = minimum(x, as_scalar(high));
-  return x;
+  const double greatest =
+      greatest_finite(node.opset() < 11 && x.dtype() == DType::float64 ? DType::float32 : x.dtype());
+  const auto limit = [&](ScalarOp op, std::string_view name, int position, double otherwise) {
+    if (const Traced given = node.optional(position)) return apply(op, x, as_scalar(given));
+    if (node.has(name)) return apply(op, x, node.real(name));
+    return is_float(x.dtype()) ? apply(op, x, otherwise) : x;
+  };
+  x = limit(ScalarOp::max, "min", 1, -greatest);
+  return limit(ScalarOp::min, "max", 2, greatest);
 }
 
 }  // namespace
+
+double greatest_finite(DType dtype) {
+  if (dtype == DType::float16) return 0x1.FFCp15;
+  if (dtype == DType::bfloat16) return 0x1.FEp127;
+  return dtype == DType::float32 ? std::numeric_limits<float>::max() : std::numeric_limits<double>::max();
+}
 
 /// The rounding error of `1 + x` cancels in the quotient.
 Traced log1p(const Traced& x) {
@@ -153,7 +185,7 @@ std::span<const Operator> elementwise_operators() {
       {"Clip", import_clip},
       {"Cos", import_unary<ScalarOp::cos>},
       {"Cosh", import_unary<ScalarOp::cosh>},
-      {"Div", import_binary<ScalarOp::div>},
+      {"Div", import_div},
       {"Equal", import_binary<ScalarOp::equal>},
       {"Erf", import_erf},
       {"Exp", import_unary<ScalarOp::exp>},
@@ -184,7 +216,7 @@ std::span<const Operator> elementwise_operators() {
       {"Sinh", import_unary<ScalarOp::sinh>},
       {"Softplus", import_unary<ScalarOp::softplus>},
       {"Sqrt", import_unary<ScalarOp::sqrt>},
-      {"Sub", import_binary<ScalarOp::sub>},
+      {"Sub", import_sub},
       {"Sum", import_variadic<ScalarOp::add>},
       {"Tan", import_unary<ScalarOp::tan>},
       {"Tanh", import_unary<ScalarOp::tanh>},

@@ -38,7 +38,7 @@ Slices slices_of(const Traced& data, const Traced& indices, int batch_axes) {
   for (int axis = 0; axis < data.rank(); ++axis) {
     if (axis < batch_axes) {
       require_equal(data.context(), data.dim(axis), indices.dim(axis),
-                    "the data and the indices differ in their batch");
+                    {"the data {} and the indices {} differ in their batch", data.shape(), indices.shape()});
       slices.coordinates.emplace_back(loop[axis]);
     } else if (axis < batch_axes + depth) {
       slices.coordinates.emplace_back(
@@ -87,7 +87,8 @@ Results import_scatter_elements(Node& node) {
   std::vector<Coordinate> coordinates;
   for (int other = 0; other < data.rank(); ++other) {
     if (other != axis)
-      require(node.context(), data.dim(other) - updates.dim(other), "the updates are larger than the data");
+      require(node.context(), data.dim(other) - updates.dim(other),
+              {"the updates {} are larger than the data {}", updates.shape(), data.shape()});
     coordinates.emplace_back(Expr::index(other, updates.dim(other)));
   }
   coordinates[axis] = from_end(node[1], data.dim(axis));
@@ -154,7 +155,7 @@ Results import_tensor_scatter(Node& node) {
     positions = apply(ScalarOp::rem, positions, cache.dim(axis));
   const Shape loop = indices_of(shape);
   std::vector<Coordinate> coordinates(loop.begin(), loop.end());
-  coordinates[axis] = positions;
+  coordinates[axis] = checked(positions, cache.dim(axis));
   return scatter(cache, assume_shape(node[1], shape), coordinates);
 }
 
@@ -172,11 +173,15 @@ Results import_reverse_sequence(Node& node) {
   const std::int64_t time_axis = node.integer("time_axis", 0);
   check((time_axis == 0 || time_axis == 1) && node.integer("batch_axis", 1) == 1 - time_axis,
         "its axes must be 0 and 1");
-  if (time_axis == 0) return reverse_steps(node[0], node[1]);
-  return move_axis(reverse_steps(move_axis(node[0], 1, 0), node[1]), 0, 1);
+  const Traced x = move_axis(node[0], static_cast<int>(time_axis), 0);
+  return move_axis(reverse_steps(x, checked_lengths(node[1], x)), 0, static_cast<int>(time_axis));
 }
 
 }  // namespace
+
+Traced checked_lengths(const Traced& lengths, const Traced& x) {
+  return checked(assume_shape(flattened(lengths), {x.dim(1)}), x.dim(0) + 1);
+}
 
 Traced reverse_steps(const Traced& x, const Traced& lengths) {
   const Traced step = along(iota(x.context(), x.dim(0)), 0, x.rank());
@@ -195,6 +200,7 @@ std::span<const Operator> indexing_operators() {
       {"ScatterElements", import_scatter_elements},
       {"ScatterND", import_scatter_nd},
       {"TensorScatter", import_tensor_scatter},
+      {"com.microsoft.GatherND", import_gather_nd},
   });
   return kOperators;
 }

@@ -6,12 +6,14 @@ namespace tiercel::onnx {
 namespace {
 
 Traced negative_log_likelihood(Node& node, const Traced& log_probabilities) {
-  const Traced target = cast(node[1], DType::int64);
+  const Traced labels = cast(node[1], DType::int64);
+  const Traced is_ignored = node.has("ignore_index") ? equal(labels, node.integer("ignore_index")) : Traced();
+  const Traced target = checked(is_ignored ? select(is_ignored, 0, labels) : labels, log_probabilities.dim(1));
   const Traced chosen = widened(squeeze(take_along(log_probabilities, 1, unsqueeze(target, 1)), {1}));
-  Traced weight = node.optional(2) ? take(widened(node[2]), 0, target) : broadcast(chosen.number(1), target.shape());
+  Traced weight = node.optional(2) ? take(assume_shape(widened(node[2]), {log_probabilities.dim(1)}), 0, target)
+                                   : broadcast(chosen.number(1), target.shape());
   Traced loss = -chosen * weight;
-  if (node.has("ignore_index")) {
-    const Traced is_ignored = equal(target, node.integer("ignore_index"));
+  if (is_ignored) {
     weight = select(is_ignored, 0, weight);
     loss = select(is_ignored, 0, loss);
   }
@@ -24,8 +26,7 @@ Traced negative_log_likelihood(Node& node, const Traced& log_probabilities) {
 Results import_negative_log_likelihood_loss(Node& node) { return negative_log_likelihood(node, node[0]); }
 
 Results import_softmax_cross_entropy_loss(Node& node) {
-  const Traced scores = widened(node[0]);
-  const Traced log_probabilities = scores.with(scores.builder().add(ir::Softmax{1, true}, {scores.value()}));
+  const Traced log_probabilities = log_softmax(widened(node[0]), 1);
   return {negative_log_likelihood(node, log_probabilities), cast(log_probabilities, node[0].dtype())};
 }
 

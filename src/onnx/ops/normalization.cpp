@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <array>
 
 #include "onnx/ops/operators.h"
@@ -13,33 +14,40 @@ Traced stashed(Node& node, const Traced& x) {
   return node.dtype("stash_type", DType::float32) == DType::float64 ? cast(x, DType::float64) : x;
 }
 
-Traced variance(const Traced& x, const Axes& axes) {
-  const Traced deviation = x - mean(x, axes);
-  return mean(deviation * deviation, axes);
-}
-
 Results import_batch_normalization(Node& node) {
   const Traced x = node[0];
   const DType wide = widened(x).dtype();
   const bool is_spatial = node.flag("spatial", true);
   const auto parameter = [&](int position) {
     const Traced value = cast(node[position], wide);
-    return is_spatial && x.rank() > 1 ? along(value, 1, x.rank()) : value;
+    if (x.rank() == 1) return value;
+    // MXNet writes `spatial=0` for parameters that are by channel all the same.
+    if (is_spatial || (value.rank() == 1 && (value.size() == x.dim(1) || !x.dim(1).is_constant()))) {
+      return along(value, 1, x.rank());
+    }
+    return value.rank() == 1 ? reshape(value, {x.shape().begin() + 1, x.shape().end()}) : value;
   };
-  const bool is_training = node.flag("training_mode");
+  // Before opset 14, asking for the statistics is what selects training.
+  const bool is_training =
+      node.flag("training_mode") || (node.opset() < 14 && std::ranges::any_of(axis_range(1, 5), [&](int output) {
+                                       return node.wants_output(output);
+                                     }));
   const double momentum = node.real("momentum", 0.9);
-  Axes axes = axis_range(2, x.rank());
+  Axes axes = parameter(1).size() == x.dim(x.rank() > 1 ? 1 : 0) || is_spatial ? axis_range(2, x.rank()) : Axes();
   axes.push_back(0);
   const Traced centre = is_training ? mean(widened(x), axes) : parameter(3);
   const Traced spread = is_training ? variance(widened(x), axes) : parameter(4);
 
-  const Traced factor = parameter(1) / sqrt(spread + node.real("epsilon", kDefaultEpsilon));
+  const Traced deviation = sqrt(spread + node.real("epsilon", kDefaultEpsilon));
+  const Traced factor = parameter(1) / deviation;
   const Traced y = (x * cast(factor, x.dtype())) + cast(parameter(2) - (centre * factor), x.dtype());
   if (!is_training) return y;
+  const auto statistic = [&](const Traced& value) { return cast(reshape(value, node[3].shape()), node[3].dtype()); };
   const auto running = [&](int position, const Traced& current) {
-    return cast(flattened((parameter(position) * momentum) + (current * (1 - momentum))), node[position].dtype());
+    return statistic((parameter(position) * momentum) + (current * (1 - momentum)));
   };
-  return {y, running(3, centre), running(4, spread)};
+  // Runtimes save the inverse of the deviation, where the specification speaks of a variance.
+  return {y, running(3, centre), running(4, spread), statistic(centre), statistic(1 / deviation)};
 }
 
 Results import_instance_normalization(Node& node) {
@@ -67,9 +75,12 @@ Results import_rms_normalization(Node& node) { return layer_normalization(node, 
 
 Results import_mean_variance_normalization(Node& node) {
   const Traced x = widened(node[0]);
+  const bool is_experimental = node.opset() < 9;
   Axes axes = to_axes(node.integers("axes").value_or(Dims{0, 2, 3}), x.rank());
-  if (axes.empty()) axes = axis_range(0, x.rank());
-  return cast((x - mean(x, axes)) / (sqrt(variance(x, axes)) + node.real("epsilon", 1e-9)), node[0].dtype());
+  if (axes.empty() || (is_experimental && node.flag("across_channels"))) axes = axis_range(0, x.rank());
+  const Traced centred = x - mean(x, axes);
+  if (is_experimental && !node.flag("normalize_variance", true)) return cast(centred, node[0].dtype());
+  return cast(centred / (sqrt(variance(x, axes)) + node.real("epsilon", 1e-9)), node[0].dtype());
 }
 
 Results import_lp_normalization(Node& node) {
@@ -93,6 +104,11 @@ Results import_lrn(Node& node) {
 }
 
 }  // namespace
+
+Traced variance(const Traced& x, const Axes& axes) {
+  const Traced deviation = x - mean(x, axes);
+  return mean(deviation * deviation, axes);
+}
 
 Traced normalized(const Traced& x, const Axes& axes, double epsilon, bool centred) {
   check(!axes.empty(), "the input has no axis to normalise");

@@ -9,6 +9,8 @@ namespace tiercel::onnx {
 
 /// Null where there is no importer. The name includes the domain, unless that is the default one.
 const Operator* find_operator(std::string_view name);
+/// Whether it has an importer and is one of the default domain's today.
+bool is_standard_operator(std::string_view name);
 
 /// One file for each family.
 std::span<const Operator> activation_operators();
@@ -20,7 +22,6 @@ std::span<const Operator> elementwise_operators();
 std::span<const Operator> indexing_operators();
 std::span<const Operator> linear_operators();
 std::span<const Operator> loss_operators();
-std::span<const Operator> microsoft_operators();
 std::span<const Operator> normalization_operators();
 std::span<const Operator> pooling_operators();
 std::span<const Operator> quantization_operators();
@@ -34,5 +35,14 @@ std::span<const Operator> sequence_operators();
 std::span<const Operator> shape_operators();
 std::span<const Operator> signal_operators();
 std::span<const Operator> slicing_operators();
+
+/// Those outside the standard, in `contrib`. TensorRT ignores a node's domain, so its operators are found under any.
+std::span<const Operator> microsoft_attention_operators();
+std::span<const Operator> microsoft_decoder_operators();
+std::span<const Operator> microsoft_fused_operators();
+std::span<const Operator> microsoft_quantized_operators();
+std::span<const Operator> retired_operators();
+std::span<const Operator> tensorrt_nms_operators();
+std::span<const Operator> tensorrt_operators();
 
 }  // namespace tiercel::onnx

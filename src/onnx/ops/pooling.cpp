@@ -7,8 +7,8 @@
 namespace tiercel::onnx {
 namespace {
 
-Sliding pooling_windows(Node& node) {
-  const Shape image = spatial_shape(node[0]);
+Sliding pooling_windows(Node& node, const Traced& x) {
+  const Shape image = spatial_shape(x);
   check(node.has("kernel_shape"), "the attribute 'kernel_shape' is missing");
   const Dims kernel = positive_list(node, "kernel_shape", static_cast<int>(image.size()));
   return sliding_windows(node, image, kernel, node.flag("ceil_mode"));
@@ -48,7 +48,7 @@ Traced positions_of_maxima(const Traced& x, const Traced& maxima, const Sliding&
 }
 
 Results import_max_pool(Node& node) {
-  const Sliding sliding = pooling_windows(node);
+  const Sliding sliding = pooling_windows(node, node[0]);
   const bool is_column_major = node.flag("storage_order");
   const Traced y = pool(ScalarOp::max, node[0], sliding);
   return {y, node.wants_output(1) ? positions_of_maxima(node[0], y, sliding, is_column_major) : Traced()};
@@ -60,23 +60,7 @@ Expr taps_within(const ir::Window& window, const Expr& output, const Expr& low, 
   return min(ceil_div(high - start, window.dilation), window.size) - max(ceil_div(low - start, window.dilation), 0);
 }
 
-Results import_average_pool(Node& node) {
-  const Traced x = node[0];
-  const Sliding sliding = pooling_windows(node);
-  const bool counts_padding = node.flag("count_include_pad");
-  const Traced total = pool(ScalarOp::add, widened(x), sliding);
-  const Shape outputs = spatial_shape(total);
-  Expr count = 1;
-  for (int i = 0; i < std::ssize(outputs); ++i) {
-    const ir::Window& window = sliding.windows[i];
-    const Expr low = counts_padding ? -window.pad : 0;
-    const Expr high = x.dim(2 + i) + (counts_padding ? sliding.end_pads[i] : 0);
-    const bool is_whole = !node.flag("ceil_mode") && (counts_padding || (window.pad == 0 && sliding.end_pads[i] == 0));
-    count = count * (is_whole ? window.size : max(taps_within(window, Expr::index(i, outputs[i]), low, high), 1));
-  }
-  const Traced divisor(node.context(), x.builder().iota(count.uses_indices() ? outputs : Shape(), count));
-  return cast(total / cast(settled(divisor), total.dtype()), x.dtype());
-}
+Results import_average_pool(Node& node) { return average_pool(node, node[0]); }
 
 Traced lp_norm(Node& node, const std::function<Traced(const Traced&)>& add_up) {
   const Traced x = abs(widened(node[0]));
@@ -86,7 +70,7 @@ Traced lp_norm(Node& node, const std::function<Traced(const Traced&)>& add_up) {
 }
 
 Results import_lp_pool(Node& node) {
-  return lp_norm(node, [&](const Traced& x) { return pool(ScalarOp::add, x, pooling_windows(node)); });
+  return lp_norm(node, [&](const Traced& x) { return pool(ScalarOp::add, x, pooling_windows(node, x)); });
 }
 
 Axes spatial_axes(const Traced& x) { return axis_range(2, x.rank()); }
@@ -107,8 +91,8 @@ Results import_max_unpool(Node& node) {
   for (int i = 0; i < rank; ++i)
     shape[2 + i] = ((shape[2 + i] - 1) * strides[i]) + kernel[i] - pads[i] - pads[rank + i];
   if (const Traced given = node.optional(2)) shape = to_sizes(given);
-  return reshape(scatter(full(node.context(), x.dtype(), {product(shape)}, 0), x, {assume_shape(node[1], x.shape())}),
-                 shape);
+  const Traced positions = checked(assume_shape(node[1], x.shape()), product(shape));
+  return reshape(scatter(full(node.context(), x.dtype(), {product(shape)}, 0), x, {positions}), shape);
 }
 
 /// For [regions, bins, extent]: whether a position of the axis lies in a bin.
@@ -128,7 +112,7 @@ Results import_max_roi_pool(Node& node) {
     const Traced exact = along(at(regions, 1, column), 0, 3) * node.real("spatial_scale", 1);
     return apply(ScalarOp::sign, exact) * floor(abs(exact) + 0.5);
   };
-  Traced y = take(x, 0, cast(at(regions, 1, 0), DType::int64));
+  Traced y = take(x, 0, checked(cast(at(regions, 1, 0), DType::int64), x.dim(0)));
   // Pools the last axis and puts it before the other, twice over.
   for (const int axis : {1, 0}) {
     const Traced members = bin_members(edge(2 - axis), edge(4 - axis), bins[axis], x.dim(2 + axis));
@@ -139,6 +123,25 @@ Results import_max_roi_pool(Node& node) {
 }
 
 }  // namespace
+
+Traced average_pool(Node& node, const Traced& x) {
+  const Sliding sliding = pooling_windows(node, x);
+  const bool counts_padding = node.flag("count_include_pad");
+  const Traced total = pool(ScalarOp::add, widened(x), sliding);
+  const Shape outputs = spatial_shape(total);
+  Expr count = 1;
+  for (int i = 0; i < std::ssize(outputs); ++i) {
+    const ir::Window& window = sliding.windows[i];
+    const Expr low = counts_padding ? -window.pad : 0;
+    const Expr high = x.dim(2 + i) + (counts_padding ? sliding.end_pads[i] : 0);
+    const bool is_whole = !node.flag("ceil_mode") && (counts_padding || (window.pad == 0 && sliding.end_pads[i] == 0));
+    count = count * (is_whole ? window.size : max(taps_within(window, Expr::index(i, outputs[i]), low, high), 1));
+  }
+  const Traced divisor(node.context(), x.builder().iota(count.uses_indices() ? outputs : Shape(), count));
+  return cast(total / cast(settled(divisor), total.dtype()), x.dtype());
+}
+
+Traced max_pool(Node& node, const Traced& x) { return pool(ScalarOp::max, x, pooling_windows(node, x)); }
 
 std::span<const Operator> pooling_operators() {
   static constexpr auto kOperators = std::to_array<Operator>({

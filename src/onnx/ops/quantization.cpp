@@ -1,3 +1,5 @@
+#include "onnx/ops/quantization.h"
+
 #include <array>
 #include <bit>
 
@@ -10,15 +12,8 @@ namespace {
 
 bool is_single(const Traced& parameter) { return known(parameter.size(), "the number of scales") == 1; }
 
-/// Lays a scale or a zero point out against `x`: one for the whole, for each slice of an axis, or for each block of it.
-Traced spread(Node& node, const Traced& parameter, const Traced& x) {
-  const std::int64_t block = node.integer("block_size", 0);
-  const std::int64_t axis = node.integer("axis", 1);
-  if (parameter.size() == 1 || (block <= 0 && is_single(parameter))) return as_scalar(parameter);
-  const int along_axis = to_axis(axis, x.rank());
-  if (block <= 0) return along(parameter, along_axis, x.rank());
-  return pad(repeat_each(parameter, along_axis, block), along_axis, 0,
-             x.dim(along_axis) - (parameter.dim(along_axis) * block));
+Traced spread_by_attributes(Node& node, const Traced& parameter, const Traced& x) {
+  return spread(parameter, x, node.integer("axis", 1), node.integer("block_size", 0));
 }
 
 /// `x` is already divided by the scale. The zero point may be left out.
@@ -35,29 +30,12 @@ Traced quantized(const Traced& x, const Traced& zero_point, DType dtype, bool sa
   return convert(y, dtype, saturate);
 }
 
-Results import_quantize_linear(Node& node) {
-  const DType scale_type = node[1].dtype();
-  const DType precision = node.dtype("precision", is_float(scale_type) ? scale_type : DType::float32);
-  const Traced x = cast(node[0], precision);
-  const Traced zero_point = node.optional(2) ? spread(node, node[2], x) : Traced();
-  const DType dtype = node.dtype("output_dtype", zero_point ? zero_point.dtype() : DType::uint8);
-  return quantized(x / spread(node, convert(node[1], precision), x), zero_point, dtype, node.flag("saturate", true));
-}
-
-Results import_dequantize_linear(Node& node) {
-  Traced x = convert(node[0], DType::float32);
-  if (const Traced zero_point = node.optional(2)) x = x - spread(node, convert(zero_point, DType::float32), x);
-  return cast(x * spread(node, convert(node[1], DType::float32), x), node.dtype("output_dtype", node[1].dtype()));
-}
+Results import_quantize_linear(Node& node) { return quantize_linear(node, DType::uint8); }
+Results import_dequantize_linear(Node& node) { return dequantize_linear(node, node[0]); }
 
 Results import_dynamic_quantize_linear(Node& node) {
-  const Traced x = node[0];
-  const Axes axes = axis_range(0, x.rank());
-  const Traced least = minimum(as_scalar(reduce(ScalarOp::min, x, axes)), 0);
-  const Traced range = maximum(as_scalar(reduce(ScalarOp::max, x, axes)), 0) - least;
-  const Traced scale = select(equal(range, 0), 1, range / 255);
-  const Traced zero_point = quantized(-least / scale, {}, DType::uint8);
-  return {quantized(x / scale, zero_point, DType::uint8), scale, zero_point};
+  const Quantization by = dynamic_quantization(node[0]);
+  return {quantize(node[0], by, DType::uint8), by.scale, by.zero_point};
 }
 
 /// A parameter that is one value or lies along `axis` of `x`. One with more axes is laid out already.
@@ -75,11 +53,11 @@ Traced centred(const Traced& x, const Traced& zero_point, int axis) {
 Traced as_float(const Traced& x) { return cast(x, DType::float32); }
 
 Results import_matmul_integer(Node& node) {
-  return matrix_product(centred(node[0], node.optional(2), -2), centred(node[1], node.optional(3), -1));
+  return integer_product(node[0], node.optional(2), node[1], node.optional(3));
 }
 
 Results import_qlinear_matmul(Node& node) {
-  const Traced total = matrix_product(centred(node[0], node[2], -2), centred(node[3], node[5], -1));
+  const Traced total = integer_product(node[0], node[2], node[3], node[5]);
   const Traced factor = as_float(against(node[1], total, -2)) * as_float(against(node[4], total, -1)) /
                         as_float(against(node[6], total, -2));
   return quantized(as_float(total) * factor, against(node[7], total, -2), node[7].dtype());
@@ -89,11 +67,7 @@ Results import_conv_integer(Node& node) {
   return convolve(node, centred(node[0], node.optional(2), 1), centred(node[1], node.optional(3), 0), {});
 }
 
-Results import_qlinear_conv(Node& node) {
-  const Traced total = convolve(node, centred(node[0], node[2], 1), centred(node[3], node[5], 0), node.optional(8));
-  const Traced factor = as_scalar(node[1]) * against(node[4], total, 1) / as_scalar(node[6]);
-  return quantized(as_float(total) * factor, as_scalar(node[7]), node[7].dtype());
-}
+Results import_qlinear_conv(Node& node) { return quantized_convolution(node, node[0]); }
 
 /// Groups of digits, each group a number of `width` bits.
 struct Packing {
@@ -169,6 +143,74 @@ Results import_unpack(Node& node) {
 
 }  // namespace
 
+Traced quantize(const Traced& x, const Quantization& by, DType dtype, bool saturate) {
+  return quantized(x / convert(by.scale, x.dtype()), by.zero_point, dtype, saturate);
+}
+
+Traced dequantize(const Traced& codes, const Quantization& by) {
+  const Traced x = convert(codes, DType::float32);
+  return (by.zero_point ? x - convert(by.zero_point, DType::float32) : x) * convert(by.scale, DType::float32);
+}
+
+Quantization dynamic_quantization(const Traced& x) {
+  const Axes axes = axis_range(0, x.rank());
+  const Traced least = minimum(as_scalar(reduce(ScalarOp::min, x, axes)), 0);
+  const Traced range = maximum(as_scalar(reduce(ScalarOp::max, x, axes)), 0) - least;
+  const Traced scale = select(equal(range, 0), 1, range / 255);
+  return {scale, quantized(-least / scale, {}, DType::uint8)};
+}
+
+Traced integer_product(const Traced& a, const Traced& a_zero_point, const Traced& b, const Traced& b_zero_point) {
+  return matrix_product(centred(a, a_zero_point, -2), centred(b, b_zero_point, -1));
+}
+
+Traced dequantized_product(const Traced& a, const Quantization& of_a, const Traced& b, const Quantization& of_b,
+                           const Traced& bias) {
+  const Traced total = integer_product(a, of_a.zero_point, b, of_b.zero_point);
+  const Traced scale = as_float(against(of_a.scale, total, -2)) * as_float(against(of_b.scale, total, -1));
+  return dequantize(bias ? total + bias : total, {scale});
+}
+
+Traced product_with_quantized(const Traced& a, const Traced& b, const Quantization& of_b) {
+  const Quantization of_a = dynamic_quantization(a);
+  return dequantized_product(quantize(a, of_a, DType::uint8), of_a, b, of_b);
+}
+
+Traced spread(const Traced& parameter, const Traced& x, std::int64_t axis, std::int64_t block) {
+  if (parameter.size() == 1 || (block <= 0 && is_single(parameter))) return as_scalar(parameter);
+  const int along_axis = to_axis(axis, x.rank());
+  if (block <= 0) return along(parameter, along_axis, x.rank());
+  const Expr excess = (parameter.dim(along_axis) * block) - x.dim(along_axis);
+  require(
+      x.context(), excess,
+      {"{} blocks of {} do not cover an axis of size {}", parameter.dim(along_axis), Expr(block), x.dim(along_axis)});
+  return pad(repeat_each(parameter, along_axis, block), along_axis, 0, -excess);
+}
+
+Traced quantize_linear(Node& node, DType unless_stated) {
+  const DType scale_type = node[1].dtype();
+  const DType precision = node.dtype("precision", is_float(scale_type) ? scale_type : DType::float32);
+  const Traced x = cast(node[0], precision);
+  const Traced zero_point = node.optional(2) ? spread_by_attributes(node, node[2], x) : Traced();
+  const DType dtype = node.dtype("output_dtype", zero_point ? zero_point.dtype() : unless_stated);
+  return quantize(x, {spread_by_attributes(node, convert(node[1], precision), x), zero_point}, dtype,
+                  node.flag("saturate", true));
+}
+
+Traced dequantize_linear(Node& node, const Traced& codes) {
+  const auto parameter = [&](int position) {
+    return spread_by_attributes(node, convert(node[position], DType::float32), codes);
+  };
+  return cast(dequantize(codes, {parameter(1), node.optional(2) ? parameter(2) : Traced()}),
+              node.dtype("output_dtype", node[1].dtype()));
+}
+
+Traced quantized_convolution(Node& node, const Traced& x) {
+  const Traced total = convolve(node, centred(x, node[2], 1), centred(node[3], node[5], 0), node.optional(8));
+  const Traced factor = as_scalar(node[1]) * against(node[4], total, 1) / as_scalar(node[6]);
+  return quantized(as_float(total) * factor, as_scalar(node[7]), node[7].dtype());
+}
+
 std::span<const Operator> quantization_operators() {
   static constexpr auto kOperators = std::to_array<Operator>({
       {"ConvInteger", import_conv_integer},
@@ -182,6 +224,8 @@ std::span<const Operator> quantization_operators() {
       {"Unpack", import_unpack},
       {"com.microsoft.DequantizeLinear", import_dequantize_linear},
       {"com.microsoft.QuantizeLinear", import_quantize_linear},
+      {"trt.DequantizeLinear", import_dequantize_linear},
+      {"trt.QuantizeLinear", import_quantize_linear},
   });
   return kOperators;
 }

@@ -2,6 +2,7 @@
 
 #include "onnx/lang/control.h"
 #include "onnx/ops/operators.h"
+#include "onnx/ops/quantization.h"
 #include "onnx/ops/shared.h"
 
 namespace tiercel::onnx {
@@ -11,8 +12,9 @@ using GateFunction = std::function<Traced(const Traced&)>;
 
 /// What one direction's cell works with.
 struct Cell {
-  Traced recurrence;       ///< [hidden, gates * hidden]
-  Traced recurrence_bias;  ///< Left out where it was added to the input's part.
+  Traced recurrence;                         ///< [hidden, gates * hidden]
+  std::optional<Quantization> quantization;  ///< Of `recurrence`, in a quantised LSTM.
+  Traced recurrence_bias;                    ///< Left out where it was added to the input's part.
   Traced peepholes;
   std::vector<GateFunction> activations;
   bool variant = false;  ///< LSTM's `input_forget`, or GRU's `linear_before_reset`.
@@ -24,9 +26,15 @@ struct CellKind {
   std::vector<std::string_view> default_activations;
   /// From the input's part of the gates and the states, to the next states. The first is the hidden one.
   TracedList (*step)(const Cell& cell, const Traced& input, const TracedList& states);
+  /// Whether the weights are integers, and lie transposed.
+  bool is_quantized = false;
 };
 
 TracedList parts_of(const Traced& x, int count) { return split_into(x, x.rank() - 1, Shape(count, x.dim(-1) / count)); }
+
+Traced times_weights(const Traced& x, const Traced& weights, const std::optional<Quantization>& quantization) {
+  return quantization ? product_with_quantized(x, weights, *quantization) : matmul(x, weights);
+}
 
 TracedList rnn_step(const Cell& cell, const Traced& input, const TracedList& states) {
   return {cell.activations[0](input + matmul(states[0], cell.recurrence))};
@@ -47,7 +55,7 @@ TracedList gru_step(const Cell& cell, const Traced& input, const TracedList& sta
 }
 
 TracedList lstm_step(const Cell& cell, const Traced& input, const TracedList& states) {
-  const TracedList gates = parts_of(input + matmul(states[0], cell.recurrence), 4);
+  const TracedList gates = parts_of(input + times_weights(states[0], cell.recurrence, cell.quantization), 4);
   const auto gate = [&](int number, const Traced& memory) {
     return cell.activations[0](cell.peepholes ? gates[number] + (parts_of(cell.peepholes, 3)[number] * memory)
                                               : gates[number]);
@@ -104,6 +112,8 @@ TracedList run_cell(const CellKind& kind, const Cell& cell, const Traced& inputs
     return {next, {output}};
   };
   LoopStep last = repeat(inputs.context(), inputs.dim(0), first, advance);
+  // A sequence of no steps has no last state, which other runtimes give as zeros.
+  for (Traced& state : last.states) state = lengths ? select(equal(along(lengths, 0, 2), 0), 0, state) : state;
   last.states.insert(last.states.begin(), oriented(last.rows[0]));
   return last.states;
 }
@@ -116,19 +126,26 @@ Results import_recurrent(Node& node, const CellKind& kind, bool variant) {
     return move_axis(with_rank(node[position], 3, "the input and the states"), is_batch_first ? 1 : 0, 0);
   };
   const Traced x = time_first(0);
-  const Expr hidden = node.has("hidden_size") ? node.positive("hidden_size") : node[2].dim(-1);
-  const Traced weights = assume_shape(node[1], {directions, hidden * kind.gates, node[1].dim(-1)});
-  const Traced recurrence = assume_shape(node[2], {directions, hidden * kind.gates, hidden});
+  const auto matrix = [&](int position) { return kind.is_quantized ? transposed(node[position]) : node[position]; };
+  const Expr hidden = node.has("hidden_size") ? node.positive("hidden_size") : matrix(2).dim(-1);
+  const Traced weights = assume_shape(matrix(1), {directions, hidden * kind.gates, matrix(1).dim(-1)});
+  const Traced recurrence = assume_shape(matrix(2), {directions, hidden * kind.gates, hidden});
   const std::vector<GateFunction> activations = activations_of(node, kind, directions);
+  const Traced lengths = node.optional(4) ? checked_lengths(node[4], x) : Traced();
 
   std::vector<TracedList> results;
   for (int way = 0; way < directions; ++way) {
     const auto first_activation = activations.begin() + (way * std::ssize(kind.default_activations));
+    const auto quantization = [&](int position) -> std::optional<Quantization> {
+      if (!kind.is_quantized) return std::nullopt;
+      return Quantization{at(node[position], 0, way), at(node[position + 1], 0, way)};
+    };
     Cell cell{.recurrence = transposed(at(recurrence, 0, way)),
+              .quantization = quantization(10),
               .activations = {first_activation, activations.end()},
               .variant = variant};
     if (kind.states == 2 && node.optional(7)) cell.peepholes = at(node[7], 0, way);
-    Traced inputs = matmul(x, transposed(at(weights, 0, way)));
+    Traced inputs = times_weights(x, transposed(at(weights, 0, way)), quantization(8));
     if (node.optional(3)) {
       const TracedList biases = parts_of(at(node[3], 0, way), 2);
       if (kind.step == gru_step && variant) cell.recurrence_bias = biases[1];
@@ -140,7 +157,7 @@ Results import_recurrent(Node& node, const CellKind& kind, bool variant) {
                            ? at(assume_shape(time_first(position), {directions, x.dim(1), hidden}), 0, way)
                            : full(node.context(), x.dtype(), {x.dim(1), hidden}, 0));
     }
-    results.push_back(run_cell(kind, cell, inputs, states, node.optional(4), way == 1 || direction == "reverse"));
+    results.push_back(run_cell(kind, cell, inputs, states, lengths, way == 1 || direction == "reverse"));
   }
   TracedList outputs = stack_rows(results);
   outputs[0] = transpose(outputs[0], is_batch_first ? Axes{2, 1, 0, 3} : Axes{1, 0, 2, 3});
@@ -152,8 +169,10 @@ Results import_rnn(Node& node) { return import_recurrent(node, {1, 1, {"Tanh"}, 
 Results import_gru(Node& node) {
   return import_recurrent(node, {3, 1, {"Sigmoid", "Tanh"}, gru_step}, node.flag("linear_before_reset"));
 }
+
+template <bool IsQuantized>
 Results import_lstm(Node& node) {
-  return import_recurrent(node, {4, 2, {"Sigmoid", "Tanh", "Tanh"}, lstm_step}, node.flag("input_forget"));
+  return import_recurrent(node, {4, 2, {"Sigmoid", "Tanh", "Tanh"}, lstm_step, IsQuantized}, node.flag("input_forget"));
 }
 
 }  // namespace
@@ -161,8 +180,9 @@ Results import_lstm(Node& node) {
 std::span<const Operator> recurrent_operators() {
   static constexpr auto kOperators = std::to_array<Operator>({
       {"GRU", import_gru},
-      {"LSTM", import_lstm},
+      {"LSTM", import_lstm<false>},
       {"RNN", import_rnn},
+      {"com.microsoft.DynamicQuantizeLSTM", import_lstm<true>},
   });
   return kOperators;
 }

@@ -40,6 +40,7 @@ template <bool Largest>
 Results import_arg_reduction(Node& node) {
   const Traced x = node[0];
   const int axis = node.axis(x.rank(), 0);
+  require_elements(x, axis);
   const Traced found(node.context(),
                      x.builder().add(ir::ArgReduce{axis, Largest, node.flag("select_last_index")}, {x.value()}));
   return node.flag("keepdims", true) ? found : squeeze(found, {axis});
@@ -72,6 +73,13 @@ Results import_log_cum_sum_exp(Node& node) {
 }
 
 }  // namespace
+
+void require_elements(const Traced& x, int axis) {
+  Shape others = x.shape();
+  others.erase(others.begin() + axis);
+  require(x.context(), x.dim(axis) - min(product(others), 1),
+          {"axis {} of {} has no element to choose", Expr(axis), x.shape()});
+}
 
 std::span<const Operator> reduction_operators() {
   static constexpr auto kOperators = std::to_array<Operator>({

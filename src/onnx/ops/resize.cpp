@@ -18,12 +18,36 @@ struct Method {
   double extrapolation = 0;
 };
 
+struct Fraction {
+  Expr numerator;
+  Expr denominator;
+};
+
+/// The simplest fraction that rounds to a scale. That is the one its author meant: 3/5, where the file holds
+/// 0.60000002.
+Fraction simplest_fraction(double scale) {
+  constexpr double kLargestTerm = 0x1p40;
+  // The last two convergents of its continued fraction.
+  std::array<double, 2> numerators{0, 1};
+  std::array<double, 2> denominators{1, 0};
+  double rest = scale;
+  while (static_cast<float>(numerators[1] / denominators[1]) != static_cast<float>(scale)) {
+    const double whole = std::floor(rest);
+    numerators = {numerators[1], (whole * numerators[1]) + numerators[0]};
+    denominators = {denominators[1], (whole * denominators[1]) + denominators[0]};
+    check(std::max(numerators[1], denominators[1]) < kLargestTerm, "a scale is too large or too small");
+    rest = 1 / (rest - whole);
+  }
+  return {static_cast<std::int64_t>(numerators[1]), static_cast<std::int64_t>(denominators[1])};
+}
+
 /// How one axis is resized. The tensors are scalars.
 struct Stretch {
   int axis;
   Expr from;
   Expr to;
   Traced scale;
+  Fraction exact_scale;
   Traced roi_start;
   Traced roi_end;
 };
@@ -64,12 +88,37 @@ Traced source_coordinates(const Stretch& stretch, std::string_view transformatio
   return centred;
 }
 
-Traced nearest(const Traced& coordinate, const Traced& scale, std::string_view rounding) {
-  if (rounding == "round_prefer_floor") return apply(ScalarOp::ceil, coordinate - 0.5);
-  if (rounding == "round_prefer_ceil") return floor(coordinate + 0.5);
-  const Traced above = apply(ScalarOp::ceil, coordinate);
-  if (rounding == "legacy") return select(less(scale, 1), above, floor(coordinate));
-  return rounding == "ceil" ? above : floor(coordinate);
+/// The same for one position, and any transformation that takes no region.
+Fraction exact_coordinate(const Expr& position, const Stretch& stretch, std::string_view transformation) {
+  const Expr up = max(stretch.exact_scale.numerator, 1);
+  const Expr& down = stretch.exact_scale.denominator;
+  const Expr centre = ((position * 2) + 1) * down;
+  if (transformation == "asymmetric") return {position * down, up};
+  if (transformation == "tf_half_pixel_for_nn") return {centre, up * 2};
+  if (transformation == "align_corners") return {position * (stretch.from - 1), max(stretch.to - 1, 1)};
+  if (transformation == "pytorch_half_pixel") return {(centre - up) * min(stretch.to - 1, 1), up * 2};
+  if (transformation == "half_pixel_symmetric")
+    return {centre + ((stretch.from - 1) * up) - (stretch.to * down), up * 2};
+  return {centre - up, up * 2};
+}
+
+/// The element that each output position takes. Floats would fall to either side of a tie, and so pick the wrong one.
+Traced nearest_positions(const Stretch& stretch, const Method& method) {
+  const Fraction& scale = stretch.exact_scale;
+  const bool rounds_up =
+      method.rounding == "ceil" || (method.rounding == "legacy" && (scale.numerator - scale.denominator).upper() < 0);
+  if (method.transformation == "tf_crop_and_resize") {
+    const Traced coordinate = source_coordinates(stretch, method.transformation);
+    if (method.rounding == "round_prefer_floor") return apply(ScalarOp::ceil, coordinate - 0.5);
+    if (method.rounding == "round_prefer_ceil") return floor(coordinate + 0.5);
+    return rounds_up ? apply(ScalarOp::ceil, coordinate) : floor(coordinate);
+  }
+  return iota(stretch.scale.context(), stretch.to, [&](const Expr& position) {
+    const auto [above, below] = exact_coordinate(position, stretch, method.transformation);
+    if (method.rounding == "round_prefer_floor") return ((above * 2) + below - 1) / (below * 2);
+    if (method.rounding == "round_prefer_ceil") return ((above * 2) + below) / (below * 2);
+    return (rounds_up ? above + below - 1 : above) / below;
+  });
 }
 
 /// The factor, where nearest-neighbour resizing only repeats each element.
@@ -116,9 +165,10 @@ Traced sample_axes(const Traced& x, const std::vector<Stretch>& stretches, const
   std::vector<Sampling> axes;
   for (const Expr& index : indices_of(space)) axes.emplace_back(index);
   for (const Stretch& stretch : stretches) {
-    const Traced coordinate = along(source_coordinates(stretch, method.transformation), stretch.axis, x.rank());
-    axes[stretch.axis] = method.mode == "nearest" ? Taps{{nearest(coordinate, stretch.scale, method.rounding)}}
-                                                  : linear_taps(coordinate);
+    const auto laid_out = [&](const Traced& vector) { return along(vector, stretch.axis, x.rank()); };
+    axes[stretch.axis] = method.mode == "nearest"
+                             ? Taps{{laid_out(cast(nearest_positions(stretch, method), DType::int32))}}
+                             : linear_taps(laid_out(source_coordinates(stretch, method.transformation)));
   }
   return interpolate(x, space, axes);
 }
@@ -170,7 +220,8 @@ std::vector<Stretch> stretches_by_scales(const Traced& x, const Axes& axes, cons
     const double value = values.get(std::ssize(stretches)).real();
     check(value > 0 && std::isfinite(value), "a scale is not positive");
     const Traced scale = full(x.context(), coordinate_type(x), {}, value);
-    stretches.push_back({axis, x.dim(axis), value == 1 ? x.dim(axis) : scaled_size(x.dim(axis), scale, 0), scale});
+    stretches.push_back({axis, x.dim(axis), value == 1 ? x.dim(axis) : scaled_size(x.dim(axis), scale, 0), scale,
+                         simplest_fraction(value)});
   }
   return stretches;
 }
@@ -184,14 +235,21 @@ std::vector<Stretch> stretches_by_sizes(const Traced& x, const Axes& axes, const
     const Expr& to = sizes[stretches.size()];
     const Expr factor = to / x.dim(axis);
     const bool is_multiple = factor.is_constant() && factor * x.dim(axis) == to;
-    stretches.push_back({axis, x.dim(axis), to, is_multiple ? real(factor) : real(to) / real(x.dim(axis))});
+    stretches.push_back(
+        {axis, x.dim(axis), to, is_multiple ? real(factor) : real(to) / real(x.dim(axis)), {to, x.dim(axis)}});
   }
   if (policy == "stretch") return stretches;
+  const bool takes_least = policy == "not_larger";
   Traced common = stretches[0].scale;
-  for (const Stretch& stretch : stretches)
-    common = apply(policy == "not_larger" ? ScalarOp::min : ScalarOp::max, common, stretch.scale);
+  Fraction exact = stretches[0].exact_scale;
+  for (const Stretch& stretch : std::span(stretches).subspan(1)) {
+    common = apply(takes_least ? ScalarOp::min : ScalarOp::max, common, stretch.scale);
+    const Expr so_far = exact.numerator * stretch.from;
+    const Expr own = stretch.to * exact.denominator;
+    exact = {takes_least ? min(so_far, own) : max(so_far, own), exact.denominator * stretch.from};
+  }
   for (Stretch& stretch : stretches)
-    stretch = {stretch.axis, stretch.from, scaled_size(stretch.from, common, 0.5), common};
+    stretch = {stretch.axis, stretch.from, scaled_size(stretch.from, common, 0.5), common, exact};
   return stretches;
 }
 

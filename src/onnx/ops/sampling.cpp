@@ -34,23 +34,32 @@ Taps grid_taps(const Traced& normalised, const Expr& extent, std::string_view mo
 }
 
 Results import_grid_sample(Node& node) {
-  const Traced x = node[0];
-  const Shape image = spatial_shape(x);
-  const Traced grid = cast(with_rank(node[1], x.rank(), "the grid"), coordinate_type(x));
-  const std::string_view mode = node.choice("mode", {"linear", "bilinear", "nearest", "cubic", "bicubic"});
-  const std::string_view padding = node.choice("padding_mode", {"zeros", "border", "reflection"});
-  require_equal(node.context(), grid.dim(0), x.dim(0), "the input and the grid differ in their batch");
-  require_equal(node.context(), grid.dim(-1), std::ssize(image), "the grid needs a coordinate for each spatial axis");
+  return grid_sample(node[0], node[1], node.choice("mode", {"linear", "bilinear", "nearest", "cubic", "bicubic"}),
+                     node.choice("padding_mode", {"zeros", "border", "reflection"}), node.flag("align_corners"));
+}
 
-  Shape space(grid.shape().begin(), grid.shape().end() - 1);
-  space.insert(space.begin() + 1, x.dim(1));
-  std::vector<Sampling> axes{Expr::index(0, space[0]), Expr::index(1, space[1])};
-  for (int i = 0; i < std::ssize(image); ++i) {
-    // The grid lists the innermost axis first.
-    const Traced normalised = unsqueeze(at(grid, grid.rank() - 1, std::ssize(image) - 1 - i), 1);
-    axes.emplace_back(grid_taps(normalised, image[i], mode, padding, node.flag("align_corners")));
+Results import_crop_and_resize(Node& node) {
+  const Traced x = with_rank(node[0], 4, "the input");
+  const Traced regions = cast(with_rank(node[1], 2, "the regions"), coordinate_type(x));
+  const Shape size = to_sizes(node[3]);
+  check(size.size() == 2, "it needs a height and a width");
+  const bool is_nearest = node.choice("mode", {"bilinear", "nearest"}) == "nearest";
+  const Shape space{regions.dim(0), x.dim(1), size[0], size[1]};
+  std::vector<Sampling> axes{along(checked(assume_shape(node[2], {space[0]}), x.dim(0)), 0, 4),
+                             Expr::index(1, space[1])};
+  Traced is_outside = full(node.context(), DType::boolean, {}, 0);
+  for (int i = 0; i < 2; ++i) {
+    const Expr last = x.dim(2 + i) - 1;
+    const Traced start = along(at(regions, 1, i), 0, 4);
+    const Traced end = along(at(regions, 1, 2 + i), 0, 4);
+    const Traced position = cast(along(iota(node.context(), size[i]), 2 + i, 4), start.dtype());
+    const Traced spread = select(equal(position, size[i] - 1), end * last,
+                                 (start * last) + (position * ((end - start) * last / max(size[i] - 1, 1))));
+    const Traced coordinate = select(equal(from_size(node.context(), size[i]), 1), (start + end) * 0.5 * last, spread);
+    is_outside = is_outside | less(coordinate, 0) | less(last, coordinate);
+    axes.emplace_back(is_nearest ? Taps{{floor(coordinate + 0.5)}} : linear_taps(coordinate));
   }
-  return cast(interpolate(x, space, axes), x.dtype());
+  return cast(select(is_outside, node.real("extrapolation_value", 0), interpolate(x, space, axes)), x.dtype());
 }
 
 Results import_affine_grid(Node& node) {
@@ -117,8 +126,10 @@ Results import_roi_align(Node& node) {
   const RoiAxis columns = roi_axis(node, 1, width);
   const Shape space{node[1].dim(0), x.dim(1), height, width, rows.most_samples, columns.most_samples};
   const ScalarOp combine = node.choice("mode", {"avg", "max"}) == "avg" ? ScalarOp::add : ScalarOp::max;
-  const Traced values =
-      interpolate(x, space, {along(node[2], 0, 6), Expr::index(1, space[1]), rows.taps, columns.taps}, combine);
+  const Traced values = interpolate(x, space,
+                                    {along(checked(assume_shape(node[2], {space[0]}), x.dim(0)), 0, 6),
+                                     Expr::index(1, space[1]), rows.taps, columns.taps},
+                                    combine);
   const Traced counted =
       select(rows.is_sample & columns.is_sample, values, values.number(ir::identity_of(combine, values.dtype())));
   const Traced pooled = reduce(combine, counted, {4, 5});
@@ -163,12 +174,33 @@ Results import_deform_conv(Node& node) {
 
 }  // namespace
 
+Traced grid_sample(const Traced& x, const Traced& given, std::string_view mode, std::string_view padding,
+                   bool aligns_corners) {
+  const Shape image = spatial_shape(x);
+  const Traced grid = cast(with_rank(given, x.rank(), "the grid"), coordinate_type(x));
+  require_equal(x.context(), grid.dim(0), x.dim(0),
+                {"the input {} and the grid {} differ in their batch", x.shape(), grid.shape()});
+  require_equal(x.context(), grid.dim(-1), std::ssize(image), "the grid needs a coordinate for each spatial axis");
+
+  Shape space(grid.shape().begin(), grid.shape().end() - 1);
+  space.insert(space.begin() + 1, x.dim(1));
+  std::vector<Sampling> axes{Expr::index(0, space[0]), Expr::index(1, space[1])};
+  for (int i = 0; i < std::ssize(image); ++i) {
+    // The grid lists the innermost axis first.
+    const Traced normalised = unsqueeze(at(grid, grid.rank() - 1, std::ssize(image) - 1 - i), 1);
+    axes.emplace_back(grid_taps(normalised, image[i], mode, padding, aligns_corners));
+  }
+  return cast(interpolate(x, space, axes), x.dtype());
+}
+
 std::span<const Operator> sampling_operators() {
   static constexpr auto kOperators = std::to_array<Operator>({
       {"AffineGrid", import_affine_grid},
       {"DeformConv", import_deform_conv},
       {"GridSample", import_grid_sample},
       {"RoiAlign", import_roi_align},
+      {"com.microsoft.CropAndResize", import_crop_and_resize},
+      {"com.microsoft.GridSample", import_grid_sample},
   });
   return kOperators;
 }

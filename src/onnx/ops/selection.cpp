@@ -7,28 +7,22 @@
 namespace tiercel::onnx {
 namespace {
 
-struct Sorted {
-  Traced values;
-  Traced positions;
-};
-
-/// Along the last axis. Equal elements keep their order.
-Sorted top(const Traced& x, const Expr& k, bool largest) {
-  const std::vector<ir::Value*> results = x.builder().add_multiple(ir::TopK{k, largest}, {x.value()});
-  return {x.with(results[0]), {x.context(), results[1]}};
-}
-
 Results import_top_k(Node& node) {
   const Traced x = node[0];
   const int axis = node.axis(x.rank(), -1);
   const int last = x.rank() - 1;
   // Sorted results are a valid order for unsorted ones too.
   node.disregard("sorted");
-  const Expr k = node.has("k") ? node.integer("k") : to_count(node[1], x.dim(axis));
+  const Expr k =
+      node.has("k") ? node.integer("k") : (x.dim(axis) == 0 ? to_size(node[1]) : to_count(node[1], x.dim(axis)));
   const bool largest = node.flag("largest", true);
-  // Exporters write `max` so. As reductions it is quicker, and a matcher with no keypoints on one side still runs.
-  if (k == 1 && largest) return {reduce(ScalarOp::max, x, {axis}), arg_max(x, axis)};
-  require(node.context(), min(k, x.dim(axis) - k), "K must lie between 0 and the size of the axis");
+  // Exporters write `max` so, and as reductions it is quicker.
+  if (k == 1 && largest) {
+    require_elements(x, axis);
+    return {reduce(ScalarOp::max, x, {axis}), arg_max(x, axis)};
+  }
+  require(node.context(), min(k, x.dim(axis) - k),
+          {"K must lie between 0 and the size of the axis, {}, but is {}", x.dim(axis), k});
   const Sorted best = top(move_axis(x, axis, last), k, largest);
   return {move_axis(best.values, last, axis), move_axis(best.positions, last, axis)};
 }
@@ -100,16 +94,6 @@ struct Interval {
 };
 using Boxes = std::array<Interval, 2>;
 
-Boxes intervals_of(const Traced& boxes, bool are_centred) {
-  Boxes intervals;
-  for (int axis = 0; axis < 2; ++axis) {
-    const Traced a = unsqueeze(at(boxes, 2, axis), 1);
-    const Traced b = unsqueeze(at(boxes, 2, axis + 2), 1);
-    intervals.at(axis) = are_centred ? Interval{a - (b * 0.5), a + (b * 0.5)} : Interval{minimum(a, b), maximum(a, b)};
-  }
-  return intervals;
-}
-
 Traced overlaps(const Boxes& a, const Boxes& b, const Traced& threshold) {
   const auto area = [](const Boxes& box) { return (box[0].high - box[0].low) * (box[1].high - box[1].low); };
   const auto shared = [&](int axis) {
@@ -119,18 +103,50 @@ Traced overlaps(const Boxes& a, const Boxes& b, const Traced& threshold) {
   return less(0, intersection) & less(threshold, intersection / (area(a) + area(b) - intersection));
 }
 
-/// Each step keeps the best remaining box of every batch and class at once, and drops those that overlap it.
 Results import_non_max_suppression(Node& node) {
   ImportContext& context = node.context();
   const Traced scores = with_rank(node[1], 3, "the scores");
-  const Traced corners = assume_shape(node[0], {scores.dim(0), scores.dim(2), 4});
-  const Boxes boxes = intervals_of(corners, node.flag("center_point_box"));
+  const Traced given = unsqueeze(widened(assume_shape(node[0], {scores.dim(0), scores.dim(2), 4})), 1);
   const auto setting = [&](int position) {
-    return node.optional(position) && node[position].size() != 0 ? as_scalar(node[position]) : Traced();
+    return node.optional(position) && node[position].size() != 0 ? widened(as_scalar(node[position])) : Traced();
   };
-  const Traced most_kept = minimum(setting(2) ? setting(2) : from_size(context, 0), scores.dim(2));
-  const Traced threshold = setting(3) ? setting(3) : corners.number(0);
-  const Traced candidates = setting(4) ? less(setting(4), scores) : full(context, DType::boolean, scores.shape(), 1);
+  const Traced kept = non_max_suppression(
+      {.boxes = node.flag("center_point_box") ? corners_from_centres(given) : ordered_corners(given),
+       .scores = scores,
+       .is_candidate =
+           setting(4) ? less(setting(4), widened(scores)) : full(context, DType::boolean, scores.shape(), 1),
+       .most_kept = setting(2) ? setting(2) : from_size(context, 0),
+       .most_overlap = setting(3) ? setting(3) : given.number(0)});
+  const Traced positions = positions_of(less_equal(0, flattened(kept)));
+  TracedList columns = coordinates_of(positions, kept.shape());
+  columns[2] = take(flattened(kept), 0, positions);
+  return stack(columns, 1);
+}
+
+}  // namespace
+
+Sorted top(const Traced& x, const Expr& k, bool largest) {
+  const std::vector<ir::Value*> results = x.builder().add_multiple(ir::TopK{k, largest}, {x.value()});
+  return {x.with(results[0]), {x.context(), results[1]}};
+}
+
+Traced ordered_corners(const Traced& boxes) {
+  const TracedList corners = split_into(boxes, boxes.rank() - 1, {2, 2});
+  return concat({minimum(corners[0], corners[1]), maximum(corners[0], corners[1])}, boxes.rank() - 1);
+}
+
+Traced corners_from_centres(const Traced& boxes) {
+  const TracedList parts = split_into(boxes, boxes.rank() - 1, {2, 2});
+  return concat({parts[0] - (parts[1] * 0.5), parts[0] + (parts[1] * 0.5)}, boxes.rank() - 1);
+}
+
+// Each step keeps the best remaining box of every batch and class at once, and drops those that overlap it.
+Traced non_max_suppression(const Suppression& task) {
+  ImportContext& context = task.scores.context();
+  const Traced scores = widened(task.scores);
+  const auto edge = [&](int number) { return at(widened(task.boxes), 3, number); };
+  const Boxes boxes{{{edge(0), edge(2)}, {edge(1), edge(3)}}};
+  const Traced threshold = cast(task.most_overlap, boxes[0].low.dtype());
   const auto any = [](const Traced& mask) { return as_scalar(reduce(ScalarOp::max, mask, {0, 1, 2})); };
 
   const LoopBody keep_best = [&](const Traced& /*step*/, const TracedList& states) -> LoopStep {
@@ -143,14 +159,9 @@ Results import_non_max_suppression(Node& node) {
     const Traced left = remaining & ~overlaps(winner, boxes, threshold) & ~equal(iota(context, scores.dim(2)), best);
     return {{left}, {squeeze(select(of_best(remaining), best, -1), {2})}, any(left)};
   };
-  const Traced kept = move_axis(loop_while(most_kept, any(candidates), {candidates}, keep_best).rows[0], 0, 2);
-  const Traced positions = positions_of(less_equal(0, flattened(kept)));
-  TracedList columns = coordinates_of(positions, kept.shape());
-  columns[2] = take(flattened(kept), 0, positions);
-  return stack(columns, 1);
+  const Traced most_kept = minimum(task.most_kept, scores.dim(2));
+  return move_axis(loop_while(most_kept, any(task.is_candidate), {task.is_candidate}, keep_best).rows[0], 0, 2);
 }
-
-}  // namespace
 
 std::span<const Operator> selection_operators() {
   static constexpr auto kOperators = std::to_array<Operator>({

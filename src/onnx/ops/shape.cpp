@@ -76,22 +76,58 @@ Expr remaining_size(Shape from, const Shape& to) {
   return product(from) / divisor;
 }
 
+/// Whether a computed entry of a shape is sure to mean itself: it is no -1, and is 0 only where the input is empty.
+/// Exporters then mean an empty axis, and not the input's dimension.
+bool is_plain_size(const Traced& x, const Expr& size, bool copies_zeros) {
+  if (size.lower() > 0 || std::ranges::find(x.shape(), size) != x.shape().end()) return true;
+  if (size.is_non_negative() && (!copies_zeros || (x.size() / size) * size == x.size())) return true;
+  return x.context().assume(copies_zeros ? size - min(x.size(), 1) : size);
+}
+
+/// An expression that holds a copy of the last Reshape's, again and again, would double with every node.
+Expr kept_short(ImportContext& context, const Expr& size) {
+  constexpr std::size_t kLongestCode = 2000;
+  if (encode_expr(size).size() <= kLongestCode) return size;
+  return context.bind_size(from_size(context, size).value(), 0, size.upper(), size);
+}
+
 Results import_reshape(Node& node) {
+  ImportContext& context = node.context();
   const Traced x = node[0];
   const Traced wanted = flattened(cast(node[1], DType::int64));
   const bool copies_zeros = !node.flag("allowzero");
-  std::optional<Shape> given = try_sizes(wanted);
+  const std::optional<Shape> given = try_sizes(wanted);
   if (!given) return reshape(x, resolve_at_run_time(x, wanted, copies_zeros));
 
-  Shape& shape = *given;
+  // For each axis: its size, with 0 for -1, and 1 or 0 for whether it is -1.
+  Shape shape = *given;
+  Shape is_open(shape.size(), 0);
+  Expr open_count = 0;
   for (int axis = 0; axis < std::ssize(shape); ++axis) {
-    if (shape[axis] == 0 && copies_zeros) shape[axis] = x.dim(axis);
-    if (shape[axis] != -1) require(node.context(), shape[axis], "a dimension is negative");
+    Expr& size = shape[axis];
+    if (size == 0 && copies_zeros) {
+      size = x.dim(axis);
+    } else if (size.is_constant() || !is_plain_size(x, size, copies_zeros && axis < x.rank())) {
+      require(context, size + 1, {"the shape {} has an entry below -1", *given});
+      is_open[axis] = is_negative(size);
+      const Expr copies = size.is_constant() || !copies_zeros || axis >= x.rank()
+                              ? 0
+                              : is_negative(max(size, -size) - min(x.size(), 1));
+      size = kept_short(context, max(size, copies == 0 ? 0 : copies * x.dim(axis)));
+    }
+    open_count = open_count + is_open[axis];
   }
-  check(std::ranges::count(shape, Expr(-1)) <= 1, "more than one dimension is -1");
-  if (const auto open = std::ranges::find(shape, Expr(-1)); open != shape.end()) {
-    *open = 1;
-    *open = remaining_size(x.shape(), shape);
+  require(context, 1 - open_count, {"more than one dimension is -1 in {}", *given});
+  if (open_count == 0) return reshape(x, shape);
+
+  Shape factors = shape;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    if (is_open[axis] != 0) factors[axis] = max(shape[axis], is_open[axis]);
+  }
+  const Expr rest = remaining_size(x.shape(), factors);
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    if (is_open[axis] == 0) continue;
+    shape[axis] = is_open[axis] == 1 ? rest : kept_short(context, max(shape[axis], is_open[axis] * rest));
   }
   return reshape(x, shape);
 }
@@ -106,11 +142,11 @@ Results import_squeeze(Node& node) {
   const Traced x = node[0];
   const Traced given = node.attribute_or_input("axes", 1);
   if (given && given.size() != 0) return squeeze(x, to_axes(known_integers(given, "Squeeze's axes"), x.rank()));
-  Axes axes;
-  for (int axis = 0; axis < x.rank(); ++axis) {
-    const Expr& dim = x.dim(axis);
-    if (dim.lower() <= 1 && known(dim, "which dimensions Squeeze finds to be 1") == 1) axes.push_back(axis);
-  }
+  Shape are_one;
+  for (const Expr& dim : x.shape()) are_one.push_back(dim.lower() > 1 ? 0 : is_negative(max(dim - 1, 1 - dim) - 1));
+  const Dims found = known_integers(from_sizes(node.context(), are_one), "which dimensions Squeeze finds to be 1");
+  Axes axes = axis_range(0, x.rank());
+  std::erase_if(axes, [&](int axis) { return found[axis] == 0; });
   return squeeze(x, axes);
 }
 
@@ -175,7 +211,7 @@ Results import_range(Node& node) {
   };
   const Traced start = operand(0);
   const Traced span = operand(1) - start;
-  const Traced delta = operand(2);
+  const Traced delta = node.optional(2) ? operand(2) : start.number(1);
   const std::optional<Shape> known_parts = try_sizes(stack({start, span, delta}, 0));
   if (known_parts && known_parts->back().is_constant()) {
     const std::int64_t step = known_parts->back().constant();
@@ -183,7 +219,7 @@ Results import_range(Node& node) {
     const Expr count = max(ceil_div((*known_parts)[1] * (step < 0 ? -1 : 1), max(step, -Expr(step))), 0);
     return cast(iota(node.context(), count, [&](const Expr& i) { return known_parts->front() + (i * step); }), dtype);
   }
-  const Traced steps = apply(ScalarOp::ceil, cast(span, DType::float64) / cast(delta, DType::float64));
+  const Traced steps = apply(ScalarOp::ceil, cast(span, DType::float64) / cast(checked_divisor(delta), DType::float64));
   return cast(start + (cast(iota(node.context(), to_size(maximum(steps, 0))), start.dtype()) * delta), dtype);
 }
 
@@ -225,6 +261,9 @@ std::span<const Operator> shape_operators() {
       {"Transpose", import_transpose},
       {"Trilu", import_trilu},
       {"Unsqueeze", import_unsqueeze},
+      {"com.microsoft.ExpandDims", import_unsqueeze},
+      {"com.microsoft.Range", import_range},
+      {"com.microsoft.Trilu", import_trilu},
   });
   return kOperators;
 }

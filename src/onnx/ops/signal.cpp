@@ -82,7 +82,8 @@ Results import_stft(Node& node) {
   const Traced window = node.optional(2);
   const Expr own_length = window ? window.size() : signal.dim(1);
   const Expr length = node.optional(3) ? known_scalar(node[3], "STFT's frame length").integer() : own_length;
-  require(node.context(), min(length, signal.dim(1) - length), "the signal is shorter than a frame");
+  require(node.context(), min(length, signal.dim(1) - length),
+          {"the signal is shorter than a frame: it has {} samples, and a frame {}", signal.dim(1), length});
 
   const Shape shape{signal.dim(0), ((signal.dim(1) - length) / hop) + 1, length, signal.dim(2)};
   const Shape loop = indices_of(shape);

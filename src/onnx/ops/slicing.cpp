@@ -37,22 +37,6 @@ Traced slice_axis(const Traced& x, int axis, const Expr& start, const Expr& end,
   return slice(x, axis, top, max(ceil_div(top - max(stop, -1), -step), 0), step);
 }
 
-Results import_slice(Node& node) {
-  Traced x = node[0];
-  const Traced given_starts = node.attribute_or_input("starts", 1);
-  const Traced given_ends = node.attribute_or_input("ends", 2);
-  check(given_starts && given_ends, "it needs starts and ends");
-  const int count = known_count(given_starts.size(), "the number of axes that Slice cuts");
-  const Axes axes = listed_axes(node.attribute_or_input("axes", 3), x.rank(), count);
-  const Dims steps = node.optional(4) ? known_integers(node[4], "Slice's steps") : Dims(count, 1);
-  const Shape starts = to_offsets(given_starts);
-  const Shape ends = to_offsets(given_ends);
-  check(std::ssize(axes) == count && std::ssize(ends) == count && std::ssize(steps) == count,
-        "its starts, ends, axes and steps differ in length");
-  for (int i = 0; i < count; ++i) x = slice_axis(x, axes[i], starts[i], ends[i], steps[i]);
-  return x;
-}
-
 Results import_concat(Node& node) {
   TracedList pieces = node.tensors_from(0);
   // PyTorch lets an empty vector be joined to a tensor of any rank.
@@ -74,7 +58,7 @@ Results import_split(Node& node) {
   const Expr most = ceil_div(x.dim(axis), parts);
   Shape lengths(parts, most);
   lengths.back() = x.dim(axis) - (most * (parts - 1));
-  require(node.context(), lengths.back(), "the axis is too short for that many parts");
+  require(node.context(), lengths.back(), {"an axis of size {} is too short for {} parts", x.dim(axis), Expr(parts)});
   return split_into(x, axis, lengths);
 }
 
@@ -135,6 +119,22 @@ Results import_center_crop_pad(Node& node) {
 
 }  // namespace
 
+Results import_slice(Node& node) {
+  Traced x = node[0];
+  const Traced given_starts = node.attribute_or_input("starts", 1);
+  const Traced given_ends = node.attribute_or_input("ends", 2);
+  check(given_starts && given_ends, "it needs starts and ends");
+  const int count = known_count(given_starts.size(), "the number of axes that Slice cuts");
+  const Axes axes = listed_axes(node.attribute_or_input("axes", 3), x.rank(), count);
+  const Dims steps = node.optional(4) ? known_integers(node[4], "Slice's steps") : Dims(count, 1);
+  const Shape starts = to_offsets(given_starts);
+  const Shape ends = to_offsets(given_ends);
+  check(std::ssize(axes) == count && std::ssize(ends) == count && std::ssize(steps) == count,
+        "its starts, ends, axes and steps differ in length");
+  for (int i = 0; i < count; ++i) x = slice_axis(x, axes[i], starts[i], ends[i], steps[i]);
+  return x;
+}
+
 TracedList split_into(const Traced& x, int axis, const Shape& lengths) {
   TracedList pieces;
   Expr start = 0;
@@ -142,7 +142,9 @@ TracedList split_into(const Traced& x, int axis, const Shape& lengths) {
     pieces.push_back(slice(x, axis, start, length));
     start = start + length;
   }
-  require_equal(x.context(), start, x.dim(axis), "the parts do not add up to the axis that is split");
+  require_equal(
+      x.context(), start, x.dim(axis),
+      {"the parts do not add up to the axis that is split: they have {} elements, and it has {}", start, x.dim(axis)});
   return pieces;
 }
 
@@ -153,6 +155,7 @@ std::span<const Operator> slicing_operators() {
       {"Pad", import_pad},
       {"Slice", import_slice},
       {"Split", import_split},
+      {"com.microsoft.Pad", import_pad},
   });
   return kOperators;
 }

@@ -49,7 +49,9 @@ Sliding sliding_windows(Node& node, const Shape& image, const Dims& kernel, bool
       // No window may start in the padding at the end.
       output = min(output, ceil_div(image[axis] + before, stride));
     }
-    require(node.context(), output, "the input is smaller than the kernel");
+    require(node.context(), output - min(image[axis], 1),
+            {"the input is smaller than the kernel: the spatial axes {} leave no room for a window of {} along axis {}",
+             image, reach, Expr(2 + axis)});
     sliding.windows.push_back({kernel[axis], stride, dilations[axis], before, output});
     sliding.end_pads.push_back(after);
   }
