@@ -12,7 +12,7 @@ PRESET ?= dev
 
 BUILD_PACKAGES := g++ cmake ninja-build ccache python3-dev python3-venv libfmt-dev libprotozero-dev libhwy-dev \
   libflatbuffers-dev flatbuffers-compiler libxxhash-dev libcli11-dev nlohmann-json3-dev libgtest-dev \
-  libminizip-dev libjpeg-dev libpng-dev
+  libminizip-dev libjpeg-dev libpng-dev libwebp-dev libtiff-dev libstb-dev ffmpeg
 LINT_PACKAGES := clang-format-19 clang-tidy-19
 
 BIN := $(abspath $(VENV))/bin

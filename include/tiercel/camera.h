@@ -69,6 +69,8 @@ class TIERCEL_API Warp {
   Outputs process(const Frames& frames, const Matrices& matrices);
   /// The same, but it only queues the work. The frames must stay as they are until the stream has passed it.
   Outputs process(const Frames& frames, const Matrices& matrices, StreamHandle stream);
+  /// The end of the latest call.
+  [[nodiscard]] Completion completion() const;
   /// Sets every history to zeros.
   void reset();
 

@@ -1,9 +1,13 @@
 #pragma once
 
+#include <array>
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
+#include <string_view>
 #include <variant>
 #include <vector>
 
@@ -22,10 +26,100 @@ struct TIERCEL_API Picture {
   [[nodiscard]] Size size() const;
 };
 
-/// Reads a JPEG or PNG file as uint8 RGB [H, W, 3], upright, and with white behind what is transparent.
+/// Whether the file starts as one that `read_picture` reads.
+TIERCEL_API bool is_picture_file(const std::filesystem::path& path);
+/// Reads a JPEG, PNG, WebP, BMP or TIFF file as uint8 RGB [H, W, 3], upright, and with white behind what is
+/// transparent.
 TIERCEL_API Tensor read_picture(const std::filesystem::path& path);
 /// Writes uint8 RGB [H, W, 3] or grey [H, W] from the host, as PNG or JPEG by the path's extension.
 TIERCEL_API void write_picture(const std::filesystem::path& path, const TensorView& pixels);
+
+/// No later call overwrites it.
+struct VideoFrame {
+  Tensor pixels;   ///< uint8 RGB [H, W, 3] on the host, upright.
+  double seconds;  ///< From the start of the video.
+};
+
+/// A video file's frames. The `ffmpeg` program decodes the next one while the caller works.
+class TIERCEL_API VideoReader {
+ public:
+  /// The frames are pinned for `device`.
+  explicit VideoReader(const std::filesystem::path& path, Device device = {});
+  VideoReader(VideoReader&& other) noexcept;
+  VideoReader& operator=(VideoReader&& other) noexcept;
+  ~VideoReader();
+
+  /// What the file says or suggests, or zero.
+  [[nodiscard]] std::size_t frame_count() const;
+  /// Nothing at the end. A video that is damaged or cut short gives the frames that it has, and then an `io` error.
+  std::optional<VideoFrame> read();
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+/// Writes an .mp4, .mov or .mkv file through the `ffmpeg` program. An odd side gains a black line.
+class TIERCEL_API VideoWriter {
+ public:
+  explicit VideoWriter(const std::filesystem::path& path);
+  VideoWriter(VideoWriter&& other) noexcept;
+  /// Closes it, but cannot report a failure.
+  ~VideoWriter();
+
+  /// Takes uint8 RGB [H, W, 3], all of one size, in the order of their times.
+  void write(const TensorView& pixels, double seconds);
+  /// Only now does the file get its name.
+  void close();
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+struct DetectorOptions {
+  /// How the outputs are read, such as "yolov8" or "detr". The error for one that cannot be told lists the choices.
+  std::string layout;
+  /// In the place of the layout's own. The format and the encoding come from each picture.
+  std::optional<Preprocess> preprocess;
+  std::optional<Size> size;        ///< The network's, where the model leaves it open.
+  std::vector<std::string> names;  ///< By class, in the place of those in the model's metadata.
+  /// A box needs a score above `threshold`, and suppresses those of its class that overlap it by more than `iou`.
+  /// Each layout has the defaults of its family.
+  std::optional<float> threshold;
+  std::optional<float> iou;
+  int max_detections = 300;
+};
+
+/// With the best first.
+struct Detections {
+  std::vector<std::array<float, 4>> boxes;  ///< Left, top, right and bottom, inside the picture.
+  std::vector<float> scores;
+  std::vector<int> classes;
+  std::vector<std::string> names;  ///< A class that has none goes by its number.
+};
+
+/// Finds objects. Preprocessing, the network, decoding and suppression are one engine, built at the first picture.
+class TIERCEL_API Detector {
+ public:
+  /// `model` is an ONNX file.
+  explicit Detector(const std::filesystem::path& model, const DetectorOptions& options = {},
+                    const BuildOptions& building = {});
+  Detector(Detector&& other) noexcept;
+  Detector& operator=(Detector&& other) noexcept;
+  ~Detector();
+
+  [[nodiscard]] Device device() const;
+  [[nodiscard]] std::string_view layout() const;
+  /// By class. It is empty where neither the model nor the options have any.
+  [[nodiscard]] const std::vector<std::string>& names() const;
+
+  Detections detect(const Picture& picture);
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
 
 /// An engine, or the path of an engine or an ONNX model. A pipeline's BuildOptions say how to load or build it.
 using ModelSource = std::variant<std::filesystem::path, Engine>;
@@ -45,9 +139,10 @@ struct Prompt {
 
 /// Its tensors belong to the caller: no later call overwrites them.
 struct Segment {
-  Tensor mask;    ///< bool [H, W], at the picture's size.
-  float score;    ///< The model's estimate of the mask's IoU.
-  Tensor logits;  ///< float32 at the model's low resolution, on the device.
+  Tensor mask;          ///< bool [H, W], at the picture's size.
+  float score;          ///< The model's estimate of the mask's IoU.
+  Tensor logits;        ///< float32 at the model's low resolution, on the device.
+  bool visible = true;  ///< False, with an empty mask, where a Tracker finds its object hidden or gone.
 };
 
 enum class MaskPlace : std::uint8_t { host, device };
@@ -67,6 +162,38 @@ class TIERCEL_API Segmenter {
   /// The best mask for each prompt. A decoder with a dynamic batch takes like prompts together.
   Segment predict(const Prompt& prompt, MaskPlace place = MaskPlace::host);
   std::vector<Segment> predict(std::span<const Prompt> prompts, MaskPlace place = MaskPlace::host);
+  /// Every mask that the decoder offers, with the best first. SAM2 has three, such as a whole, a part and a detail.
+  std::vector<Segment> predict_all(const Prompt& prompt, MaskPlace place = MaskPlace::host);
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+/// Follows objects through a video with Segment Anything 2. Its memory does not grow with the frames.
+class TIERCEL_API Tracker {
+ public:
+  /// By objects' numbers, which are the caller's choice.
+  using Prompts = std::map<int, Prompt>;
+  using Segments = std::map<int, Segment>;
+
+  /// `folder` holds what `python -m tiercel.export sam2 --video` wrote.
+  explicit Tracker(const std::filesystem::path& folder, const BuildOptions& options = {});
+  Tracker(Tracker&& other) noexcept;
+  Tracker& operator=(Tracker&& other) noexcept;
+  ~Tracker();
+
+  [[nodiscard]] Device device() const;
+
+  /// Takes the next frame, and gives every object's mask in it. A prompt adds an object, or shows a known one anew;
+  /// one with only background points corrects what was tracked.
+  Segments step(const Picture& frame, const Prompts& prompts = {}, MaskPlace place = MaskPlace::host);
+  /// Prompts the latest frame again: it refines a tracked mask, replaces that frame's earlier prompt, or adds an
+  /// object.
+  Segments correct(const Prompts& prompts, MaskPlace place = MaskPlace::host);
+  void remove(int object);
+  /// Forgets all objects, for another video.
+  void reset();
 
  private:
   struct State;

@@ -4,7 +4,9 @@
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
@@ -147,12 +149,88 @@ void define_camera(nb::module_& module) {
       .def_prop_ro("device", &Warp::device)
       .def_prop_ro("size", [](const Warp& self) { return Pair{self.options().size.width, self.options().size.height}; })
       .def_prop_ro("history", [](const Warp& self) { return self.options().history; })
+      .def_prop_ro("completion", [](const Warp& self) { return unlocked([&] { return self.completion(); }); })
       .def("process", process);
+}
+
+nb::tuple to_tuple(vision::Segment& segment) {
+  return nb::make_tuple(std::move(segment.mask), segment.score, std::move(segment.logits), segment.visible);
+}
+
+nb::list to_list(std::vector<vision::Segment> segments) {
+  nb::list results;
+  for (vision::Segment& segment : segments) results.append(to_tuple(segment));
+  return results;
+}
+
+nb::dict to_dict(vision::Tracker::Segments segments) {
+  nb::dict results;
+  for (auto& [object, segment] : segments) results[nb::int_(object)] = to_tuple(segment);
+  return results;
+}
+
+vision::MaskPlace to_place(bool on_device) { return on_device ? vision::MaskPlace::device : vision::MaskPlace::host; }
+
+void define_video(nb::module_& module) {
+  using vision::VideoReader;
+  using vision::VideoWriter;
+  nb::class_<VideoReader>(module, "VideoReader")
+      .def("__init__",
+           [](VideoReader* self, const Path& path, const std::string& device) {
+             unlocked([&] { new (self) VideoReader(path, find_device(device)); });
+           })
+      .def_prop_ro("frame_count", &VideoReader::frame_count)
+      .def("read", [](VideoReader& self) -> std::optional<std::pair<Tensor, double>> {
+        const auto frame = unlocked([&] { return self.read(); });
+        return frame ? std::optional(std::pair(frame->pixels, frame->seconds)) : std::nullopt;
+      });
+  nb::class_<VideoWriter>(module, "VideoWriter")
+      .def(nb::init<const Path&>())
+      .def("write", [](VideoWriter& self, const Tensor& pixels,
+                       double seconds) { unlocked([&] { self.write(pixels, seconds); }); })
+      .def("close", [](VideoWriter& self) { unlocked([&] { self.close(); }); });
+}
+
+void define_detector(nb::module_& module) {
+  using vision::Detector;
+  nb::class_<Detector>(module, "Detector")
+      .def("__init__",
+           [](Detector* self, const Path& model, const std::string& layout, const std::optional<Preprocess>& preprocess,
+              std::optional<Pair> size, const std::vector<std::string>& names, std::optional<float> threshold,
+              std::optional<float> iou, int most, const BuildOptions& building) {
+             vision::DetectorOptions options{layout, preprocess, std::nullopt, names, threshold, iou, most};
+             if (size) options.size = Size{(*size)[0], (*size)[1]};
+             unlocked([&] { new (self) Detector(model, options, building); });
+           })
+      .def_prop_ro("device", &Detector::device)
+      .def_prop_ro("layout", [](const Detector& self) { return std::string(self.layout()); })
+      .def_prop_ro("names", &Detector::names)
+      .def("detect", [](Detector& self, const vision::Picture& picture) {
+        const vision::Detections found = unlocked([&] { return self.detect(picture); });
+        return std::tuple(bytes_of(found.boxes), bytes_of(found.scores), bytes_of(found.classes), found.names);
+      });
+}
+
+void define_tracker(nb::module_& module) {
+  using vision::Tracker;
+  nb::class_<Tracker>(module, "Tracker")
+      .def("__init__", [](Tracker* self, const Path& folder,
+                          const BuildOptions& options) { unlocked([&] { new (self) Tracker(folder, options); }); })
+      .def_prop_ro("device", &Tracker::device)
+      .def("step",
+           [](Tracker& self, const vision::Picture& frame, const Tracker::Prompts& prompts, bool on_device) {
+             return to_dict(unlocked([&] { return self.step(frame, prompts, to_place(on_device)); }));
+           })
+      .def("correct",
+           [](Tracker& self, const Tracker::Prompts& prompts, bool on_device) {
+             return to_dict(unlocked([&] { return self.correct(prompts, to_place(on_device)); }));
+           })
+      .def("remove", [](Tracker& self, int object) { unlocked([&] { self.remove(object); }); })
+      .def("reset", [](Tracker& self) { unlocked([&] { self.reset(); }); });
 }
 
 void define_segmenter(nb::module_& module) {
   using vision::Prompt;
-  using vision::Segment;
   using vision::Segmenter;
   nb::class_<Prompt>(module, "Prompt")
       .def("__init__", [](Prompt* self, const Points& points, const Points& background, const Points& corners,
@@ -167,13 +245,12 @@ void define_segmenter(nb::module_& module) {
       .def_prop_ro("device", &Segmenter::device)
       .def("set_picture",
            [](Segmenter& self, const vision::Picture& picture) { unlocked([&] { self.set_picture(picture); }); })
-      .def("predict", [](Segmenter& self, const std::vector<Prompt>& prompts, bool on_device) {
-        const auto place = on_device ? vision::MaskPlace::device : vision::MaskPlace::host;
-        nb::list results;
-        for (Segment& segment : unlocked([&] { return self.predict(prompts, place); })) {
-          results.append(nb::make_tuple(std::move(segment.mask), segment.score, std::move(segment.logits)));
-        }
-        return results;
+      .def("predict",
+           [](Segmenter& self, const std::vector<Prompt>& prompts, bool on_device) {
+             return to_list(unlocked([&] { return self.predict(prompts, to_place(on_device)); }));
+           })
+      .def("predict_all", [](Segmenter& self, const Prompt& prompt, bool on_device) {
+        return to_list(unlocked([&] { return self.predict_all(prompt, to_place(on_device)); }));
       });
 }
 
@@ -211,7 +288,11 @@ void define_vision(nb::module_& module) {
   module.def("read_picture", [](const Path& path) { return unlocked([&] { return vision::read_picture(path); }); });
   module.def("write_picture",
              [](const Path& path, const Tensor& pixels) { unlocked([&] { vision::write_picture(path, pixels); }); });
+  module.def("is_picture_file", vision::is_picture_file);
+  define_video(module);
+  define_detector(module);
   define_segmenter(module);
+  define_tracker(module);
   define_matcher(module);
 }
 

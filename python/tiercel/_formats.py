@@ -126,7 +126,7 @@ def _by_channel(values: float | Sequence[float], role: str) -> list[float]:
         raise invalid(f"{role} is one number or three, not {values!r}") from None
 
 
-def _native_preprocess(how: Preprocess) -> _native.Preprocess:
+def native_preprocess(how: Preprocess) -> _native.Preprocess:
     return _native.Preprocess(
         choice(how.format, PIXEL_FORMATS, "a pixel format"),
         choice(how.encoding, ENCODINGS, "an encoding"),
@@ -160,6 +160,6 @@ def set_adapters(
     _native.set_adapters(
         options,
         dict(state or {}),
-        {name: _native_preprocess(how) for name, how in (preprocess or {}).items()},
+        {name: native_preprocess(how) for name, how in (preprocess or {}).items()},
         {name: native_warp(how) for name, how in (warps or {}).items()},
     )

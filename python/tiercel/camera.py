@@ -18,7 +18,7 @@ from tiercel._arrays import to_address
 from tiercel._errors import invalid
 from tiercel._formats import FrameLayout
 from tiercel._stream import Stream
-from tiercel._tensor import Tensor, TensorLike, borrow
+from tiercel._tensor import DEFAULT_STREAM, Queued, Tensor, TensorLike, borrow, note_user
 
 __all__ = ["ROAD_MODEL", "WIDE_MODEL", "Frame", "FrameLayout", "Intrinsics", "Warp", "matrix_from_calibration"]
 
@@ -51,7 +51,7 @@ def matrix_from_calibration(
 class Frame:
     """An NV12 frame in the caller's memory, on the host or a GPU. It holds no copy, so it can serve many calls."""
 
-    __slots__ = ("_layout", "_native")
+    __slots__ = ("_layout", "_native", "_on_gpu")
 
     def __init__(
         self,
@@ -78,6 +78,7 @@ class Frame:
             )
         self._layout = FrameLayout(*numbers)
         self._native = _native.Frame(tensor, numbers)
+        self._on_gpu = buffer if tensor.device.is_cuda else None
 
     @classmethod
     def qualcomm(cls, buffer: TensorLike | bytes | bytearray | memoryview, width: int, height: int) -> Frame:
@@ -87,6 +88,19 @@ class Frame:
     @property
     def layout(self) -> FrameLayout:
         return self._layout
+
+
+class _LatestCall(Queued):
+    """Whoever reads a result waits for it. It is looked up only then, which costs a call nothing."""
+
+    __slots__ = ("_warp",)
+
+    def __init__(self, warp: _native.Warp) -> None:
+        self._warp, self.is_last = warp, False
+
+    @property
+    def latest(self) -> _native.Completion:  # type: ignore[override]
+        return self._warp.completion
 
 
 class Warp:
@@ -162,13 +176,22 @@ class Warp:
         """
         handle = None if stream is None else self._handle_of(stream)
         try:
-            return self._native.process({**frames}, {**matrices}, handle, self._results, Tensor._adopt)
+            for frame in frames.values():
+                # Its owner may have queued a write since the last call. Borrowing again makes our stream wait for that.
+                if frame._on_gpu is not None:
+                    borrow(frame._on_gpu, "the frame's buffer", handle or DEFAULT_STREAM)
+            return self._native.process({**frames}, {**matrices}, handle, self._results, self._adopt)
         except (AttributeError, TypeError, ValueError):
             raise invalid("process takes a dict of Frames and a dict of 3x3 matrices, by the cameras' names") from None
 
     def reset(self) -> None:
         """Sets every history to zeros."""
         self._native.reset()
+
+    def _adopt(self, native: _native.Tensor) -> Tensor:
+        result = Tensor._adopt(native)
+        note_user(result, _LatestCall(self._native))
+        return result
 
     def _handle_of(self, stream: int | Stream) -> int:
         if not isinstance(stream, Stream):

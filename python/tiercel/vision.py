@@ -1,5 +1,6 @@
 """Whole pipelines from a picture to a result, which stay on the device in between. Each has one user at a time.
 
+>>> Detector("yolo11n.onnx").detect("photo.jpg").boxes
 >>> segmenter = Segmenter("encoder.onnx", "decoder.onnx", precision="fp16")
 >>> segmenter.set_picture("photo.jpg")
 >>> segmenter.predict(points=[(320, 240)]).mask
@@ -7,20 +8,23 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import os
-from collections.abc import Iterable
-from typing import Any, TypeAlias
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tiercel import _engine, _formats, _native
 from tiercel._engine import Engine
-from tiercel._errors import invalid
-from tiercel._tensor import Tensor, TensorLike, as_array, borrow
+from tiercel._errors import Error, invalid
+from tiercel._tensor import DEFAULT_STREAM, Tensor, TensorLike, as_array, borrow
 
 __all__ = [
+    "Detections",
+    "Detector",
     "Features",
     "Matcher",
     "Matches",
@@ -28,12 +32,16 @@ __all__ = [
     "Prompt",
     "Segment",
     "Segmenter",
+    "Tracker",
+    "VideoFrame",
+    "VideoReader",
+    "VideoWriter",
     "read_picture",
     "write_picture",
 ]
 
 _Model: TypeAlias = "_engine.Path | Engine"
-_PictureLike: TypeAlias = "Picture | _engine.Path | TensorLike"
+_PictureLike: TypeAlias = "Picture | VideoFrame | _engine.Path | TensorLike"
 _Floats: TypeAlias = NDArray[np.float32]
 
 
@@ -49,13 +57,161 @@ class Picture:
 
 
 def read_picture(path: _engine.Path) -> NDArray[np.uint8]:
-    """Reads a JPEG or PNG file as RGB [H, W, 3], upright, and with white behind what is transparent."""
+    """Reads a JPEG, PNG, WebP, BMP or TIFF file as RGB [H, W, 3], upright, with white behind what is transparent."""
     return as_array(_native.read_picture(_engine._to_path(path)))
 
 
 def write_picture(path: _engine.Path, pixels: TensorLike) -> None:
     """Writes uint8 RGB [H, W, 3] or grey [H, W], as PNG or JPEG by the path's extension."""
     _native.write_picture(_engine._to_path(path), _borrow_dense(pixels, "the pixels"))
+
+
+class VideoFrame(NamedTuple):
+    pixels: NDArray[np.uint8]
+    """RGB [H, W, 3], upright. No later frame overwrites it."""
+    seconds: float
+    """From the start of the video."""
+
+
+class VideoReader:
+    """Iterates once over a video file's frames. The `ffmpeg` program decodes the next one while the caller works.
+
+    A video that is damaged or cut short gives the frames that it has, and then raises.
+    """
+
+    __slots__ = ("_native",)
+
+    def __init__(self, path: _engine.Path, *, device: str = "cpu") -> None:
+        """The frames are pinned for `device`."""
+        self._native = _native.VideoReader(_engine._to_path(path), device)
+
+    @property
+    def frame_count(self) -> int:
+        """What the file says or suggests, or zero."""
+        return self._native.frame_count
+
+    def __iter__(self) -> Iterator[VideoFrame]:
+        return self
+
+    def __next__(self) -> VideoFrame:
+        if (frame := self._native.read()) is None:
+            raise StopIteration
+        return VideoFrame(as_array(frame[0]), frame[1])
+
+
+class VideoWriter:
+    """Writes an .mp4, .mov or .mkv file through the `ffmpeg` program. Use it in a `with`."""
+
+    __slots__ = ("_native",)
+
+    def __init__(self, path: _engine.Path) -> None:
+        self._native = _native.VideoWriter(_engine._to_path(path))
+
+    def write(self, pixels: TensorLike, seconds: float) -> None:
+        """Takes uint8 RGB [H, W, 3], all of one size, in the order of their times. An odd side gains a black line."""
+        self._native.write(_borrow_dense(pixels, "the pixels"), float(seconds))
+
+    def close(self) -> None:
+        """Only now does the file get its name."""
+        self._native.close()
+
+    def __enter__(self) -> VideoWriter:
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        # The frames so far are kept, and a failure to keep them does not hide an earlier one.
+        with contextlib.suppress(*([Error] if failure else [])):
+            self.close()
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Detections:
+    """With the best first."""
+
+    boxes: _Floats
+    """[N, 4]: left, top, right and bottom in the picture's pixels."""
+    scores: _Floats
+    classes: NDArray[np.int32]
+    names: list[str]
+    """One for each box. A class that has none goes by its number."""
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+
+class Detector:
+    """Finds objects. Preprocessing, the network, decoding and NMS are one engine, built at the first picture."""
+
+    __slots__ = ("_native",)
+
+    def __init__(
+        self,
+        model: _engine.Path,
+        *,
+        layout: str | None = None,
+        preprocess: _formats.Preprocess | None = None,
+        size: tuple[int, int] | None = None,
+        names: Sequence[str] = (),
+        threshold: float | None = None,
+        iou: float | None = None,
+        max_detections: int = 300,
+        device: str = "auto",
+        precision: str = "fp32",
+        threads: int = 0,
+        cache_directory: _engine.Path | None = None,
+        progress: _engine.Progress | None = None,
+    ) -> None:
+        """
+        Args:
+            model: An ONNX file.
+            layout: How its outputs are read, such as "yolov8". The error for one that cannot be told lists the choices.
+            preprocess: In the place of the layout's own. The format and the encoding come from each picture.
+            size: The network's width and height, where the model leaves them open.
+            names: By class, in the place of those in the model's metadata.
+            threshold: A box needs a score above it. Each layout has its family's default.
+            iou: A box suppresses those of its class that overlap it by more. Likewise.
+
+        The rest are as in `tiercel.build`.
+        """
+        if not isinstance(model, (str, os.PathLike)):
+            raise invalid(
+                f"a Detector builds its own engine, so it takes an ONNX file's path, not a {type(model).__name__}"
+            )
+        if isinstance(names, (str, Mapping)) or not isinstance(preprocess, _formats.Preprocess | None):
+            raise invalid("a Detector's names are a list, and its preprocessing is a Preprocess")
+        self._native = _native.Detector(
+            _engine._to_path(model),
+            layout or "",
+            None if preprocess is None else _formats.native_preprocess(preprocess),
+            None if size is None else _formats.integers(size, 2, "a detector's size"),
+            [str(name) for name in names],
+            None if threshold is None else float(threshold),
+            None if iou is None else float(iou),
+            _formats.integers([max_detections], 1, "the most detections")[0],
+            _engine.plain_options(device, precision, threads, cache_directory, progress),
+        )
+
+    @property
+    def device(self) -> str:
+        return str(self._native.device)
+
+    @property
+    def layout(self) -> str:
+        return self._native.layout
+
+    @property
+    def names(self) -> list[str]:
+        """By class. It is empty where neither the model nor the caller gave any."""
+        return self._native.names
+
+    def detect(self, picture: _PictureLike) -> Detections:
+        boxes, scores, classes, names = self._native.detect(_to_picture(picture))
+        return Detections(
+            np.frombuffer(boxes, np.float32).reshape(-1, 4),
+            np.frombuffer(scores, np.float32),
+            np.frombuffer(classes, np.int32),
+            names,
+        )
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -68,6 +224,8 @@ class Segment:
     """The model's estimate of the mask's IoU."""
     logits: Tensor
     """At the model's low resolution, on the device."""
+    visible: bool = True
+    """False, with an empty mask, where a `Tracker` finds its object hidden or gone."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -127,10 +285,66 @@ class Segmenter:
     def predict_batch(self, prompts: Iterable[Prompt], *, on_device: bool = False) -> list[Segment]:
         """The best mask for each. A decoder with a dynamic batch takes like prompts together."""
         results = self._native.predict([_to_prompt(prompt) for prompt in prompts], bool(on_device))
-        return [
-            Segment(Tensor._adopt(mask) if on_device else as_array(mask), score, Tensor._adopt(logits))
-            for mask, score, logits in results
-        ]
+        return [_to_segment(result, on_device) for result in results]
+
+    def predict_all(
+        self,
+        points: ArrayLike = (),
+        background: ArrayLike = (),
+        box: ArrayLike | None = None,
+        mask: Segment | TensorLike | None = None,
+        *,
+        on_device: bool = False,
+    ) -> list[Segment]:
+        """Every mask that the decoder offers, with the best first: for SAM2 three, such as a whole and two parts."""
+        results = self._native.predict_all(_to_prompt(Prompt(points, background, box, mask)), bool(on_device))
+        return [_to_segment(result, on_device) for result in results]
+
+
+class Tracker:
+    """Follows objects through a video with Segment Anything 2. Its memory does not grow with the frames."""
+
+    __slots__ = ("_native",)
+
+    def __init__(
+        self,
+        folder: _engine.Path,
+        *,
+        device: str = "auto",
+        precision: str = "fp32",
+        threads: int = 0,
+        cache_directory: _engine.Path | None = None,
+        progress: _engine.Progress | None = None,
+    ) -> None:
+        """`folder` holds what `python -m tiercel.export sam2 --video` wrote. The options are those of `build`."""
+        options = _engine.plain_options(device, precision, threads, cache_directory, progress)
+        self._native = _native.Tracker(_engine._to_path(folder), options)
+
+    @property
+    def device(self) -> str:
+        return str(self._native.device)
+
+    def step(
+        self, frame: _PictureLike, prompts: Mapping[int, Prompt] | None = None, *, on_device: bool = False
+    ) -> dict[int, Segment]:
+        """Takes the next frame, and gives every object's mask in it, by the numbers that `prompts` gave them.
+
+        A prompt adds an object, or shows a known one anew. One with only background points corrects what was tracked.
+        """
+        results = self._native.step(_to_picture(frame), _by_object({} if prompts is None else prompts), bool(on_device))
+        return {number: _to_segment(result, on_device) for number, result in results.items()}
+
+    def correct(self, prompts: Mapping[int, Prompt], *, on_device: bool = False) -> dict[int, Segment]:
+        """Prompts the latest frame again: refines a tracked mask, replaces an earlier prompt, or adds an object."""
+        results = self._native.correct(_by_object(prompts), bool(on_device))
+        return {number: _to_segment(result, on_device) for number, result in results.items()}
+
+    def remove(self, number: int) -> None:
+        self._native.remove(_to_number(number))
+
+    def reset(self) -> None:
+        """Forgets all objects, for another video."""
+        self._native.reset()
 
 
 class Features:
@@ -219,7 +433,7 @@ def _borrow_dense(pixels: Any, role: str) -> _native.Tensor:
     # A crop, a view with reversed channels and Pillow's images all come this way.
     if hasattr(pixels, "__array_interface__"):
         pixels = np.ascontiguousarray(pixels)
-    return borrow(pixels, role)
+    return borrow(pixels, role, DEFAULT_STREAM)
 
 
 def _to_picture(picture: _PictureLike) -> _native.Picture:
@@ -229,7 +443,9 @@ def _to_picture(picture: _PictureLike) -> _native.Picture:
             _formats.choice(picture.format, _formats.PIXEL_FORMATS, "a pixel format"),
             _formats.choice(picture.encoding, _formats.ENCODINGS, "an encoding"),
         )
-    if isinstance(picture, (str, os.PathLike)):
+    if isinstance(picture, VideoFrame):
+        picture = picture.pixels
+    elif isinstance(picture, (str, os.PathLike)):
         picture = read_picture(picture)
     elif hasattr(picture, "getpalette"):  # Pillow's: the numbers of a palette's image are not greys.
         picture = picture.convert("RGB")  # type: ignore[union-attr]
@@ -248,9 +464,24 @@ def _to_pairs(values: ArrayLike, role: str, count: int = -1) -> list[list[float]
     raise invalid(f"{role}, not {values!r}")
 
 
+def _to_segment(result: Any, on_device: bool) -> Segment:
+    mask, score, logits, visible = result
+    return Segment(Tensor._adopt(mask) if on_device else as_array(mask), score, Tensor._adopt(logits), visible)
+
+
+def _to_number(number: int) -> int:
+    return _formats.integers([number], 1, "an object's number")[0]
+
+
+def _by_object(prompts: Mapping[int, Prompt]) -> dict[int, _native.Prompt]:
+    if not isinstance(prompts, Mapping):
+        raise invalid(f"prompts are a dict from objects' numbers to Prompts, not a {type(prompts).__name__}")
+    return {_to_number(number): _to_prompt(prompt) for number, prompt in prompts.items()}
+
+
 def _to_prompt(prompt: Prompt) -> _native.Prompt:
     if not isinstance(prompt, Prompt):
-        raise invalid(f"a batch holds Prompts, not a {type(prompt).__name__}")
+        raise invalid(f"a prompt is a Prompt, not a {type(prompt).__name__}")
     logits = prompt.mask.logits if isinstance(prompt.mask, Segment) else prompt.mask
     return _native.Prompt(
         _to_pairs(prompt.points, "points are (x, y) pairs"),

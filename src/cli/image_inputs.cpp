@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
-#include <filesystem>
 #include <map>
 
 #include "cli/open.h"
@@ -11,6 +10,7 @@
 #include "core/fail.h"
 #include "core/files.h"
 #include "core/model_file.h"
+#include "tiercel/vision.h"
 
 namespace tiercel::cli {
 namespace {
@@ -55,22 +55,13 @@ std::optional<std::string> described_preprocessing(const Metadata& metadata, con
 
 }  // namespace
 
-bool is_image_file(const std::string& path) {
-  std::error_code ignored;
-  if (!std::filesystem::is_regular_file(path, ignored)) return false;
-  const InputFile file(path);
-  std::string start(std::min<std::size_t>(file.size(), 4), '\0');
-  file.read(0, std::as_writable_bytes(std::span(start)));
-  return std::ranges::any_of(std::array{"\xFF\xD8", "\x89PNG", "RIFF", "BM", "II", "MM"},
-                             [&](const char* magic) { return start.starts_with(magic); });
-}
-
 EngineFlags with_image_inputs(EngineFlags flags, const std::vector<std::string>& inputs, ImageUse use) {
   if (!is_model_file(flags.file)) return flags;
   const BuildOptions chosen = build_options(flags);
   for (const std::string& input : inputs) {
     const std::string name = input.substr(0, input.find('='));
-    if (name == input || chosen.preprocess.contains(name) || !is_image_file(input.substr(name.size() + 1))) continue;
+    if (name == input || chosen.preprocess.contains(name) || !vision::is_picture_file(input.substr(name.size() + 1)))
+      continue;
     const auto words = described_preprocessing(metadata_of(InputFile(flags.file).read_all()), name);
     if (!words && use == ImageUse::answers) {
       throw UsageError(fmt::format(

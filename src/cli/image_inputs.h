@@ -8,9 +8,6 @@
 
 namespace tiercel::cli {
 
-/// Judges by the file's contents, not its name.
-bool is_image_file(const std::string& path);
-
 /// A run's time does not depend on how its image is normalised, but its answers do.
 enum class ImageUse : std::uint8_t { timing, answers };
 

@@ -75,7 +75,7 @@ Inputs read_inputs(const Engine& engine, const InputFlags& flags) {
   Inputs inputs;
   for (const InputFlag& flag : parse_input_flags(engine, flags.files)) {
     const auto& [input, file, how] = flag;
-    inputs[input->name] = is_image_file(file)
+    inputs[input->name] = vision::is_picture_file(file)
                               ? read_picture_input(flag)
                               : conform(read_npy(file, input->dtype), input->dtype, input->name, "'" + file + "'");
   }

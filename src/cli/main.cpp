@@ -24,6 +24,9 @@ struct Flags {
   SegmentFlags segment;
   MatchFlags match;
   WarpFlags warp;
+  SequenceFlags sequence;
+  DetectFlags detect;
+  TrackFlags track;
   InputFlags inputs;
   std::vector<std::string> plugins;
   std::string output;
@@ -138,7 +141,7 @@ CLI::Option* add_text(CLI::App& command, const char* name, std::string& value, c
 void define_picture_commands(CLI::App& app, Flags& flags) {
   CLI::App& segment = add_device_command(app, flags, "segment", "Cut an object out of a picture with SAM2");
   add_precision(segment, flags.engine);
-  add_text(segment, "picture", flags.segment.picture, "FILE", "A JPEG or PNG file")->required();
+  add_text(segment, "picture", flags.segment.picture, "FILE", "An image")->required();
   add_text(segment, "--encoder", flags.segment.encoder, "FILE", "An engine or an ONNX model")->required();
   add_text(segment, "--decoder", flags.segment.decoder, "FILE", "An engine or an ONNX model")->required();
   add_repeated(segment, "--point", flags.segment.points, "X,Y", "A point on the object; may be repeated");
@@ -151,7 +154,7 @@ void define_picture_commands(CLI::App& app, Flags& flags) {
 
   CLI::App& match = add_device_command(app, flags, "match", "Find the points that two pictures share");
   add_precision(match, flags.engine);
-  add_text(match, "first", flags.match.first, "FILE", "A JPEG or PNG file")->required();
+  add_text(match, "first", flags.match.first, "FILE", "An image")->required();
   add_text(match, "second", flags.match.second, "FILE", "Another")->required();
   add_text(match, "--extractor", flags.match.extractor, "FILE", "Such as SuperPoint or XFeat (a corner detector)");
   add_text(match, "--matcher", flags.match.matcher, "FILE", "Such as LightGlue (correlation)");
@@ -161,6 +164,54 @@ void define_picture_commands(CLI::App& app, Flags& flags) {
   add_text(match, "--output-dir", flags.match.output_folder, "DIR", "For matches.png and matches.json (.)");
   match.add_flag("--json", flags.json, "Print the JSON too");
   match.final_callback([&] { match_command(flags.engine, flags.match, flags.json); });
+}
+
+CLI::App& add_sequence_command(CLI::App& app, Flags& flags, const char* name, const char* summary,
+                               const char* outputs) {
+  CLI::App& command = add_device_command(app, flags, name, summary);
+  add_precision(command, flags.engine);
+  SequenceFlags& sequence = flags.sequence;
+  add_text(command, "input", sequence.input, "PATH", "An image, a folder of images or a video")->required();
+  add_text(command, "--output-dir", sequence.output_folder, "DIR", outputs);
+  command.add_option("--max-frames", sequence.most_frames, "Stop after so many")
+      ->type_name("N")
+      ->check(CLI::Range(1, 1'000'000'000).description(""));
+  command.add_flag("--no-draw", sequence.skips_drawing, "Write only the JSON lines");
+  command.add_flag("--json", sequence.prints, "Print them too");
+  return command;
+}
+
+void define_sequence_commands(CLI::App& app, Flags& flags) {
+  CLI::App& detect = add_sequence_command(app, flags, "detect", "Find objects in images or a video",
+                                          "For detections.jsonl and the drawings (.)");
+  DetectFlags& chosen = flags.detect;
+  add_text(detect, "--model", chosen.model, "FILE",
+           "An ONNX model: YOLO, YOLOX, DETR, RT-DETR, or one that ends in NMS")
+      ->required();
+  add_text(detect, "--layout", chosen.layout, "NAME", "How its outputs are read, where the file does not show it");
+  add_text(detect, "--preprocess", chosen.preprocess, "WORDS",
+           "In the place of the layout's own, such as letterbox,padding=114");
+  add_text(detect, "--size", chosen.size, "WxH", "The network's, where the model leaves it open");
+  add_text(detect, "--names", chosen.names, "FILE", "The classes' names, one on each line (the model's own)");
+  detect.add_option("--threshold", chosen.threshold, "A box needs a higher score (the layout's own)")
+      ->type_name("SCORE");
+  detect.add_option("--iou", chosen.iou, "The overlap above which a box is suppressed (the layout's own)")
+      ->type_name("SHARE");
+  detect.add_option("--max-detections", chosen.most, "In a frame (300)")->type_name("N");
+  detect.final_callback([&] { detect_command(flags.engine, flags.sequence, flags.detect); });
+
+  CLI::App& track = add_sequence_command(app, flags, "track", "Follow objects through a video with SAM2",
+                                         "For tracks.jsonl and the drawings (.)");
+  add_text(track, "--model", flags.track.model, "DIR", "What `python -m tiercel.export sam2 --video` wrote")
+      ->required();
+  add_repeated(track, "--point", flags.track.points, "[OBJECT[@FRAME]:]X,Y", "A point on an object (1, in frame 0)");
+  add_repeated(track, "--background", flags.track.background, "[OBJECT[@FRAME]:]X,Y", "A point that is not on it");
+  add_repeated(track, "--box", flags.track.boxes, "[OBJECT[@FRAME]:]L,T,R,B",
+               "A box around an object (1, 2 and so on, in frame 0)");
+  track.add_flag("--masks", flags.track.writes_masks, "Write masks/FRAME_OBJECT.png too");
+  track.final_callback([&] { track_command(flags.engine, flags.sequence, flags.track); });
+
+  app.add_subcommand("page", "Serve a local page on which to segment and track by clicking");
 }
 
 void define_warp_command(CLI::App& app, Flags& flags) {
@@ -235,6 +286,7 @@ void define_commands(CLI::App& app, Flags& flags) {
 
   define_diagnostics(app, flags, kEither);
   define_picture_commands(app, flags);
+  define_sequence_commands(app, flags);
   define_warp_command(app, flags);
 
   CLI::App& doctor = *app.add_subcommand("doctor", "Report the devices and libraries found, and what is missing");
@@ -249,6 +301,7 @@ int run_program(int argc, char** argv) {
     trtexec_command({argv + 2, argv + argc});
     return 0;
   }
+  if (argc > 1 && std::string_view(argv[1]) == "page") page_command(argv + 2);
   CLI::App app("Tiercel compiles ONNX models into engines, and runs them on NVIDIA GPUs and CPUs.", "tiercel");
   app.set_version_flag("--version", fmt::format("tiercel {}", version()));
   app.require_subcommand(0, 1);

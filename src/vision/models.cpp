@@ -3,14 +3,11 @@
 #include <algorithm>
 
 namespace tiercel::vision {
-namespace {
 
 bool holds_an_engine(const std::filesystem::path& path) {
   constexpr std::string_view kMagic = "TIERCEL\x1a";
   return std::ranges::equal(read_file(path, kMagic.size()), kMagic);
 }
-
-}  // namespace
 
 const TensorInfo* find_named(const std::vector<TensorInfo>& tensors, Names names) {
   for (const std::string_view name : names) {

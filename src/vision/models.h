@@ -13,6 +13,13 @@ namespace tiercel::vision {
 
 using Names = std::initializer_list<std::string_view>;
 
+/// As torchvision prepares pictures for a model that was first trained on ImageNet.
+inline const Preprocess kImageNet{.mean = {0.485, 0.456, 0.406}, .std = {0.229, 0.224, 0.225}, .antialias = true};
+
+bool holds_an_engine(const std::filesystem::path& path);
+/// Whether a model's metadata has this entry, set to 1.
+inline bool states(const Engine& engine, const std::string& key) { return engine.metadata()[key] == "1"; }
+
 /// Exporters name one tensor in several ways. Gives the first of `names` that is there, or null.
 const TensorInfo* find_named(const std::vector<TensorInfo>& tensors, Names names);
 /// `model` says which it is, such as "SAM2 decoder", for the error.
@@ -31,6 +38,7 @@ class Opener {
 
   [[nodiscard]] Engine open(const ModelSource& source, const ChooseProfile& choose = {}) const;
   [[nodiscard]] Device device() const { return find_device(options_.device); }
+  [[nodiscard]] const BuildOptions& options() const { return options_; }
   /// For the small graphs around the models, which compute in fp32.
   [[nodiscard]] BuildOptions helper_options() const;
 

@@ -47,6 +47,23 @@ TensorView seen_from(Device device, TensorView pinned) {
   return pinned;
 }
 
+Tensor filled(DType dtype, const Dims& shape, const std::vector<double>& cycle, Device device) {
+  const Tensor host(dtype, shape);
+  for (std::int64_t i = 0; i < element_count(shape); ++i) set_element(host, i, cycle[i % cycle.size()]);
+  return host.to(device);
+}
+
+TensorView upload(const TensorView& pixels, Room& room, const Stream& stream) {
+  if (pixels.device == stream.device()) return pixels;
+  if (pixels.device.kind != DeviceKind::cpu) {
+    fail(ErrorCode::invalid_argument, "the picture is on {}, but the models are on {}; move it there",
+         to_string(pixels.device), to_string(stream.device()));
+  }
+  TensorView uploaded = room.fit(DType::uint8, pixels.shape, stream.device());
+  stream.copy(uploaded, pixels);
+  return uploaded;
+}
+
 Stage::Stage(Engine engine) : engine_(std::move(engine)), context_(engine_.create_context()) {
   for (const TensorInfo& input : engine_.inputs()) ports_.push_back({input.name});
   for (const TensorInfo& output : engine_.outputs()) ports_.push_back({output.name, std::nullopt, Room()});
@@ -93,39 +110,40 @@ TensorView Stage::output(const std::string& name) {
   return bound ? *bound : TensorView(context_.output(name));
 }
 
-Resizer::Resizer(BuildOptions options, const Preprocess& how) : options_(std::move(options)), how_(how) {}
+Preprocess preprocess_for(const Picture& picture, Preprocess how, bool is_first) {
+  how.format = picture.format;
+  how.encoding = picture.encoding;
+  if (how.antialias && is_first) how.size = picture.size();
+  return how;
+}
 
-std::pair<TensorView, Completion> Resizer::run(const Picture& picture, DType dtype, const Dims& shape,
-                                               const Stream& stream) {
+bool takes_format(const Preprocess& how, const Picture& picture) {
+  return how.format == picture.format && (how.format != PixelFormat::nv12 || how.encoding == picture.encoding);
+}
+
+std::pair<TensorView, Completion> Resizer::run(const Picture& picture, const Preprocess& how, DType dtype,
+                                               const Dims& shape, const Stream& stream) {
   constexpr std::size_t kMostStages = 8;
+  const auto built_for = [](const Stage& stage) -> const Preprocess& {
+    return stage.engine().preprocess().at("picture");
+  };
   const auto known = std::ranges::find_if(stages_, [&](const Stage& stage) {
-    const Preprocess& how = stage.engine().preprocess().at("picture");
-    return how.format == picture.format && how.encoding == picture.encoding &&
+    return takes_format(built_for(stage), picture) && built_for(stage).antialias == how.antialias &&
            stage.engine().outputs()[0].shape == shape;
   });
-  if (known != stages_.end()) {
+  if (known != stages_.end() && built_for(*known).size.value_or(picture.size()) == picture.size()) {
     stages_.splice(stages_.begin(), stages_, known);
   } else {
     Network network;
     network.mark_output(network.add("Identity", {network.add_input("picture", dtype, shape)}), "input");
-    how_.format = picture.format;
-    how_.encoding = picture.encoding;
-    options_.preprocess = {{"picture", how_}};
+    options_.preprocess = {{"picture", preprocess_for(picture, how, known == stages_.end())}};
     stages_.emplace_front(build(network, options_));
+    if (known != stages_.end()) stages_.erase(known);
     if (stages_.size() > kMostStages) stages_.pop_back();
   }
 
   Stage& stage = stages_.front();
-  TensorView pixels = picture.pixels;
-  if (pixels.device != stream.device()) {
-    if (pixels.device.kind != DeviceKind::cpu) {
-      fail(ErrorCode::invalid_argument, "the picture is on {}, but the models are on {}; move it there",
-           to_string(pixels.device), to_string(stream.device()));
-    }
-    pixels = upload_.fit(DType::uint8, pixels.shape, stream.device());
-    stream.copy(pixels, picture.pixels);
-  }
-  stage.bind("picture", pixels);
+  stage.bind("picture", upload(picture.pixels, upload_, stream));
   Completion read = stage.enqueue(stream.handle());
   return {stage.output("input"), std::move(read)};
 }

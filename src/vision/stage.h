@@ -37,6 +37,10 @@ class Recycler {
 TensorView part_of(TensorView whole, std::int64_t offset, Dims shape);
 /// Pinned memory as its device sees it.
 TensorView seen_from(Device device, TensorView pinned);
+/// `cycle` is repeated until the tensor is full.
+Tensor filled(DType dtype, const Dims& shape, const std::vector<double>& cycle, Device device);
+/// Pixels on the stream's device. Those of the host are copied to `room`, in the stream's order.
+TensorView upload(const TensorView& pixels, Room& room, const Stream& stream);
 /// Waits for the stream, and gives the elements as numbers of another type.
 template <typename T>
 std::vector<T> fetch(const TensorView& tensor, const Stream& stream) {
@@ -75,18 +79,23 @@ class Stage {
   bool shapes_changed_ = true;
 };
 
+/// `how`, for pictures like this one. Antialiasing is quickest for a fixed size, and a camera has only one, so the
+/// first size is fixed.
+Preprocess preprocess_for(const Picture& picture, Preprocess how, bool is_first);
+bool takes_format(const Preprocess& how, const Picture& picture);
+
 /// Makes a model's input from pictures of any size and format.
 class Resizer {
  public:
-  /// The format and the encoding of `how` come from each picture.
-  Resizer(BuildOptions options, const Preprocess& how);
+  explicit Resizer(BuildOptions options) : options_(std::move(options)) {}
 
   /// Queues the work. The result holds until the next call, and the completion says when the pixels have been read.
-  std::pair<TensorView, Completion> run(const Picture& picture, DType dtype, const Dims& shape, const Stream& stream);
+  /// Of `how`, only `antialias` may differ from call to call.
+  std::pair<TensorView, Completion> run(const Picture& picture, const Preprocess& how, DType dtype, const Dims& shape,
+                                        const Stream& stream);
 
  private:
   BuildOptions options_;
-  Preprocess how_;
   Room upload_;
   std::list<Stage> stages_;  ///< The latest used first.
 };

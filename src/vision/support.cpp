@@ -1,6 +1,7 @@
 #include "vision/support.h"
 
 #include <algorithm>
+#include <cctype>
 #include <cmath>
 #include <fstream>
 #include <numeric>
@@ -96,6 +97,11 @@ void replace_file(const fs::path& path, std::span<const std::uint8_t> bytes) {
   const std::string cause = last_error();
   fs::remove(part, problem);
   refuse_file("write", path, cause);
+}
+
+std::string lower_case(std::string text) {
+  for (char& letter : text) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  return text;
 }
 
 std::string format_dims(const Dims& dims) {

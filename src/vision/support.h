@@ -35,6 +35,9 @@ std::vector<std::uint8_t> read_file(const std::filesystem::path& path,
 /// Leaves either the old file or the whole new one.
 void replace_file(const std::filesystem::path& path, std::span<const std::uint8_t> bytes);
 
+std::string lower_case(std::string text);
+inline std::string extension_of(const std::filesystem::path& path) { return lower_case(path.extension()); }
+
 /// "[1, 3, ?]", with a question mark for -1.
 std::string format_dims(const Dims& dims);
 std::int64_t element_count(const Dims& dims);

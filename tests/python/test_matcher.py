@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -77,7 +78,9 @@ def test_each_form_gives_matches_in_the_original_pixels(device: str, tmp_path: P
         matcher = Matcher(pipeline=tmp_path / "p.onnx", device=device)
     else:
         (tmp_path / "e.onnx").write_bytes(EXTRACTOR)
-        glue = tiercel.build(matcher_model(form, 4 if form == "fixed" else "N"), device=device)
+        proto = onnx.load_from_string(matcher_model(form, 4 if form == "fixed" else "N"))
+        onnx.helper.set_model_props(proto, {"masks_padding": "1"} if form == "fixed" else {})
+        glue = tiercel.build(proto.SerializeToString(), device=device)
         matcher = Matcher(tmp_path / "e.onnx", glue, longest_side=96)
     reused = FIRST.copy()
     kept = matcher.extract(reused)
@@ -104,6 +107,8 @@ def test_mistakes_are_named() -> None:
         Matcher(extractor, glue, precision="fp16")
     with pytest.raises(tiercel.Error, match="found 3 keypoints, but the matcher takes 2"):
         Matcher(extractor, glue).extract(FIRST)
+    with pytest.raises(tiercel.Error, match="takes 2, and padding would change its answer"):
+        Matcher(extractor, glue).extract(dots(1, (10, 5, 250)))
     with pytest.raises(tiercel.Error, match="another Matcher"):
         Matcher(extractor, glue).match(Matcher(extractor, glue).extract(dots(1)), dots(1))
 
@@ -134,7 +139,7 @@ def match_with_the_peer(files: list[Path], pictures: list[Array]) -> list[Array]
     inputs: dict[str, Any] = {}
     originals = []
     for side, picture in enumerate(pictures):
-        image = (resized(picture, 640, 360) / 255).astype("f4").transpose(2, 0, 1)[None]
+        image = (resized(picture, 640, 360, picture.shape[1] > 720) / 255).astype("f4").transpose(2, 0, 1)[None]
         keypoints, descriptors = extractor.run(["keypoints", "descriptors"], {"images": image})
         inputs |= {f"kpts{side}": np.float32((keypoints[None] - (180, 320)) / 320), f"desc{side}": descriptors[None]}
         originals.append((keypoints + 0.5) * picture.shape[1::-1] / (360, 640) - 0.5)

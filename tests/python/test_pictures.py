@@ -24,7 +24,7 @@ def test_jpeg(tmp_path: Path, mode: str, progressive: bool) -> None:
     assert_allclose(read_picture(path).astype(int), Image.open(path).convert("RGB"), atol=2)
 
 
-@pytest.mark.parametrize("name", ["a.jpeg", "a.png"])
+@pytest.mark.parametrize("name", ["a.jpeg", "a.png", "a.webp", "a.tif"])
 @pytest.mark.parametrize("byte_order", "<>")
 def test_every_orientation(tmp_path: Path, name: str, byte_order: str) -> None:
     for orientation in range(1, 9):
@@ -48,6 +48,27 @@ def test_png(tmp_path: Path, mode: str) -> None:
     assert_allclose(read_picture(tmp_path / "a.png").astype(int), on_white.convert("RGB"), atol=1)
 
 
+@pytest.mark.parametrize(
+    ("name", "mode", "options"),
+    [
+        *[("a.bmp", mode, {}) for mode in ("RGB", "L", "P", "1")],
+        *[("a.tif", mode, {"compression": "tiff_lzw"}) for mode in ("RGB", "RGBA", "L", "P", "1", "CMYK")],
+        ("a.tif", "RGB", {"big_tiff": True, "save_all": True, "append_images": [PICTURE.rotate(90)]}),
+        ("a.webp", "RGB", {}),
+        ("a.webp", "RGBA", {"lossless": True}),
+        ("a.webp", "RGB", {"save_all": True, "append_images": [PICTURE.rotate(90)]}),
+    ],
+)
+def test_webp_bmp_and_tiff(tmp_path: Path, name: str, mode: str, options: dict[str, object]) -> None:
+    picture = PICTURE.convert(mode)
+    if "A" in mode:
+        picture.putalpha(Image.fromarray(noise(31, 45)))
+    picture.save(tmp_path / name, **options)
+    stored = Image.open(tmp_path / name).convert("RGBA")
+    on_white = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), stored)
+    assert_allclose(read_picture(tmp_path / name).astype(int), on_white.convert("RGB"), atol=1)
+
+
 def test_16_bit_png(tmp_path: Path) -> None:
     Image.fromarray(noise(5, 7).astype(np.uint16) * 257).save(tmp_path / "a.png")
     assert_array_equal(read_picture(tmp_path / "a.png"), np.dstack([noise(5, 7)] * 3))
@@ -64,7 +85,7 @@ def test_writing(tmp_path: Path, mode: str) -> None:
         write_picture(tmp_path / "a.gif", pixels)
 
 
-@pytest.mark.parametrize("name", ["a.jpg", "a.png"])
+@pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.webp", "a.bmp", "a.tif"])
 def test_damaged_files_are_refused(tmp_path: Path, name: str) -> None:
     path = tmp_path / name
     PICTURE.save(path)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -57,7 +58,7 @@ def decoder(
 
 
 def expected_segment(picture: Array, prompt: Prompt, masks: int = 3) -> tuple[Array, float, Array]:
-    image = ((resized(picture, 32, 32) / 255 - MEAN) / STD).astype("f4").transpose(2, 0, 1)[None]
+    image = ((resized(picture, 32, 32, antialias=True) / 255 - MEAN) / STD).astype("f4").transpose(2, 0, 1)[None]
     features = onnxruntime.InferenceSession(encoder(USUAL)).run(None, {"image": image})
     box: Any = [] if prompt.box is None else np.reshape(prompt.box, (2, 2))
     points = [*box, *prompt.points, *prompt.background]
@@ -103,7 +104,7 @@ PROMPTS = [
 @pytest.mark.parametrize("as_engines", [False, True])
 @pytest.mark.parametrize(
     ("names", "form"),
-    [(USUAL, {}), (USUAL, {"batch": 2, "points": 5, "masks": 1}), (RUNTIMES, {"resizes": True})],
+    [(USUAL, {}), (USUAL, {"batch": 2, "masks": 1}), (RUNTIMES, {"resizes": True})],
     ids=["usual", "fixed", "resizing"],
 )
 def test_each_export_gives_the_same_masks(
@@ -140,6 +141,34 @@ def test_pictures_and_results_come_in_many_forms(device: str, files: list[Path])
     check(many[39], PICTURE, Prompt([(39, 9)]))
 
 
+def test_all_masks_come_with_the_best_first(device: str, files: list[Path]) -> None:
+    segmenter = Segmenter(*files, device=device)
+    segmenter.set_picture(PICTURE)
+    best, second, third = segmenter.predict_all((10, 20))
+    check(best, PICTURE, PROMPTS[0])
+    assert best.score > second.score > third.score
+    for segment in (second, third):
+        full = resized(segment.logits.numpy(), 50, 70)
+        assert_array_equal(segment.mask[abs(full) > 1e-3], full[abs(full) > 1e-3] > 0)
+        assert abs(segment.logits.numpy() - best.logits.numpy()).max() > 0.1
+
+
+def test_only_a_decoder_that_masks_padding_gets_any(device: str, files: list[Path]) -> None:
+    fixed = onnx.load_from_string(decoder(USUAL, 2, 5))
+    onnx.save(fixed, files[1])
+    segmenter = Segmenter(*files, device=device)
+    segmenter.set_picture(PICTURE)
+    with pytest.raises(tiercel.Error, match="takes 5, and padding would change its answer"):
+        segmenter.predict((10, 20))
+    onnx.helper.set_model_props(fixed, {"masks_padding": "1"})
+    onnx.save(fixed, files[1])
+    for source in (files[1], tiercel.build(files[1], device=device)):
+        segmenter = Segmenter(files[0], source, device=device)
+        segmenter.set_picture(PICTURE)
+        for prompt, segment in zip(PROMPTS, segmenter.predict_batch(PROMPTS), strict=True):
+            check(segment, PICTURE, prompt)
+
+
 def test_mistakes_are_named(files: list[Path]) -> None:
     with pytest.raises(tiercel.Error, match="SAM2 decoder has no input 'point_coords'"):
         Segmenter(*files[::-1], device="cpu")
@@ -159,8 +188,8 @@ def test_mistakes_are_named(files: list[Path]) -> None:
         (PROMPTS[1], "at most 2"),
     ]:
         with pytest.raises(tiercel.Error, match=message):
-            segmenter.predict_batch([PROMPTS[0], prompt])
-    check(segmenter.predict((10, 20)), PICTURE, PROMPTS[0])
+            segmenter.predict_batch([PROMPTS[2], prompt])
+    check(segmenter.predict(box=PROMPTS[2].box), PICTURE, PROMPTS[2])
 
 
 def test_the_command(files: list[Path], tmp_path: Path) -> None:

@@ -1,1 +1,1 @@
-"""`python -m tiercel.export` writes SAM2, SuperPoint and LightGlue as ONNX. It needs the extra `export`."""
+"""`python -m tiercel.export` writes DETR, SAM2, SuperPoint and LightGlue as ONNX. It needs the extra `export`."""

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 _USUAL_SOURCES = {
+    "detr": "facebook/detr-resnet-50",
     "sam2": "facebook/sam2.1-hiera-tiny",
     "superpoint": "magic-leap-community/superpoint",
     "lightglue": "ETH-CVG/lightglue_superpoint",
@@ -38,8 +39,11 @@ def _parse(arguments: list[str] | None) -> argparse.Namespace:
         model.add_argument("-o", "--output-dir", type=Path, default=Path(), metavar="DIR", help="where to write (.)")
         if name == "sam2":
             model.add_argument("--points", type=_count, metavar="N", help="fix one prompt of so many points")
+            model.add_argument("--video", action="store_true", help="write a Tracker's models too")
             continue
         model.add_argument("--size", type=_size, metavar="WxH", help="fix the picture's size")
+        if name == "detr":
+            continue
         counts = model.add_mutually_exclusive_group()
         counts.add_argument("--keypoints", type=_count, metavar="N", help="fix the number of keypoints")
         counts.add_argument("--max-keypoints", type=_count, default=2048, metavar="N", help="or limit it (%(default)s)")
@@ -51,12 +55,18 @@ def main(arguments: list[str] | None = None) -> int:
     if missing := [name for name in _NEEDED if importlib.util.find_spec(name) is None]:
         print(f"tiercel.export: error: {', '.join(missing)} missing; pip install 'tiercel[export]'", file=sys.stderr)
         return 1
-    from tiercel.export import _keypoints, _sam2, _weights  # noqa: PLC0415  They take seconds, and --help should not.
+    # They take seconds, and --help should not.
+    from tiercel.export import _detr, _keypoints, _sam2, _sam2_video, _weights  # noqa: PLC0415
 
     try:
         flags.output_dir.mkdir(parents=True, exist_ok=True)
-        if flags.model == "sam2":
-            written = _sam2.export(flags.source, flags.output_dir, flags.points)
+        if flags.model == "detr":
+            written = _detr.export(flags.source, flags.output_dir, flags.size)
+        elif flags.model == "sam2":
+            sam, licence = _sam2.load(flags.source, for_video=flags.video)
+            written = _sam2.export(sam, flags.output_dir, licence, flags.points)
+            if flags.video:
+                written |= _sam2_video.export(sam, flags.output_dir, licence)
         else:
             limits = _keypoints.Limits(flags.size, flags.keypoints or flags.max_keypoints, flags.keypoints is not None)
             written = _keypoints.export(flags.source, flags.output_dir, limits, with_matcher=flags.model == "lightglue")

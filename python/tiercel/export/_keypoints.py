@@ -47,7 +47,7 @@ def _extract(limits: Limits, net: Any, image: Any) -> tuple[Any, ...]:
     return torch.stack([x, y], 2), scores, functional.normalize(descriptors, dim=2)
 
 
-def _attend(layer: Any, queries: Any, keys: Any, angles: Any = None) -> Any:
+def _attend(layer: Any, queries: Any, keys: Any, mask: Any, angles: Any = None) -> Any:
     def heads(x: Any) -> Any:
         return x.reshape(1, -1, layer.config.num_attention_heads, layer.head_dim).transpose(1, 2)
 
@@ -57,7 +57,7 @@ def _attend(layer: Any, queries: Any, keys: Any, angles: Any = None) -> Any:
         return x * angles.cos() + torch.stack([-x[..., 1::2], x[..., 0::2]], 4).flatten(3) * angles.sin()
 
     mixed = functional.scaled_dot_product_attention(
-        rotated(heads(layer.q_proj(queries))), rotated(heads(layer.k_proj(keys))), heads(layer.v_proj(keys))
+        rotated(heads(layer.q_proj(queries))), rotated(heads(layer.k_proj(keys))), heads(layer.v_proj(keys)), mask
     )
     return layer.o_proj(mixed.transpose(1, 2).flatten(2))
 
@@ -66,22 +66,32 @@ def _update(mlp: Any, x: Any, message: Any) -> Any:
     return x + mlp(torch.cat([x, message], 2))
 
 
-def _match(glue: Any, kpts0: Any, kpts1: Any, desc0: Any, desc1: Any) -> tuple[Any, ...]:
-    """Every layer runs on every keypoint: there is no early exit, and no pruning."""
+def _match(is_padded: bool, glue: Any, kpts0: Any, kpts1: Any, desc0: Any, desc1: Any) -> tuple[Any, ...]:
+    """Every layer runs on every keypoint: there is no early exit, and no pruning.
+
+    Where the number of keypoints is fixed, those whose descriptors are zero are padding, and change nothing.
+    """
+    masks: list[Any] = [_weights.key_mask(x.abs().amax(2) == 0) if is_padded else None for x in (desc0, desc1)]
     projected = map(glue.positional_encoder.projector, (kpts0, kpts1))
     angles = [torch.stack([halves, halves], 3).flatten(2).unsqueeze(1) for halves in projected]
     sides = [glue.input_projection(desc0), glue.input_projection(desc1)]
     for layer in glue.transformer_layers:
         sides = [
-            _update(layer.self_mlp, x, _attend(layer.self_attention, x, x, turn))
-            for x, turn in zip(sides, angles, strict=True)
+            _update(layer.self_mlp, x, _attend(layer.self_attention, x, x, mask, turn))
+            for x, mask, turn in zip(sides, masks, angles, strict=True)
         ]
-        sides = [_update(layer.cross_mlp, x, _attend(layer.cross_attention, x, y)) for x, y in (sides, sides[::-1])]
+        sides = [
+            _update(layer.cross_mlp, x, _attend(layer.cross_attention, x, y, mask))
+            for x, y, mask in zip(sides, sides[::-1], masks[::-1], strict=True)
+        ]
 
     head = glue.match_assignment_layers[-1]
     first, second = (head.final_projection(x) / head.descriptor_dim**0.25 for x in sides)
     sure0, sure1 = (functional.logsigmoid(head.matchability(x)) for x in sides)
     similarity = first @ second.transpose(1, 2)
+    if is_padded:
+        padding0, padding1 = masks[0][:, 0].transpose(1, 2), masks[1][:, 0]
+        similarity, sure0, sure1 = similarity + padding0 + padding1, sure0 + padding0, sure1 + padding1.transpose(1, 2)
     scores = similarity.log_softmax(2) + similarity.log_softmax(1) + sure0 + sure1.transpose(1, 2)
 
     def one_way(axis: int) -> tuple[Any, Any]:
@@ -104,7 +114,9 @@ def _write_extractor(net: Any, folder: Path, limits: Limits, licence: str) -> di
         axes["image"] = {2: "height", 3: "width"}
     image = torch.rand(1, 1, height, width, generator=torch.Generator().manual_seed(0))
     function = functools.partial(_extract, limits)
-    return _weights.write(folder / "superpoint.onnx", net, function, {"image": image}, outputs, axes, licence)
+    return _weights.write(
+        folder / "superpoint.onnx", net, function, {"image": image}, outputs, axes, licence, antialias=1
+    )
 
 
 def _write_matcher(glue: Any, folder: Path, limits: Limits, licence: str) -> dict[Path, str]:
@@ -113,7 +125,10 @@ def _write_matcher(glue: Any, folder: Path, limits: Limits, licence: str) -> dic
     inputs = {f"{kind}{side}": torch.zeros(1, counts[side], lengths[kind]) for kind in lengths for side in (0, 1)}
     outputs = ("matches0", "matches1", "mscores0", "mscores1")
     axes = {} if limits.is_fixed else {name: {1: f"keypoints{name[-1]}"} for name in (*inputs, *outputs)}
-    return _weights.write(folder / "lightglue.onnx", glue, _match, inputs, outputs, axes, licence)
+    function = functools.partial(_match, limits.is_fixed)
+    return _weights.write(
+        folder / "lightglue.onnx", glue, function, inputs, outputs, axes, licence, masks_padding=int(limits.is_fixed)
+    )
 
 
 def export(source: str, folder: Path, limits: Limits, *, with_matcher: bool) -> dict[Path, str]:

@@ -22,7 +22,7 @@ def load(model_class: Any, source: str) -> Any:
     transformers.logging.set_verbosity_error()
     try:
         model, report = model_class.from_pretrained(source, output_loading_info=True, dtype=torch.float32)
-    except (OSError, ValueError, RuntimeError, TypeError) as problem:
+    except (OSError, ValueError, RuntimeError, TypeError, ImportError) as problem:
         reason = str(problem).strip().partition("\n")[0]
         raise ExportError(
             f"cannot load '{source}', which should be a folder or a Hugging Face name: {reason}"
@@ -31,6 +31,19 @@ def load(model_class: Any, source: str) -> Any:
     if missing := sorted(report["missing_keys"]):
         raise ExportError(f"'{source}' is not a {model_class.__name__}: it lacks '{missing[0]}' and other weights")
     return model.eval().requires_grad_(False)
+
+
+def load_processor(source: str) -> Any:
+    try:
+        return transformers.AutoImageProcessor.from_pretrained(source)
+    except (OSError, ValueError, ImportError) as problem:
+        reason = str(problem).strip().partition("\n")[0]
+        raise ExportError(f"cannot load the image processor of '{source}': {reason}") from None
+
+
+def key_mask(is_ignored: Any) -> Any:
+    """From bool [B, keys] to what attention adds, [B, 1, 1, keys]. It is finite, so a row with no keys is too."""
+    return torch.where(is_ignored, -1e4, 0.0)[:, None, None]
 
 
 def stated_licence(source: str, original: str) -> str:
@@ -60,6 +73,7 @@ def write(
     outputs: Sequence[str],
     dynamic_axes: Mapping[str, Mapping[int, str]],
     licence: str,
+    **metadata: object,
 ) -> dict[Path, str]:
     """Traces `function(model, *inputs)`. Gives the file with its licence."""
     traced = io.BytesIO()
@@ -76,7 +90,7 @@ def write(
             dynamo=False,  # The newer exporter takes minutes over SAM2's encoder.
         )
     proto = onnx.load_from_string(traced.getvalue())
-    onnx.helper.set_model_props(proto, {"model_license": licence})
+    onnx.helper.set_model_props(proto, {"model_license": licence} | {k: str(v) for k, v in metadata.items()})
     unfinished = path.with_name(path.name + ".part")
     unfinished.write_bytes(proto.SerializeToString())
     unfinished.replace(path)

@@ -1,5 +1,7 @@
 #include "cli/vision/canvas.h"
 
+#include <stb/stb_easy_font.h>
+
 #include <algorithm>
 #include <cmath>
 
@@ -58,6 +60,40 @@ void Canvas::line(vision::Point from, vision::Point to, double width, Colour col
       const double cover = width / 2 + 0.5 - std::hypot(px - along * dx, py - along * dy);
       if (cover > 0) blend(x, y, colour, opacity * std::min(cover, 1.0));
     }
+  }
+}
+
+void Canvas::fill(int left, int top, int right, int bottom, Colour colour) {
+  for (int y = top; y < bottom; ++y) {
+    for (int x = left; x < right; ++x) blend(x, y, colour, 1);
+  }
+}
+
+void Canvas::label(vision::Point foot, std::string text, Colour plate) {
+  struct Vertex {
+    float x, y, z;
+    std::uint32_t colour;
+  };
+  constexpr std::size_t kLongest = 64;
+  constexpr std::size_t kMostStrokes = 16;  // In a letter.
+  constexpr int kHeight = 12;
+  std::erase_if(text, [](unsigned char byte) { return byte >> 6U == 2; });  // UTF-8's further bytes.
+  std::ranges::replace_if(text, [](unsigned char byte) { return byte < ' ' || byte > '~'; }, '?');
+  text.resize(std::min(text.size(), kLongest));
+  std::vector<std::array<Vertex, 4>> strokes(kMostStrokes * text.size());
+  strokes.resize(stb_easy_font_print(2, 2, text.data(), nullptr, strokes.data(),
+                                     static_cast<int>(std::span(strokes).size_bytes())));
+
+  const int scale = std::max(1, (std::max(size_.width, size_.height) + 300) / 700);
+  const int width = scale * (stb_easy_font_width(text.data()) + 3);
+  const auto within = [](float place, int room) { return static_cast<int>(std::fmax(std::fmin(place, room), 0)); };
+  const int left = within(foot.x - 1, size_.width - width);
+  const int top = within(foot.y - static_cast<float>(scale * kHeight), size_.height - scale * kHeight);
+  fill(left, top, left + width, top + scale * kHeight, plate);
+  const std::uint8_t ink = 299 * plate[0] + 587 * plate[1] + 114 * plate[2] > 128'000 ? 0 : 255;
+  const auto at = [&](int start, float offset) { return start + scale * static_cast<int>(offset); };
+  for (const auto& corners : strokes) {
+    fill(at(left, corners[0].x), at(top, corners[0].y), at(left, corners[2].x), at(top, corners[2].y), {ink, ink, ink});
   }
 }
 

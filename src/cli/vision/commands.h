@@ -21,6 +21,26 @@ struct MatchFlags {
   std::string output_folder = ".";
 };
 
+struct SequenceFlags {
+  std::string input;
+  std::string output_folder = ".";
+  int most_frames = 0;
+  bool skips_drawing = false;
+  bool prints = false;
+};
+
+struct DetectFlags {
+  std::string model, layout, preprocess, size, names;
+  std::optional<float> threshold, iou;
+  int most = 300;
+};
+
+struct TrackFlags {
+  std::string model;
+  std::vector<std::string> points, background, boxes;
+  bool writes_masks = false;
+};
+
 /// An empty text is a flag that was not given.
 struct WarpFlags {
   std::string input;
@@ -39,5 +59,9 @@ struct WarpFlags {
 void segment_command(const EngineFlags& engine, const SegmentFlags& flags, bool json);
 void match_command(const EngineFlags& engine, const MatchFlags& flags, bool json);
 void warp_command(const EngineFlags& engine, const WarpFlags& flags);
+void detect_command(const EngineFlags& engine, const SequenceFlags& sequence, const DetectFlags& flags);
+void track_command(const EngineFlags& engine, const SequenceFlags& sequence, const TrackFlags& flags);
+/// Becomes the Python that serves the page. `arguments` follow the command's name, and end with null.
+[[noreturn]] void page_command(char** arguments);
 
 }  // namespace tiercel::cli

@@ -3,12 +3,11 @@
 
 #include <algorithm>
 #include <cmath>
-#include <nlohmann/json.hpp>
 
 #include "cli/adapter_flags.h"
 #include "cli/open.h"
 #include "cli/terminal.h"
-#include "cli/vision/canvas.h"
+#include "cli/vision/outputs.h"
 #include "core/fail.h"
 #include "core/files.h"
 
@@ -16,20 +15,7 @@ namespace tiercel::cli {
 namespace {
 
 namespace fs = std::filesystem;
-using Json = nlohmann::ordered_json;
 using vision::Point;
-
-constexpr Colour kWhite{255, 255, 255};
-constexpr Colour kBlack{0, 0, 0};
-
-/// A path in the output folder, checked before any model is built.
-std::string prepare_output(const std::string& folder, const std::string& name, const std::vector<std::string>& inputs) {
-  make_folder(folder);
-  std::string path = (fs::path(folder) / name).lexically_normal();
-  for (const std::string& input : inputs) refuse_to_overwrite(input, path);
-  check_writable(path);
-  return path;
-}
 
 void save_json(const Json& report, const std::string& path, bool print) {
   const std::string text = report.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
@@ -37,14 +23,10 @@ void save_json(const Json& report, const std::string& path, bool print) {
   if (print) fmt::print("{}", text);
 }
 
-double rounded(float value, double steps) { return std::round(value * steps) / steps; }
 Json to_json(Point point) { return {rounded(point.x, 100), rounded(point.y, 100)}; }
 Json describe_picture(const std::string& path, Size size) {
   return {{"file", path}, {"width", size.width}, {"height", size.height}};
 }
-
-/// The width of a thin line that is still seen when the whole picture is on a screen.
-double pen_for(Size size) { return std::max(1.0, std::max(size.width, size.height) / 1200.0); }
 
 std::vector<Point> parse_points(const std::vector<std::string>& flags, std::string_view form) {
   std::vector<Point> points;
@@ -73,58 +55,6 @@ std::vector<vision::Prompt> parse_prompts(const SegmentFlags& flags) {
     prompts[i].box = std::array{Point{at[0], at[1]}, Point{at[2], at[3]}};
   }
   return prompts;
-}
-
-void check_inside(const std::vector<Point>& points, Size size) {
-  for (const auto [x, y] : points) {
-    if (x >= 0 && y >= 0 && x <= static_cast<float>(size.width) && y <= static_cast<float>(size.height)) continue;
-    fail(ErrorCode::invalid_argument, "the point {},{} is outside the picture, which is {}x{} when upright", x, y,
-         size.width, size.height);
-  }
-}
-
-/// Tints the mask and outlines it. Gives its area and the box around it.
-Json draw_mask(Canvas& canvas, const Tensor& mask, Size size, Colour colour) {
-  const auto is_set = [&](int x, int y) {
-    return mask
-        .data<bool>()[std::int64_t{std::clamp(y, 0, size.height - 1)} * size.width + std::clamp(x, 0, size.width - 1)];
-  };
-  const int edge = static_cast<int>(std::lround(2 * pen_for(size)));
-  std::int64_t area = 0;
-  std::array box{size.width, size.height, 0, 0};
-  for (int y = 0; y < size.height; ++y) {
-    for (int x = 0; x < size.width; ++x) {
-      if (!is_set(x, y)) continue;
-      const bool is_inner = is_set(x - edge, y) && is_set(x + edge, y) && is_set(x, y - edge) && is_set(x, y + edge);
-      canvas.blend(x, y, colour, is_inner ? 0.45 : 1);
-      ++area;
-      box = {std::min(box[0], x), std::min(box[1], y), std::max(box[2], x + 1), std::max(box[3], y + 1)};
-    }
-  }
-  return {{"area", area}, {"box", area > 0 ? Json(box) : Json()}};
-}
-
-void draw_prompt(Canvas& canvas, const vision::Prompt& prompt, double pen, Colour colour) {
-  if (prompt.box) {
-    const auto [first, last] = *prompt.box;
-    const std::array corners{first, Point{last.x, first.y}, last, Point{first.x, last.y}};
-    for (std::size_t i = 0; i < corners.size(); ++i) canvas.line(corners[i], corners[(i + 1) % 4], 2 * pen, colour);
-  }
-  const auto draw_dots = [&](const std::vector<Point>& points, Colour inside) {
-    for (const Point& point : points) {
-      canvas.line(point, point, 15 * pen, kWhite);
-      canvas.line(point, point, 11 * pen, inside);
-    }
-  };
-  draw_dots(prompt.points, {0, 170, 60});
-  draw_dots(prompt.background, {220, 30, 30});
-}
-
-void write_mask(const std::string& path, const Tensor& mask) {
-  const Tensor grey(DType::uint8, mask.shape());
-  std::transform(mask.data<bool>(), mask.data<bool>() + mask.bytes(), grey.data<std::uint8_t>(),
-                 [](bool is_set) { return is_set ? 255 : 0; });
-  vision::write_picture(path, grey);
 }
 
 /// Side by side. A match's colour follows its place in the first picture, so that a wrong one stands out in the second.
@@ -164,8 +94,7 @@ void segment_command(const EngineFlags& engine, const SegmentFlags& flags, bool 
   const BuildOptions options = build_options(engine);
   const Tensor pixels = vision::read_picture(flags.picture);
   const Size size = vision::Picture{pixels}.size();
-  check_inside(prompts[0].points, size);
-  check_inside(prompts[0].background, size);
+  check_inside(prompts[0], size);
   const auto output = [&](const std::string& name) {
     return prepare_output(flags.output_folder, name, {flags.picture});
   };
@@ -185,16 +114,17 @@ void segment_command(const EngineFlags& engine, const SegmentFlags& flags, bool 
 
   Canvas canvas(size);
   canvas.paste(pixels, 0);
-  const auto colour_of = [](std::size_t i) { return colour_of_hue(0.58 + 0.382 * static_cast<double>(i)); };
+  const auto colour_of = [](std::size_t i) { return colour_of_number(static_cast<std::int64_t>(i)); };
   Json entries = Json::array();
   std::vector<std::vector<std::string>> rows;
   for (std::size_t i = 0; i < segments.size(); ++i) {
     write_mask(masks[i], segments[i].mask);
     Json& entry = entries.emplace_back(Json{{"mask", masks[i]}, {"score", rounded(segments[i].score, 1e4)}});
-    entry.update(draw_mask(canvas, segments[i].mask, size, colour_of(i)));
+    entry.update(measure_mask(segments[i].mask));
+    draw_mask(canvas, segments[i].mask, colour_of(i));
     rows.push_back({"mask", masks[i], fmt::format("score {:.3f}, {} pixels", segments[i].score, entry["area"].dump())});
   }
-  for (std::size_t i = 0; i < prompts.size(); ++i) draw_prompt(canvas, prompts[i], pen_for(size), colour_of(i));
+  for (std::size_t i = 0; i < prompts.size(); ++i) draw_prompt(canvas, prompts[i], colour_of(i));
   vision::write_picture(overlay, canvas.pixels());
   save_json({{"picture", describe_picture(flags.picture, size)}, {"overlay", overlay}, {"segments", entries}}, report,
             json);

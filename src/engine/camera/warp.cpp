@@ -367,6 +367,11 @@ Outputs Warp::process(const Frames& frames, const Matrices& matrices, StreamHand
   return state_->process(frames, matrices, stream);
 }
 
+Completion Warp::completion() const {
+  const std::scoped_lock lock(state_->mutex);
+  return state_->latest;
+}
+
 void Warp::reset() {
   const auto lock = state_->hold();
   std::exchange(state_->latest, {}).wait();

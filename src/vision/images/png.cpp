@@ -4,7 +4,7 @@
 #include <array>
 #include <cstdio>
 
-#include "vision/codecs.h"
+#include "vision/images/codecs.h"
 
 namespace tiercel::vision {
 namespace {
@@ -70,11 +70,7 @@ Decoded decode_png(FileBytes bytes, const std::string& name) {
     png_read_image(reader.png, rows.data());
   });
 
-  Decoded decoded{Tensor(DType::uint8, {height, width, 3}), {}};
-  auto* rgb = decoded.pixels.data<std::uint8_t>();
-  for (std::size_t pixel = 0; pixel < rgba.size(); pixel += 4) {
-    for (std::size_t i = 0; i < 3; ++i) *rgb++ = 255 - ((255 - rgba[pixel + i]) * rgba[pixel + 3] + 127) / 255;
-  }
+  Decoded decoded{over_white(rgba.data(), width, height), {}};
   png_bytep exif = nullptr;
   png_uint_32 exif_size = 0;
   if (png_get_eXIf_1(reader.png, reader.info, &exif_size, &exif) != 0) decoded.exif.assign(exif, exif + exif_size);

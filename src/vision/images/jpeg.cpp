@@ -8,7 +8,7 @@
 #include <jerror.h>
 #include <jpeglib.h>
 
-#include "vision/codecs.h"
+#include "vision/images/codecs.h"
 
 namespace tiercel::vision {
 namespace {

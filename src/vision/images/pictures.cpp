@@ -1,9 +1,8 @@
 #include <algorithm>
 #include <array>
-#include <cctype>
 
 #include "tiercel/vision.h"
-#include "vision/codecs.h"
+#include "vision/images/codecs.h"
 
 namespace tiercel::vision {
 namespace {
@@ -32,6 +31,32 @@ std::uint32_t orientation_in(FileBytes exif) {
   return kUpright;
 }
 
+enum class Format : std::uint8_t { unknown, jpeg, png, webp, bmp, tiff };
+
+Format format_of(const std::filesystem::path& path) {
+  using namespace std::string_view_literals;
+  const std::vector<std::uint8_t> bytes = read_file(path, 18);
+  const std::string start(bytes.begin(), bytes.end());
+  if (start.starts_with("\xFF\xD8")) return Format::jpeg;
+  if (start.starts_with("\x89PNG")) return Format::png;
+  if (start.starts_with("RIFF") && start.find("WEBP") == 8) return Format::webp;
+  if (start.starts_with("BM") && start.ends_with("\0\0\0"sv)) return Format::bmp;  // Its header's size is below 256.
+  const auto begins = [&](std::string_view magic) { return start.starts_with(magic); };
+  return std::ranges::any_of(std::array{"II*\0"sv, "MM\0*"sv, "II+\0"sv, "MM\0+"sv}, begins) ? Format::tiff
+                                                                                             : Format::unknown;
+}
+
+}  // namespace
+
+Tensor over_white(const std::uint8_t* rgba, std::int64_t width, std::int64_t height) {
+  Tensor pixels(DType::uint8, {height, width, 3});
+  auto* rgb = pixels.data<std::uint8_t>();
+  for (std::int64_t pixel = 0; pixel < width * height; ++pixel, rgba += 4) {
+    for (std::size_t i = 0; i < 3; ++i) *rgb++ = 255 - ((255 - rgba[i]) * rgba[3] + 127) / 255;
+  }
+  return pixels;
+}
+
 Tensor upright(const Tensor& stored, std::uint32_t orientation) {
   if (orientation == kUpright) return stored;
   const bool transposes = orientation >= 5;
@@ -51,10 +76,9 @@ Tensor upright(const Tensor& stored, std::uint32_t orientation) {
   return turned;
 }
 
-}  // namespace
-
 void check_claimed_size(std::int64_t width, std::int64_t height, const std::string& name) {
-  if (width * height <= kMostPixels) return;
+  if (width < 1 || height < 1) fail(ErrorCode::io, "the picture '{}' has no pixels", name);
+  if (width <= kMostPixels / height) return;
   fail(ErrorCode::io, "the picture '{}' is {}x{}, which is over the limit of {} pixels; scale it down", name, width,
        height, kMostPixels);
 }
@@ -76,15 +100,23 @@ Size Picture::size() const {
   return {static_cast<int>(shape[1]), static_cast<int>(is_nv12 ? shape[0] / 3 * 2 : shape[0])};
 }
 
+bool is_picture_file(const std::filesystem::path& path) {
+  std::error_code is_missing;
+  return std::filesystem::is_regular_file(path, is_missing) && format_of(path) != Format::unknown;
+}
+
 Tensor read_picture(const std::filesystem::path& path) {
   return guarded([&] {
-    const std::vector<std::uint8_t> bytes = read_file(path);
-    const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
-    if (!text.starts_with("\xFF\xD8") && !text.starts_with("\x89PNG")) {
-      fail(ErrorCode::io, "'{}' is {}; convert it to JPEG or PNG", path.string(),
-           text.empty() ? "empty" : "not a picture that Tiercel reads");
+    const Format format = format_of(path);
+    if (format == Format::unknown) {
+      fail(ErrorCode::io, "'{}' is {}; convert it to JPEG, PNG, WebP, BMP or TIFF", path.string(),
+           read_file(path, 1).empty() ? "empty" : "not a picture that Tiercel reads");
     }
-    const Decoded decoded = text.starts_with("\x89PNG") ? decode_png(bytes, path) : decode_jpeg(bytes, path);
+    if (format == Format::tiff) return decode_tiff(path);
+    const std::vector<std::uint8_t> bytes = read_file(path);
+    if (format == Format::bmp) return decode_bmp(bytes, path);
+    const Decoded decoded =
+        (format == Format::jpeg ? decode_jpeg : (format == Format::png ? decode_png : decode_webp))(bytes, path);
     return upright(decoded.pixels, orientation_in(decoded.exif));
   });
 }
@@ -92,8 +124,7 @@ Tensor read_picture(const std::filesystem::path& path) {
 void write_picture(const std::filesystem::path& path, const TensorView& pixels) {
   const Size size = Picture{pixels, pixels.shape.size() == 2 ? PixelFormat::grey : PixelFormat::rgb}.size();
   check_claimed_size(size.width, size.height, path);
-  std::string extension = path.extension();
-  for (char& letter : extension) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  const std::string extension = extension_of(path);
   if (extension != ".png" && extension != ".jpg" && extension != ".jpeg") {
     fail(ErrorCode::invalid_argument, "cannot write the picture '{}': its name must end in .png or .jpg",
          path.string());

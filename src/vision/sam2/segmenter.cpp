@@ -1,20 +1,15 @@
 #include <algorithm>
-#include <cmath>
 
-#include "vision/models.h"
-#include "vision/stage.h"
+#include "vision/sam2/masks.h"
+#include "vision/sam2/prompts.h"
 
 namespace tiercel::vision {
 namespace {
 
 constexpr std::string_view kEncoder = "SAM2 encoder";
 constexpr std::string_view kDecoder = "SAM2 decoder";
-const Preprocess kNormalisation{.mean = {0.485, 0.456, 0.406}, .std = {0.229, 0.224, 0.225}};
 constexpr std::int64_t kUsualSide = 1024;
-constexpr std::int64_t kMostPoints = 256;
 constexpr std::int64_t kLargestBatch = 16;
-
-enum Label : std::int8_t { padding = -1, background, object, top_left, bottom_right };
 
 const std::array<Names, 3> kFeatureNames{{{"high_res_feats_0", "image_features_0"},
                                           {"high_res_feats_1", "image_features_1"},
@@ -45,22 +40,8 @@ struct DecoderPorts {
   const TensorInfo& scores;
 };
 
-Dims with_open_axes(Dims shape, std::int64_t first, std::int64_t others) {
-  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-    if (shape[axis] < 0) shape[axis] = axis == 0 ? first : others;
-  }
-  return shape;
-}
-
 std::optional<Profile> encoder_profile(const TensorInfo& input) {
   return Profile::fixed(with_open_axes(input.shape, 1, kUsualSide));
-}
-
-/// Tuned for the latency of one click.
-std::optional<Profile> decoder_profile(const TensorInfo& input) {
-  const auto with = [&](std::int64_t others) { return with_open_axes(input.shape, 1, others); };
-  if (input.name.starts_with("point_")) return Profile{with(1), with(1), with(kMostPoints)};
-  return std::ranges::count(with(-1), -1) == 0 ? std::optional(Profile::fixed(with(-1))) : std::nullopt;
 }
 
 /// The least and the most that an input allows along an axis.
@@ -70,70 +51,16 @@ std::pair<std::int64_t, std::int64_t> range_of(const TensorInfo& input, int axis
   return {1, std::numeric_limits<std::int64_t>::max()};
 }
 
-/// Takes the mask with the highest score, and brings it to the size of an empty input [0, H, W].
-Network mask_chooser(const TensorView& masks, const TensorView& scores) {
-  Network net;
-  const auto add_real = [&](const char* name, const TensorView& like) {
-    return net.add("Cast", {net.add_input(name, like.dtype, like.shape)}, {{"to", DType::float32}});
-  };
-  const std::string all = add_real("masks", masks);
-  const std::string ratings = add_real("scores", scores);
-  const std::string size = net.add("Shape", {net.add_input("size", DType::uint8, {0, -1, -1})}, {{"start", 1}});
-  std::string logits = net.add("Gather", {all, add_integers(net, {0})});
-  std::string score = net.add("Gather", {ratings, add_integers(net, {0})});
-  for (std::int64_t other = 1; other < masks.shape[0]; ++other) {
-    const std::string rating = net.add("Gather", {ratings, add_integers(net, {other})});
-    const std::string wins = net.add("Greater", {rating, score});
-    logits = net.add("Where", {wins, net.add("Gather", {all, add_integers(net, {other})}), logits});
-    score = net.add("Where", {wins, rating, score});
-  }
-  logits = net.add("Squeeze", {logits, add_integers(net, {0})});
-  const std::string resized = net.add("Resize", {logits, "", "", size}, {{"mode", "linear"}});
-  net.mark_output(net.add("Greater", {resized, add_floats(net, {0})}), "mask");
-  net.mark_output(logits, "logits");
-  net.mark_output(score, "score");
-  return net;
-}
-
-void check_prompt(const Prompt& prompt, const Dims& logits_shape) {
-  if (prompt.points.empty() && prompt.background.empty() && !prompt.box && !prompt.logits) {
-    fail(ErrorCode::invalid_argument, "a prompt needs a point, a box or an earlier mask");
-  }
-  const auto is_finite = [](const Point& point) { return std::isfinite(point.x) && std::isfinite(point.y); };
-  const auto [first, last] = prompt.box.value_or(std::array<Point, 2>{});
-  if (!std::ranges::all_of(prompt.points, is_finite) || !std::ranges::all_of(prompt.background, is_finite) ||
-      !is_finite(first) || !is_finite(last)) {
-    fail(ErrorCode::invalid_argument, "a prompt's coordinates must be finite");
-  }
-  if (first.x > last.x || first.y > last.y) {
-    fail(ErrorCode::invalid_argument, "a box is left, top, right, bottom, so {}, {}, {}, {} is inside out", first.x,
-         first.y, last.x, last.y);
-  }
-  if (prompt.logits && (prompt.logits->dtype() != DType::float32 || prompt.logits->shape() != logits_shape)) {
-    fail(ErrorCode::invalid_argument, "an earlier mask is given as its logits, float32 {}, not as {} {}",
-         format_dims(logits_shape), to_string(prompt.logits->dtype()), format_dims(prompt.logits->shape()));
-  }
-}
-
-std::int64_t count_points(const Prompt& prompt) {
-  return std::ssize(prompt.points) + std::ssize(prompt.background) + (prompt.box ? 2 : 0);
-}
-
-Tensor filled(DType dtype, const Dims& shape, const std::vector<double>& cycle, Device device) {
-  const Tensor host(dtype, shape);
-  for (std::int64_t i = 0; i < element_count(shape); ++i) set_element(host, i, cycle[i % cycle.size()]);
-  return host.to(device);
-}
-
 }  // namespace
 
 struct Segmenter::State {
   State(const ModelSource& encoder_source, const ModelSource& decoder_source, const Opener& opener)
       : device(opener.device()),
-        helper_options(opener.helper_options()),
         stream(device),
-        resizer(helper_options, kNormalisation),
-        decoder(opener.open(decoder_source, decoder_profile)),
+        resizer(opener.helper_options()),
+        maker(opener.helper_options(), stream),
+        decoder(opener.open(decoder_source, click_profile)),
+        masks_padding(states(decoder.engine(), "masks_padding")),
         ports(decoder.engine()),
         encoder(opener.open(encoder_source, encoder_profile)),
         image(require_named(encoder.engine().inputs(), {"image"}, kEncoder)),
@@ -161,10 +88,17 @@ struct Segmenter::State {
   /// Rows beyond the prompts, and points beyond a prompt's own, are padding.
   void send_points(std::span<const Prompt* const> prompts, std::int64_t rows) {
     const auto [least, most] = range_of(ports.coordinates, 1);
-    const std::int64_t count = std::max({count_points(*prompts[0]), least, std::int64_t{1}});
+    const std::int64_t given = std::ssize(points_of(*prompts[0], *size, image_shape));
+    const std::int64_t count = std::max(given, least);
     if (count > most) {
       fail(ErrorCode::invalid_argument,
            "a prompt has {} points, counting two for a box, but this decoder takes at most {}", count, most);
+    }
+    if (given < count && !masks_padding) {
+      fail(ErrorCode::invalid_argument,
+           "a prompt has {} points, counting two for a box, but this decoder takes {}, and padding would change its "
+           "answer; export it for any number, or with python -m tiercel.export, which masks the padding",
+           given, count);
     }
     // Both tensors go in one copy. The labels start where the back ends can read them in place.
     constexpr std::int64_t kAlignment = 16;
@@ -183,23 +117,16 @@ struct Segmenter::State {
     const TensorView host = part_of(pinned_points.take(DType::uint8, {blocks * kPointBlock}, device, true), 0, total);
     const TensorView coordinates = split(host).first;
     const TensorView labels = split(host).second;
-    std::int64_t next = 0;
-    const auto add = [&](const Point& point, Label label) {
-      set_element(coordinates, 2 * next, double{point.x} * static_cast<double>(image_shape[3]) / size->width);
-      set_element(coordinates, 2 * next + 1, double{point.y} * static_cast<double>(image_shape[2]) / size->height);
-      set_element(labels, next++, label);
-    };
-    for (const Prompt* prompt : prompts) {
-      const std::int64_t end = next + count;
-      if (prompt->box) {
-        add((*prompt->box)[0], top_left);
-        add((*prompt->box)[1], bottom_right);
+    for (std::int64_t row = 0, next = 0; row < rows; ++row) {
+      std::vector<LabelledPoint> own;
+      if (row < std::ssize(prompts)) own = points_of(*prompts[row], *size, image_shape);
+      own.resize(count);
+      for (const auto& [x, y, label] : own) {
+        set_element(coordinates, 2 * next, x);
+        set_element(coordinates, 2 * next + 1, y);
+        set_element(labels, next++, static_cast<int>(label));
       }
-      for (const Point& point : prompt->points) add(point, object);
-      for (const Point& point : prompt->background) add(point, background);
-      while (next < end) add({}, padding);
     }
-    while (next < rows * count) add({}, padding);
 
     const TensorView sent = points.fit(DType::uint8, total, device);
     stream.copy(sent, host);
@@ -229,8 +156,8 @@ struct Segmenter::State {
     decoder.bind(ports.has_mask.name, flags[has_masks ? 1 : 0]);
   }
 
-  /// Queues the work on one row of the decoder's results. `score` is pinned.
-  Segment choose(std::int64_t row, MaskPlace place, const TensorView& score) {
+  /// One row of the decoder's results: the logits [M, H, W], and their scores.
+  std::pair<TensorView, TensorView> candidates(std::int64_t row) {
     const TensorView all = decoder.output(ports.masks.name);
     const TensorView ratings = decoder.output(ports.scores.name);
     if (all.shape.size() != 4 || ratings.shape != Dims{all.shape[0], all.shape[1]} || all.shape[1] == 0) {
@@ -238,66 +165,66 @@ struct Segmenter::State {
            kDecoder, format_dims(all.shape), format_dims(ratings.shape));
     }
     const Dims each(all.shape.begin() + 1, all.shape.end());
-    const TensorView candidates = part_of(all, row * element_count(each), each);
-    const TensorView their_scores = part_of(ratings, row * each[0], {each[0]});
-    if (!chooser) chooser.emplace(build(mask_chooser(candidates, their_scores), helper_options));
+    return {part_of(all, row * element_count(each), each), part_of(ratings, row * each[0], {each[0]})};
+  }
 
-    const Dims shape{size->height, size->width};
-    const bool downloads = place == MaskPlace::host && device.kind != DeviceKind::cpu;
-    Segment segment{given_masks.take(DType::boolean, shape, device, downloads), 0,
-                    given_logits.take(DType::float32, {each[1], each[2]}, device)};
-    const TensorView mask = downloads ? mask_on_device.fit(DType::boolean, shape, device) : TensorView(segment.mask);
-    TensorView empty = part_of(flags[0], 0, {0, shape[0], shape[1]});
-    empty.dtype = DType::uint8;
-    chooser->bind("masks", candidates);
-    chooser->bind("scores", their_scores);
-    chooser->bind("size", empty);
-    chooser->bind("mask", mask);
-    chooser->bind("logits", segment.logits);
-    chooser->bind("score", seen_from(device, score));
-    chooser->enqueue(stream.handle());
-    if (downloads) stream.copy(segment.mask, mask);
-    return segment;
+  void check(std::span<const Prompt> prompts) const {
+    if (!size) fail(ErrorCode::invalid_argument, "there is no picture to segment; call set_picture first");
+    for (const Prompt& prompt : prompts) check_prompt(prompt, logits_shape);
+  }
+
+  void decode(std::span<const Prompt* const> batch) {
+    const std::int64_t rows = std::max(std::ssize(batch), range_of(ports.coordinates, 0).first);
+    send_points(batch, rows);
+    send_masks(batch, rows);
+    decoder.enqueue(stream.handle());
+  }
+
+  std::vector<Segment> predict_all(const Prompt& prompt, MaskPlace place) {
+    decode(std::array{&prompt});
+    const auto [logits, scores] = candidates(0);
+    const Dims one{1, logits.shape[1], logits.shape[2]};
+    maker.begin(logits.shape[0]);
+    for (std::int64_t i = 0; i < logits.shape[0]; ++i) {
+      maker.add(i, part_of(logits, i * element_count(one), one), part_of(scores, i, {1}), *size, place);
+    }
+    stream.synchronize();
+    std::vector<Segment> segments = maker.finish();
+    std::ranges::stable_sort(segments, std::greater(), &Segment::score);
+    return segments;
   }
 
   std::vector<Segment> predict(std::span<const Prompt> prompts, MaskPlace place) {
-    constexpr std::int64_t kScoreStride = 4;  // Keeps each score aligned for a GPU.
-    const Tensor scores = pinned_scores.take(DType::float32, {std::ssize(prompts) * kScoreStride}, device, true);
     // Padding would change a prompt's answer, so only prompts of one kind share a run.
-    std::map<std::pair<std::int64_t, bool>, std::vector<const Prompt*>> kinds;
-    for (const Prompt& prompt : prompts) kinds[{count_points(prompt), prompt.logits.has_value()}].push_back(&prompt);
+    std::map<std::pair<std::size_t, bool>, std::vector<const Prompt*>> kinds;
+    for (const Prompt& prompt : prompts)
+      kinds[{points_of(prompt, *size, image_shape).size(), prompt.logits.has_value()}].push_back(&prompt);
     const auto [least_rows, most_rows] = range_of(ports.coordinates, 0);
     const auto batch_size = static_cast<std::size_t>(std::max(least_rows, std::min(most_rows, kLargestBatch)));
 
-    std::map<const Prompt*, Segment> found;
+    maker.begin(prompts.size());
     for (const auto& [kind, alike] : kinds) {
       for (std::size_t first = 0; first < alike.size(); first += batch_size) {
         const auto batch = std::span(alike).subspan(first, std::min(batch_size, alike.size() - first));
-        send_points(batch, std::max(std::ssize(batch), least_rows));
-        send_masks(batch, std::max(std::ssize(batch), least_rows));
-        decoder.enqueue(stream.handle());
+        decode(batch);
         for (std::int64_t row = 0; row < std::ssize(batch); ++row) {
-          const std::int64_t number = batch[row] - prompts.data();
-          found.emplace(batch[row], choose(row, place, part_of(scores, number * kScoreStride, {1})));
+          const auto [logits, scores] = candidates(row);
+          maker.add(batch[row] - prompts.data(), logits, scores, *size, place);
         }
       }
     }
     stream.synchronize();
-    std::vector<Segment> segments;
-    for (auto& [prompt, segment] : found) {
-      segment.score = scores.data<float>()[std::ssize(segments) * kScoreStride];
-      segments.push_back(std::move(segment));
-    }
-    return segments;
+    return maker.finish();
   }
 
   static constexpr std::int64_t kPointBlock = 4096;
 
   Device device;
-  BuildOptions helper_options;
   Stream stream;
   Resizer resizer;
+  MaskMaker maker;
   Stage decoder;  ///< It is opened first, since a mistake in it shows in far less time.
+  bool masks_padding;
   DecoderPorts ports;
   Stage encoder;
   const TensorInfo& image;
@@ -305,11 +232,10 @@ struct Segmenter::State {
   Dims logits_shape;
   std::array<Tensor, 2> flags;                                ///< For a prompt with no earlier mask, and with one.
   std::vector<std::pair<std::string, std::string>> features;  ///< Each one's names in the encoder and the decoder.
-  std::optional<Stage> chooser;
-  std::optional<Size> size;  ///< The picture's, once there is one.
+  std::optional<Size> size;                                   ///< The picture's, once there is one.
   std::optional<Tensor> masks, no_masks;
-  Room points, mask_on_device;
-  Recycler pinned_points, pinned_scores, given_masks, given_logits;
+  Room points;
+  Recycler pinned_points;
   std::mutex mutex;
 };
 
@@ -325,7 +251,7 @@ void Segmenter::set_picture(const Picture& picture) {
   State& state = *state_;
   const auto lock = hold(state.mutex, "Segmenter");
   const Size size = picture.size();
-  const auto [input, read] = state.resizer.run(picture, state.image.dtype, state.image_shape, state.stream);
+  const auto [input, read] = state.resizer.run(picture, kImageNet, state.image.dtype, state.image_shape, state.stream);
   state.size.reset();
   state.encoder.bind(state.image.name, input);
   state.encoder.enqueue(state.stream.handle());
@@ -338,9 +264,14 @@ Segment Segmenter::predict(const Prompt& prompt, MaskPlace place) { return predi
 
 std::vector<Segment> Segmenter::predict(std::span<const Prompt> prompts, MaskPlace place) {
   const auto lock = hold(state_->mutex, "Segmenter");
-  if (!state_->size) fail(ErrorCode::invalid_argument, "there is no picture to segment; call set_picture first");
-  for (const Prompt& prompt : prompts) check_prompt(prompt, state_->logits_shape);
+  state_->check(prompts);
   return prompts.empty() ? std::vector<Segment>() : state_->predict(prompts, place);
+}
+
+std::vector<Segment> Segmenter::predict_all(const Prompt& prompt, MaskPlace place) {
+  const auto lock = hold(state_->mutex, "Segmenter");
+  state_->check({&prompt, 1});
+  return state_->predict_all(prompt, place);
 }
 
 }  // namespace tiercel::vision

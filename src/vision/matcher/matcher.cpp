@@ -62,15 +62,14 @@ struct Features::OnDevice {
 
 struct Matcher::State {
   State(const MatcherModels& models, const BuildOptions& options, const Opener& opener)
-      : device(opener.device()),
-        longest_side(models.longest_side),
-        stream(device),
-        resizer(opener.helper_options(), {}) {
+      : device(opener.device()), longest_side(models.longest_side), stream(device), resizer(opener.helper_options()) {
     if (models.pipeline) {
       finder.emplace(opener.open(*models.pipeline, one_pair));
     } else if (models.extractor && models.matcher) {
       finder.emplace(opener.open(*models.extractor));
       matcher.emplace(opener.open(*models.matcher));
+      always_antialiases = states(finder->engine(), "antialias");
+      masks_padding = states(matcher->engine(), "masks_padding");
     } else {
       BuildOptions classical = options;
       classical.device = to_string(device);
@@ -93,6 +92,15 @@ struct Matcher::State {
 
   [[nodiscard]] Dims input_shape(Size size) const {
     return {1, std::max<std::int64_t>(image->shape[1], 1), size.height, size.width};
+  }
+
+  /// Keypoint models' own pipelines average over an area, which plain bilinear does too until it starts to skip pixels.
+  TensorView resized(const Picture& picture, Size seen) {
+    const Size size = picture.size();
+    const bool skips_pixels = size.width > 2 * seen.width || size.height > 2 * seen.height;
+    return resizer
+        .run(picture, {.antialias = always_antialiases || skips_pixels}, image->dtype, input_shape(seen), stream)
+        .first;
   }
 
   /// [1, rows, length] with `used` rows from `source`, and zeros after them.
@@ -121,7 +129,7 @@ struct Matcher::State {
     if (!matcher) return keep_picture(picture);
     const Size size = picture.size();
     const Size seen = size_for(*image, size, longest_side);
-    finder->bind(image->name, resizer.run(picture, image->dtype, input_shape(seen), stream).first);
+    finder->bind(image->name, resized(picture, seen));
     finder->enqueue(stream.handle());
     std::vector<float> xy = fetch<float>(finder->output("keypoints"), stream);
     const TensorView descriptors = finder->output("descriptors");
@@ -144,6 +152,12 @@ struct Matcher::State {
     if (count > rows) {
       fail(ErrorCode::invalid_argument,
            "the extractor found {} keypoints, but the matcher takes {}; export both for one number", count, rows);
+    }
+    if (count > 0 && count < rows && !masks_padding) {
+      fail(ErrorCode::invalid_argument,
+           "the extractor found {} keypoints, but the matcher takes {}, and padding would change its answer; export it "
+           "for any number, or with python -m tiercel.export, which masks the padding",
+           count, rows);
     }
     const auto half = static_cast<float>(std::max(seen.width, seen.height)) / 2;
     for (std::size_t i = 0; i < xy.size(); ++i)
@@ -191,8 +205,8 @@ struct Matcher::State {
     const Size seen = size_for(*image, first.size, longest_side);
     const Dims one = input_shape(seen);
     const TensorView both = pair_of_inputs.fit(image->dtype, {2, one[1], one[2], one[3]}, device);
-    stream.copy(part_of(both, 0, one), resizer.run(first.picture, image->dtype, one, stream).first);
-    stream.copy(part_of(both, element_count(one), one), resizer.run(second.picture, image->dtype, one, stream).first);
+    stream.copy(part_of(both, 0, one), resized(first.picture, seen));
+    stream.copy(part_of(both, element_count(one), one), resized(second.picture, seen));
     finder->bind(image->name, both);
     finder->enqueue(stream.handle());
     const std::vector<float> xy = fetch<float>(finder->output("keypoints"), stream);
@@ -218,6 +232,8 @@ struct Matcher::State {
   const TensorInfo* image;
   const TensorInfo* pairs;
   const TensorInfo* pair_scores;
+  bool always_antialiases = false;
+  bool masks_padding = false;  ///< Whether the matcher ignores keypoints whose descriptors are zero.
   Room pair_of_inputs;
   Recycler kept_keypoints, kept_descriptors, kept_pictures;
   std::shared_ptr<const void> identity = std::make_shared<char>();
