@@ -4,6 +4,7 @@
 
 #include "core/errors.h"
 #include "engine/build/model.h"
+#include "ir/builder.h"
 #include "tiercel/diagnostics.h"
 
 namespace tiercel::detail {
@@ -29,6 +30,49 @@ struct RowUse {
   [[nodiscard]] bool is_placed() const { return kind == Kind::placed; }
 };
 
+/// An integer tensor's element at `indices`, where that is arithmetic on the indices alone, as in `x[arange(n), i]`.
+std::optional<Expr> formula_of(const ir::Value* value, std::span<const Expr> indices, int depth = 0) {
+  constexpr int kDeepest = 12;
+  if (value->dtype != DType::int64 || depth > kDeepest) return std::nullopt;
+  if (const std::optional<Scalar> number = ir::uniform_value(value)) return number->integer();
+  if (const auto* iota = value->made_by<ir::Iota>()) return iota->value.with_indices(indices);
+  if (const auto* view = value->made_by<ir::View>(); view != nullptr && view->read.guards.empty()) {
+    return formula_of(value->operand(0), view->read.after({{indices.begin(), indices.end()}, {}}).coordinates,
+                      depth + 1);
+  }
+  const auto* scalar = value->made_by<ir::Elementwise>();
+  if (scalar == nullptr) return std::nullopt;
+  const auto operand = [&](const ir::Value* of, int position) {
+    return formula_of(of->operand(position), indices, depth + 1);
+  };
+  if (ir::is_check(scalar->op)) return operand(value, 0);
+  if (ir::arity(scalar->op) == 1) return std::nullopt;
+  // The importer counts a negative index from the end with `select(index < 0, ...)`.
+  const ir::Value* binary = scalar->op == ir::ScalarOp::select ? value->operand(0) : value;
+  const auto* inner = binary->made_by<ir::Elementwise>();
+  if (inner == nullptr || ir::arity(inner->op) != 2) return std::nullopt;
+  const std::optional<Expr> left = operand(binary, 0);
+  const std::optional<Expr> right = left ? operand(binary, 1) : std::nullopt;
+  if (!left || !right) return std::nullopt;
+  switch (inner->op) {
+    case ir::ScalarOp::add: return *left + *right;
+    case ir::ScalarOp::mul: return *left * *right;
+    case ir::ScalarOp::less: return (*left - *right).is_non_negative() ? operand(value, 2) : std::nullopt;
+    default: return std::nullopt;
+  }
+}
+
+/// Exporters fold what is broadcast along a fixed batch into a constant.
+bool repeats_for_rows(const Array& data, const RowPlace& place, std::int64_t rows) {
+  const std::size_t block =
+      place.inner.constant() * element_count(std::span(data.dims()).subspan(place.axis + 1)) * item_size(data.dtype());
+  for (std::size_t start = 0; start < data.bytes(); start += rows * block) {
+    const std::byte* first = data.data() + start;
+    if (!std::equal(first + block, first + (rows * block), first)) return false;
+  }
+  return true;
+}
+
 class RowTracer {
  public:
   /// `rows` is the batch's size: a run-time size or a constant.
@@ -46,8 +90,13 @@ class RowTracer {
     if (use_of(value) == RowUse::at(place)) return true;
     if (const auto* iota = value->made_by<ir::Iota>())
       return is_same_for_rows(iota->value, indices_at(value->shape, place));
-    const auto* view = value->made_by<ir::View>();
-    return view != nullptr && view_reads_own_row(*view, value->operand(0), place);
+    if (const auto* constant = value->made_by<ir::Constant>()) {
+      return rows_.is_constant() && repeats_for_rows(constant->data, place, rows_.constant());
+    }
+    if (const auto* view = value->made_by<ir::View>()) return view_reads_own_row(*view, value->operand(0), place);
+    // In a fixed batch, arithmetic on a broadcast looks shared. The budget keeps a long chain of it from costing much.
+    if (!use_of(value).is_shared() || value->node->operands.empty() || --budget_ < 0) return false;
+    return keeps_rows(*value->node, place);
   }
   /// A size that depends on a row's data changes the shapes of all rows.
   [[nodiscard]] bool has_coupled_sizes() const { return has_coupled_sizes_; }
@@ -132,6 +181,18 @@ class RowTracer {
     return std::ranges::all_of(values, [&](const ir::Value* value) { return fits(value, place); });
   }
 
+  [[nodiscard]] bool gathers_own_row(const ir::Node& node, ir::Addressing addressing, const RowPlace& place) const {
+    const Shape& shape = node.results[0].shape;
+    std::size_t next = 1;
+    for (std::optional<Expr>& coordinate : addressing) {
+      if (coordinate) continue;
+      const ir::Value* index = node.operands[next++];
+      coordinate = formula_of(index, indices_of(shape));
+      if (!coordinate && !fits(index, place)) return false;
+    }
+    return stays_in_row(addressing, node.operands[0], shape, place);
+  }
+
   /// Whether the node keeps rows apart, given that its result has them at `place`.
   [[nodiscard]] bool keeps_rows(const ir::Node& node, const RowPlace& place) const {
     const std::span operands = node.operands;
@@ -165,10 +226,7 @@ class RowTracer {
                            return fits(operands[0], place) && use_of(operands[1]).is_shared();
                          return fits(operands[1], {batch_axes, place.inner}) && use_of(operands[0]).is_shared();
                        },
-                       [&](const ir::Gather& op) {
-                         return all_fit(operands.subspan(1), place) &&
-                                stays_in_row(op.addressing, operands[0], result.shape, place);
-                       },
+                       [&](const ir::Gather& op) { return gathers_own_row(node, op.addressing, place); },
                        [&](const ir::Scatter& op) {
                          const Shape& updates = operands[1]->shape;
                          return use_of(operands[0]) == RowUse::at(place) &&
@@ -194,6 +252,8 @@ class RowTracer {
   void trace(const ir::Node& node) {
     if (const auto* loop = std::get_if<ir::Loop>(&node.op)) return trace_loop(node, *loop);
     if (const auto* choice = std::get_if<ir::If>(&node.op)) return trace_if(node, *choice);
+    constexpr int kNodesToLookBack = 200;
+    budget_ = kNodesToLookBack;
     RowUse use;
     if (is_shared(node)) {
       use = RowUse::shared();
@@ -226,6 +286,14 @@ class RowTracer {
   void trace_loop(const ir::Node& node, const ir::Loop& loop) {
     std::vector<RowUse> inputs = uses_from(node, 1);
     const bool starts_alike = use_of(node.operands[0]).is_shared() && inputs[0].is_shared();
+    // In a fixed batch, a state that starts the same for all rows, as zeros do, is taken to be there to hold them.
+    for (int state = 1; state <= loop.states; ++state) {
+      const ir::Value* start = node.operands[1 + state];
+      if (!inputs[state].is_shared() || !rows_.is_constant()) continue;
+      const std::vector<RowPlace> places = places_in(start->shape);
+      const auto place = std::ranges::find_if(places, [&](const RowPlace& tried) { return fits(start, tried); });
+      if (place != places.end()) inputs[state] = RowUse::at(*place);
+    }
     const RowTracer body(*loop.body, rows_, inputs);
     bool is_steady = starts_alike && body.output(0).is_shared() && !body.has_coupled_sizes_;
     for (int state = 1; state <= loop.states; ++state) is_steady &= body.output(state) == inputs[state];
@@ -240,6 +308,7 @@ class RowTracer {
   Expr rows_;
   std::vector<RowUse> uses_;  ///< By value.
   bool has_coupled_sizes_ = false;
+  mutable int budget_ = 0;
 };
 
 onnx::ImportedModel import_again(const Portable& portable) {

@@ -16,6 +16,7 @@ from tiercel.ray._served_model import ServedModel
 CONSTANTS = {
     "w": WEIGHTS / 8,
     "square": WEIGHTS[:, :4] / 8,
+    "cell": WEIGHTS[None, :, :4] / 8,
     "kernel": np.ones((3, 1, 1, 2), np.float32),
     "zero": np.array([0]),
     "one": np.array([1]),
@@ -41,6 +42,8 @@ INDEPENDENT = {
     "attention": """q = Reshape(x, heads)  k = Transpose<perm = [0, 2, 1]>(q)
         s = MatMul(q, k)  a = Softmax(s)  y = MatMul(a, q)""",
     "lookup": "i = ArgMax<axis = 1>(x)  own = GatherElements<axis = 1>(x, i)  y = Concat<axis = 1>(own, x)",
+    "recurrent": """t = Unsqueeze(x, zero)  steps3 = Concat<axis = 0>(t, t, t)
+        all, h = RNN<hidden_size = 4>(steps3, cell, cell)  y = Squeeze(h, zero)""",
     "embedding": "i = ArgMax<axis = 1>(x)  y = Gather(w, i)",
     "loop": STEP.format("t = MatMul(s, square)"),
 }
@@ -89,6 +92,12 @@ def test_batching_changes_no_answer(name: str, caplog: pytest.LogCaptureFixture)
 def test_a_fixed_batch_of_coupled_rows_gives_each_row_one_answer(body: str) -> None:
     predictor, x = Predictor(engine_of(body, 4).serialize(), device="cpu"), rows(6)
     assert_allclose(predictor({"x": x})["y"], np.concatenate([predictor({"x": row[None]})["y"] for row in x]))
+
+
+@pytest.mark.parametrize(("order", "is_independent"), [("Identity(r)", True), ("Mul(r, first)", False)])
+def test_rows_that_are_picked_by_their_numbers(order: str, is_independent: bool) -> None:
+    body = f"s = Shape(x)  n = Gather(s, first)  r = Range(first, n, unit)  at = {order}  y = Gather(x, at)"
+    assert tiercel.has_independent_rows(engine_of(body)) == is_independent
 
 
 def test_an_engine_with_state_is_refused() -> None:

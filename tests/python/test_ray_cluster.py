@@ -175,7 +175,7 @@ def test_overload_is_refused_with_503(ray: Any) -> None:
         serve.run(application({"dense": dense("N")}, max_queued=4))
         with concurrent.futures.ThreadPoolExecutor(5) as threads, contextlib.ExitStack() as stack:
             # Requests whose bodies never end keep their places.
-            for _ in range(5):
+            for _ in range(8):
                 stalled = stack.enter_context(contextlib.closing(http.client.HTTPConnection("127.0.0.1", port)))
                 stalled.request("POST", "/v2/models/dense/infer", b"{", {"Content-Length": "2"})
             wait_until(lambda: post(port, b"{}")[0] == 503)
