@@ -19,6 +19,23 @@ using Table = std::vector<std::vector<std::string>>;
 
 std::string percent(double share) { return fmt::format("{:.1f}%", 100 * share); }
 
+/// "1x3x64x64 f32".
+std::string brief_type(const Json& kernel) {
+  const auto replaced = [](std::string result, std::string_view old, std::string_view with) {
+    for (std::size_t at = result.find(old); at != std::string::npos; at = result.find(old))
+      result.replace(at, old.size(), with);
+    return result;
+  };
+  const std::string shape = kernel["shape"];
+  return replaced(shape.substr(1, shape.size() - 2), ", ", "x") + " " + replaced(kernel["dtype"], "float", "f");
+}
+
+/// "conv1 +2".
+std::string brief_nodes(const std::vector<std::string>& nodes) {
+  if (nodes.empty()) return "-";
+  return nodes.size() == 1 ? nodes[0] : fmt::format("{} +{}", nodes[0], nodes.size() - 1);
+}
+
 void print_profile(const Json& report) {
   const double sum = report["kernel_microseconds"];
   const Json& kernels = report["kernels"];
@@ -39,8 +56,7 @@ void print_profile(const Json& report) {
          fmt::format("{:.0f}% {}", 100 * std::max(arithmetic, bandwidth), arithmetic > bandwidth ? "alu" : "mem"),
          fmt::format("{}{} {}", calls == 1 ? "" : fmt::format("{} x ", calls), kernel["kind"].get<std::string>(),
                      kernel["tactic"].get<std::string>()),
-         fmt::format("{} {}", kernel["dtype"].get<std::string>(), kernel["shape"].get<std::string>()),
-         list_nodes(kernel["nodes"])});
+         brief_type(kernel), brief_nodes(kernel["nodes"])});
   }
   print_fitted_table(table);
   const Json& ceilings = report["ceilings"];

@@ -56,15 +56,13 @@ std::vector<std::size_t> column_widths(const std::vector<std::vector<std::string
   return widths;
 }
 
-/// Keeps both ends, since names differ at their ends and shapes at their starts. It splits no UTF-8 character.
-std::string shortened(const std::string& text, std::size_t width) {
+/// Keeps the start or, as suits paths and names, the end. It splits no UTF-8 character.
+std::string shortened(const std::string& text, std::size_t width, bool keeps_end) {
   if (text.size() <= width) return text;
   const auto continues = [&](std::size_t at) { return (static_cast<unsigned char>(text[at]) & 0xC0U) == 0x80; };
-  std::size_t head = (width - 2) / 2;
-  std::size_t tail = text.size() - (width - 2 - head);
-  while (head > 0 && continues(head)) --head;
-  while (tail < text.size() && continues(tail)) ++tail;
-  return text.substr(0, head) + ".." + text.substr(tail);
+  std::size_t cut = keeps_end ? text.size() - (width - 2) : width - 2;
+  while (cut > 0 && cut < text.size() && continues(cut)) cut = keeps_end ? cut + 1 : cut - 1;
+  return keeps_end ? ".." + text.substr(cut) : text.substr(0, cut) + "..";
 }
 
 }  // namespace
@@ -145,7 +143,7 @@ void print_fitted_table(std::vector<std::vector<std::string>> rows) {
   }
   for (auto& row : rows) {
     for (std::size_t column = 0; column < row.size(); ++column)
-      row[column] = shortened(printable(row[column]), widths[column]);
+      row[column] = shortened(printable(row[column]), widths[column], column + 1 == widths.size());
   }
   print_table(rows);
 }

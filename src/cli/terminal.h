@@ -36,7 +36,8 @@ std::string format_bytes(std::size_t bytes);
 std::string list_nodes(const std::vector<std::string>& nodes, std::size_t most = 3);
 /// Writes rows to stdout in aligned columns.
 void print_table(const std::vector<std::vector<std::string>>& rows);
-/// The same within the width of $COLUMNS or of the terminal, by shortening the widest columns. A pipe gets it whole.
+/// The same within the width of $COLUMNS or of the terminal, by shortening the widest columns. The last, which
+/// holds names, keeps its end. A pipe gets the table whole.
 void print_fitted_table(std::vector<std::vector<std::string>> rows);
 
 }  // namespace tiercel::cli
