@@ -157,8 +157,8 @@ def test_calibration_finds_a_tensor_that_loses_the_answer() -> None:
 
 
 def test_samples_come_as_a_stack_a_list_or_a_file(tmp_path: Path) -> None:
-    source = model("(float[2, 8] x) => (float[2, 8] y) { p = MatMul(x, w)  y = Relu(p) }", w=noise(8, 8))
-    stack = np.stack([noise(2, 8), noise(2, 8, scale=1e6)]).astype(">f8")
+    source = model("(float[2, 16] x) => (float[2, 16] y) { p = MatMul(x, w)  y = Relu(p) }", w=noise(16, 16))
+    stack = np.stack([noise(2, 16), noise(2, 16, scale=1e6)]).astype(">f8")
     np.savez(tmp_path / "stack.npz", x=stack)
     for samples in ({"x": stack}, [{"x": x} for x in stack], tmp_path / "stack.npz"):
         assert pinned(tiercel.build(source, device="cpu", precision="fp16", calibrate=samples)) == {"p": (True, False)}
