@@ -1,6 +1,6 @@
 tiercel_module(cuda tiercel_device tiercel_plan tiercel_plugin ${CMAKE_DL_LIBS})
 
-file(GLOB kernels CONFIGURE_DEPENDS kernels/*.cuh)
+file(GLOB_RECURSE kernels CONFIGURE_DEPENDS kernels/*.cuh)
 add_custom_command(
   OUTPUT kernel_files.inc
   COMMAND ${CMAKE_COMMAND} -D "FILES=${kernels}" -D OUTPUT=kernel_files.inc -P ${CMAKE_CURRENT_SOURCE_DIR}/embed.cmake

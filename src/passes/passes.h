@@ -23,6 +23,9 @@ ir::Graph recognize_attention(const ir::Graph& graph);
 ir::Graph recognize_rotary(const ir::Graph& graph);
 /// Writes out the Attention nodes that a back end does not take whole.
 ir::Graph decompose_attention(const ir::Graph& graph, const std::function<bool(const ir::Node&)>& keeps);
+/// Gives a Norm or a Reduce the axes that a reshape merged for it, as PyTorch's GroupNorm does, so that any layout
+/// suits.
+ir::Graph split_merged_axes(const ir::Graph& graph);
 /// Orders each node's axes as its data lies in memory, so that transposes meet and cancel.
 ir::Graph choose_layout(const ir::Graph& graph);
 /// Moves scales (batch normalisation among them) and earlier linear layers into constant weights.

@@ -12,7 +12,7 @@ ir::Graph optimize(const ir::Graph& graph, const Capabilities& capabilities) {
   if (capabilities.takes_attention) result = decompose_attention(result, capabilities.takes_attention);
   result = simplify(result, capabilities.takes_patches);
   // Linear layers are folded after it, when no transpose stands between a convolution and its scale.
-  for (const auto pass : {choose_layout, fold_linear}) result = pass(result);
+  for (const auto pass : {split_merged_axes, choose_layout, fold_linear}) result = pass(result);
   result = merge_siblings(result, capabilities.least_merged_depth);
   if (capabilities.pools_convolutions) result = hoist_pools(result);
   return fold_constant_views(fold_constants(result));

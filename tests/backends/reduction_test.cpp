@@ -131,6 +131,97 @@ TEST_P(Backends, NormWithAResidualThatIsUsedAgain) {
   check(g, {sum, g.permute(g.apply(gelu, g.layer_norm(sum)), {0, 2, 1})});
 }
 
+std::vector<Value*> every_row_operation(Sample& g, Value* x, int axis) {
+  return {g.reduce(add, x, {axis}),
+          g.reduce(min, x, {axis}),
+          g.add(ir::ArgReduce{axis, true, false}, {x}),
+          g.add(ir::ArgReduce{axis, false, true}, {x}),
+          g.add(ir::Softmax{axis}, {x}),
+          g.add(ir::Softmax{axis, true}, {x}),
+          g.add(ir::Norm{{axis}, 1e-5}, {x}),
+          g.add(ir::Norm{{axis}, 1e-5, false}, {x}),
+          g.add(ir::Scan{add, axis}, {x})};
+}
+
+TEST_P(Backends, RowsThatAreSplitBetweenBlocks) {
+  for (const Shape& shape : {Shape{3, 20'008}, Shape{1, 9001}, Shape{2, 2500, 24}, Shape{1, 8200, 3}}) {
+    Sample g;
+    check(g, every_row_operation(g, g.input(shape, Values::integers(-2, 7)), 1));
+  }
+  // More slabs than a GPU holds blocks.
+  Sample g;
+  Value* x = g.input({1'300'001}, DType::int32, Values::integers(-1e6, 1e6));
+  check_exactly(g, {g.reduce(add, x, {0}), g.add(ir::ArgReduce{0, true, false}, {x})});
+}
+
+TEST_P(Backends, InterleavedRowsInVectors) {
+  for (const Shape& shape : {Shape{3, 49, 136}, Shape{2, 3, 3000}, Shape{5, 130, 34}}) {
+    Sample g;
+    check(g, every_row_operation(g, g.input(shape, Values::integers(-2, 7)), 1));
+  }
+}
+
+TEST_P(Backends, SplitRowsOfOtherTypes) {
+  for (const DType dtype : {DType::float16, DType::float64}) {
+    Sample g;
+    check(g, every_row_operation(g, g.input({2100, 16}, dtype, Values::integers(-2, 7)), 0));
+  }
+  for (const DType dtype : {DType::int8, DType::uint64}) {
+    Sample g;
+    Value* x = g.input({2, 8400}, dtype, Values::integers(-100, 100));
+    Value* flags = g.apply(equal, g.input({2100, 8}, dtype, Values::integers(-2000, 2000)), 1);
+    check_exactly(
+        g, {g.reduce(add, x, {1}), g.reduce(max, x, {0, 1}), g.add(ir::ArgReduce{1, true, true}, {x}),
+            g.add(ir::Scan{add, 1}, {x}), g.add(ir::Scan{mul, 1}, {g.apply(bit_or, x, 1)}), g.reduce(max, flags, {0})});
+  }
+}
+
+TEST_P(Backends, SplitRowsWithInfinitiesAndNan) {
+  // Each of these eight columns has its own mixture.
+  std::vector<Scalar> values(8 * 37, 0.5);
+  for (int row = 0; row < 37; ++row) {
+    values[8 * row] = -kInfinity;
+    values[(8 * row) + 1] = row == 20 ? 3.0 : -kInfinity;
+  }
+  values[(8 * 30) + 2] = kNan;
+  values[(8 * 31) + 3] = kInfinity;
+  values[(8 * 32) + 4] = -kInfinity;
+  Sample g;
+  check(g, every_row_operation(g, g.input({2200, 8}, Values::of(values)), 0));
+}
+
+TEST_P(Backends, SplitRowsAtRunTimeSizes) {
+  for (const int axis : {0, 1}) {
+    Sample g;
+    const Expr rows = g.size(0, 40);
+    const Expr length = g.size(1);
+    Value* x = g.input(axis == 0 ? Shape{length, rows * 4} : Shape{rows, length}, Values::integers(-2, 7));
+    check(g, every_row_operation(g, x, axis), {{2, 8200}, {0, 5}, {3, 1}, {40, 33}, {1, 20'001}});
+  }
+}
+
+/// As PyTorch exports it, on an image that lies channels last.
+Value* group_norm(Sample& g, Value* channels_last, int64_t groups) {
+  Value* x = g.permute(channels_last, {0, 3, 1, 2});
+  const int64_t channels = x->shape[1].constant();
+  Value* merged = g.reshape(x, {x->shape[0], groups, x->shape[2] * x->shape[3] * (channels / groups)});
+  Value* normed = g.times(g.add(ir::Norm{{2}, 1e-5}, {merged}), g.random({groups, 1}));
+  Value* y = g.plus(g.times(g.reshape(normed, x->shape), g.random({channels, 1, 1})), g.random({channels, 1, 1}));
+  return g.permute(g.times(y, g.apply(sigmoid, y)), {0, 2, 3, 1});
+}
+
+TEST_P(Backends, GroupNorms) {
+  for (const auto& [channels, groups] : {std::pair{16, 8}, {32, 4}, {40, 4}, {48, 2}, {9, 3}, {16, 1}}) {
+    Sample g;
+    Value* halves = g.input({2, 29, 31, channels}, DType::float16, Values::between(1, 5));
+    check(g, {group_norm(g, g.cast(halves, DType::float32), groups),
+              group_norm(g, g.input({1, 29, 31, channels}, Values::between(1, 5)), groups)});
+  }
+  Sample g;
+  const Shape shape{g.size(1, 4), g.size(1, 64), g.size(1, 64), 32};
+  check(g, {group_norm(g, g.input(shape), 8)}, {{1, 30, 33}, {4, 1, 2}, {2, 64, 17}});
+}
+
 TEST_P(Backends, TopK) {
   for (const DType dtype : {DType::float32, DType::int64, DType::float16, DType::uint8, DType::float64}) {
     Sample g;

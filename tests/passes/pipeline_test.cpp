@@ -62,6 +62,19 @@ TEST(Passes, RecogniseGeluWhereverItsHalfStands) {
   EXPECT_EQ(optimized(g, {last, first}), (Census{{"gelu", 2}}));
 }
 
+TEST(Passes, KeepChannelsLastThroughAGroupNorm) {
+  Sample g;
+  Value* image = g.permute(g.relu(g.input({2, 20, 21, 12})), {0, 3, 1, 2});
+  Value* normed = g.add(ir::Norm{{2}, 1e-5}, {g.reshape(image, {2, 3, 4 * 20 * 21})});
+  optimized(g, {g.relu(g.reshape(g.times(normed, g.random({3, 1})), image->shape))});
+  const ir::Graph result = passes::optimize(g.graph());
+  for (const auto& node : result.nodes()) {
+    if (!std::holds_alternative<ir::Norm>(node->op) && !std::holds_alternative<ir::Elementwise>(node->op)) continue;
+    const Shape& shape = node->results[0].shape;
+    EXPECT_TRUE(shape == (Shape{2, 20, 21, 3, 4}) || shape == (Shape{2, 20, 21, 12})) << to_string(shape);
+  }
+}
+
 TEST(Passes, LeaveWhatOnlyLooksLikeAPattern) {
   Sample g;
   Value* x = g.input({2, 6, 3});

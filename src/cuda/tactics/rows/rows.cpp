@@ -1,4 +1,6 @@
-// Reduce, ArgReduce, Softmax, Norm and Scan.
+// Reduce, ArgReduce, Softmax and Norm, with a team of threads for each row.
+#include "cuda/tactics/rows/rows.h"
+
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -8,7 +10,6 @@
 #include "cuda/codegen/functor.h"
 #include "cuda/codegen/kernel_source.h"
 #include "cuda/tactics/programs.h"
-#include "cuda/tactics/tactics.h"
 
 namespace tiercel::cuda {
 namespace {
@@ -16,17 +17,6 @@ namespace {
 using plan::ScalarProgram;
 
 constexpr int kMostHeldElements = 64;
-
-/// A problem over (row, position in the row).
-struct Rows {
-  ScalarProgram operand;
-  ScalarProgram epilogue;
-  bool is_interleaved;  ///< Whether neighbours in memory belong to different rows.
-
-  [[nodiscard]] const Expr& count() const { return operand.space[0]; }
-  [[nodiscard]] const Expr& length() const { return operand.space[1]; }
-  [[nodiscard]] DType dtype() const { return operand.instructions.back().dtype; }
-};
 
 Rows rows_of(const plan::Kernel& kernel) {
   const std::vector<int> along = std::visit(
@@ -39,47 +29,60 @@ Rows rows_of(const plan::Kernel& kernel) {
   const Shape& space = kernel.operands[0].space;
   std::vector<int> across = axes_between(0, static_cast<int>(space.size()));
   std::erase_if(across, [&](int axis) { return space[axis] == 1 || std::ranges::binary_search(along, axis); });
-  const bool is_interleaved = !across.empty() && !along.empty() && across.back() > along.back();
-  return {grouped(kernel.operands[0], {across, along}), grouped(kernel.epilogue, {across, along}), is_interleaved};
+  Rows rows{grouped(kernel.operands[0], {across, along}), grouped(kernel.epilogue, {across, along})};
+  int axis = static_cast<int>(space.size()) - 1;
+  const auto take_run = [&](const std::vector<int>& axes) {
+    Expr extent = 1;
+    for (; axis >= 0 && (space[axis] == 1 || std::ranges::binary_search(axes, axis)); --axis) {
+      extent = extent * space[axis];
+    }
+    return extent;
+  };
+  const Expr members = take_run(along);
+  const Expr neighbours = take_run(across);
+  if (axis >= 0) {
+    rows.is_interleaved = members == 1;
+    rows.neighbours = neighbours;
+    rows.members = members;
+  }
+  return rows;
 }
 
-void add_scan(const Problem& problem, const Rows& rows, const ir::Scan& scan, Candidates& candidates) {
-  const bool is_serial =
-      problem.typical(rows.length()) <= 32 || (rows.is_interleaved && problem.typical(rows.count()) >= 1024);
-  const int threads = !is_serial && problem.typical(rows.length()) > 4096 ? 1024 : 128;
-  KernelSource(problem, candidates.add(problem, is_serial ? "scan by thread" : "scan by block"))
-      .constant("kThreads", threads)
-      .constant("kRun", 8)
-      .constant("kSerial", is_serial ? 1 : 0)
+int threads_for(const Rows& rows, int team) {
+  // Interleaved rows need eight neighbours to fill a sector.
+  return std::clamp(team * (rows.is_interleaved ? 8 : 1), 128, 1024);
+}
+
+int held_vectors(const Rows& rows, int width, int team) {
+  const std::int64_t per_thread = ceil_div(rows.length() / width, team).upper();
+  const int most = kMostHeldElements / width / (threads_for(rows, team) > 512 ? 2 : 1);
+  return per_thread <= most ? static_cast<int>(per_thread) : 0;
+}
+
+KernelSource team_source(const Problem& problem, Tactic& tactic, const Rows& rows, int width, int team) {
+  KernelSource source(problem, tactic);
+  source.constant("kThreads", threads_for(rows, team))
+      .constant("kTeam", team)
+      .constant("kInterleaved", rows.is_interleaved ? 1 : 0)
+      .constant("kHeld", held_vectors(rows, width, team))
       .size("rows", rows.count())
       .size("length", rows.length())
-      .reduction(scan.combine, rows.dtype())
-      .loader("Operand", rows.operand)
-      .epilogue(rows.epilogue, 1)
-      .launch("scan", is_serial ? ceil_div(rows.count(), threads) : rows.count(), threads);
+      .loader("Operand", rows.operand, width);
+  return source;
 }
 
 void add_teams(const Problem& problem, const Rows& rows, int width, int team, Candidates& candidates) {
   const plan::Kernel& kernel = problem.kernel;
-  // Interleaved rows need eight neighbours to fill a sector.
-  const int threads = std::clamp(team * (rows.is_interleaved ? 8 : 1), 128, 1024);
-  const std::int64_t per_thread = ceil_div(rows.length() / width, team).upper();
-  const int held = per_thread <= kMostHeldElements / width / (threads > 512 ? 2 : 1) ? static_cast<int>(per_thread) : 0;
-  KernelSource source(problem, candidates.add(problem, fmt::format("rows team {} x{}", team, width)));
-  source.constant("kThreads", threads)
-      .constant("kTeam", team)
-      .constant("kInterleaved", rows.is_interleaved ? 1 : 0)
-      .constant("kHeld", held)
-      .size("rows", rows.count())
-      .size("length", rows.length())
-      .loader("Operand", rows.operand, width);
-  const Expr blocks = ceil_div(rows.count(), threads / team);
-
+  Tactic& tactic = candidates.add(problem, fmt::format("rows team {} x{}", team, width));
   if (const auto* reduce = kernel.anchored_by<ir::Reduce>()) {
-    source.reduction(reduce->combine, rows.dtype())
-        .epilogue(flattened(rows.epilogue), 1)
-        .launch("reduce", blocks, threads);
-  } else if (const auto* search = kernel.anchored_by<ir::ArgReduce>()) {
+    launch_reduce(problem, tactic, rows, reduce->combine, width, team);
+    return;
+  }
+  const int threads = threads_for(rows, team);
+  const int held = held_vectors(rows, width, team);
+  const Expr blocks = ceil_div(rows.count(), threads / team);
+  KernelSource source = team_source(problem, tactic, rows, width, team);
+  if (const auto* search = kernel.anchored_by<ir::ArgReduce>()) {
     source.constant("kLast", search->last ? 1 : 0)
         .reduction(search->largest ? ir::ScalarOp::max : ir::ScalarOp::min, rows.dtype())
         .epilogue(flattened(rows.epilogue), 1)
@@ -100,10 +103,29 @@ void add_teams(const Problem& problem, const Rows& rows, int width, int team, Ca
 
 }  // namespace
 
+ScalarProgram stores_to(const std::vector<int>& slots, const Shape& space, DType dtype) {
+  ScalarProgram program{space, {}, {}};
+  program.instructions.resize(slots.size());
+  for (int result = 0; result < std::ssize(slots); ++result) {
+    program.instructions[result] = {plan::AnchorResult{result}, dtype};
+    program.stores.push_back({dense_address(slots[result], space), result, std::nullopt});
+  }
+  return program;
+}
+
+void launch_reduce(const Problem& problem, Tactic& tactic, const Rows& rows, ir::ScalarOp combine, int width,
+                   int team) {
+  const int threads = threads_for(rows, team);
+  team_source(problem, tactic, rows, width, team)
+      .reduction(combine, rows.dtype())
+      .epilogue(flattened(rows.epilogue), 1)
+      .launch("reduce", ceil_div(rows.count(), threads / team), threads);
+}
+
 void add_rows(const Problem& problem, Candidates& candidates) {
   const Rows rows = rows_of(problem.kernel);
-  if (const auto* scan = problem.kernel.anchored_by<ir::Scan>()) {
-    add_scan(problem, rows, *scan, candidates);
+  if (problem.kernel.anchored_by<ir::Scan>() != nullptr) {
+    add_scans(problem, rows, candidates);
     return;
   }
   const int width = rows.is_interleaved ? 1 : widest_vector(rows.length(), preferred_width(problem, rows.operand));
@@ -116,6 +138,7 @@ void add_rows(const Problem& problem, Candidates& candidates) {
     const auto team = static_cast<int>(std::min(std::bit_ceil((vectors + each - 1) / each), largest));
     if (tried.insert(team).second) add_teams(problem, rows, width, team, candidates);
   }
+  add_columns(problem, rows, candidates);
 }
 
 }  // namespace tiercel::cuda
