@@ -36,6 +36,8 @@ struct Preprocess {
   std::array<double, 3> std{1, 1, 1};
   /// Shrinking then averages all the pixels that a result covers, as Pillow and torchvision do and OpenCV does not.
   bool antialias = false;
+  /// Rounds the resized picture to whole numbers, as those libraries do with bytes. A model can be sensitive to it.
+  bool rounds = false;
 };
 
 /// Where an NV12 frame's samples lie: `Y(x, y)` at `y * stride + x`, and `U(x, y)`, `V(x, y)` from

@@ -44,7 +44,7 @@ void define_formats(nb::module_& module) {
   nb::class_<Preprocess>(module, "Preprocess")
       .def("__init__",
            [](Preprocess* self, int format, int encoding, std::optional<Pair> size, int fit, std::uint8_t padding,
-              bool model_takes_bgr, double scale, Triple mean, Triple deviation, bool antialias) {
+              bool model_takes_bgr, double scale, Triple mean, Triple deviation, bool antialias, bool rounds) {
              new (self) Preprocess{static_cast<PixelFormat>(format),
                                    static_cast<YuvEncoding>(encoding),
                                    std::nullopt,
@@ -54,7 +54,8 @@ void define_formats(nb::module_& module) {
                                    scale,
                                    mean,
                                    deviation,
-                                   antialias};
+                                   antialias,
+                                   rounds};
              if (size) self->size = Size{(*size)[0], (*size)[1]};
            });
   nb::class_<CameraWarp>(module, "CameraWarp")

@@ -43,6 +43,8 @@ class Preprocess:
     std: float | Sequence[float] = 1.0
     antialias: bool = False
     """Shrinking then averages all the pixels that a result covers, as Pillow and torchvision do and OpenCV does not."""
+    rounds: bool = False
+    """Rounds the resized picture to whole numbers, as those libraries do with bytes."""
 
 
 class FrameLayout(NamedTuple):
@@ -138,6 +140,7 @@ def native_preprocess(how: Preprocess) -> _native.Preprocess:
         _by_channel(how.mean, "the mean"),
         _by_channel(how.std, "the std"),
         bool(how.antialias),
+        bool(how.rounds),
     )
 
 

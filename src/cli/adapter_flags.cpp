@@ -47,6 +47,8 @@ void apply(Preprocess& how, std::string_view word) {
     how.model_takes_bgr = true;
   } else if (word == "antialias") {
     how.antialias = true;
+  } else if (word == "rounds") {
+    how.rounds = true;
   } else if (word == "imagenet") {
     how.mean = {0.485, 0.456, 0.406};
     how.std = {0.229, 0.224, 0.225};
@@ -61,7 +63,7 @@ void apply(Preprocess& how, std::string_view word) {
   } else {
     refuse(word,
            "--preprocess, which takes rgb, bgr, grey, nv12, bt601, bt709, bt601_full, bt709_full, stretch, letterbox, "
-           "top_left, antialias, model_takes_bgr, imagenet, mean=, std=, scale=, padding= and size=");
+           "top_left, antialias, rounds, model_takes_bgr, imagenet, mean=, std=, scale=, padding= and size=");
   }
 }
 

@@ -16,6 +16,9 @@ using Names = std::initializer_list<std::string_view>;
 /// As torchvision prepares pictures for a model that was first trained on ImageNet.
 inline const Preprocess kImageNet{.mean = {0.485, 0.456, 0.406}, .std = {0.229, 0.224, 0.225}, .antialias = true};
 
+/// The same for a pipeline that resizes bytes, as transformers' do.
+inline const Preprocess kImageNetBytes{.mean = kImageNet.mean, .std = kImageNet.std, .antialias = true, .rounds = true};
+
 bool holds_an_engine(const std::filesystem::path& path);
 /// Whether a model's metadata has this entry, set to 1.
 inline bool states(const Engine& engine, const std::string& key) { return engine.metadata()[key] == "1"; }

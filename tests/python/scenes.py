@@ -31,6 +31,17 @@ def resized(picture: Array, height: int, width: int, antialias: bool = False) ->
     return result
 
 
+def resized_bytes(picture: Array, height: int, width: int) -> Array:
+    """The same with antialiasing, in PyTorch's arithmetic for bytes: across and then down, in fixed point."""
+    result = picture.astype(np.float64)
+    for count in (width, height):
+        result = result.swapaxes(0, 1)
+        weights = resized(np.eye(len(result)), count, len(result), antialias=True)
+        unit = max(2**bits for bits in (14, 15, 16) if round(weights.max() * 2**bits) < 2**15)
+        result = np.floor(np.tensordot(np.floor(weights * unit + 0.5) / unit, result, 1) + 0.5)
+    return result
+
+
 def command(*words: object, status: int = 0, stdin: bytes = b"") -> tuple[str, str]:
     result = subprocess.run([PROGRAM, *map(str, words)], check=False, capture_output=True, input=stdin, timeout=300)
     assert result.returncode == status, result.stderr

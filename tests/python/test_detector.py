@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 from onnx import helper, numpy_helper
 from PIL import Image
 from samples import model
-from scenes import MEAN, STD, command, noise, resized
+from scenes import MEAN, STD, command, noise, resized_bytes
 
 import tiercel
 from tiercel import Preprocess
@@ -242,7 +242,7 @@ def test_detr_sees_what_its_own_pipeline_shows_it(device, tmp_path, size, seen):
     detector = Detector(probe(tmp_path / "m.onnx", size), layout="detr", device=device)
     for picture, shape in 2 * list(zip([WIDE, TALL, noise(20, 30, 3)], seen, strict=True)):
         found = detector.detect(picture)
-        red = (resized(picture[..., 0], *shape, antialias=True) / 255 - MEAN[0]) / STD[0]
+        red = (resized_bytes(picture[..., 0], *shape) / 255 - MEAN[0]) / STD[0]
         assert_allclose(found.scores, [1 / (1 + np.exp(-np.mean(red**2)))], atol=1e-5)
         assert_allclose(found.boxes, [np.multiply(picture.shape[1::-1] * 2, [0.25, 0.25, 0.75, 0.75])], atol=1e-3)
         assert found.names == ["é"]

@@ -14,7 +14,7 @@ import onnx
 import pytest
 from numpy.testing import assert_allclose
 from samples import Array
-from scenes import MEAN, STD, corpus_file, noise, resized
+from scenes import MEAN, STD, corpus_file, noise, resized, resized_bytes
 
 import tiercel
 from tiercel.export.__main__ import main as export
@@ -136,7 +136,7 @@ def test_the_tracker_follows_transformers(device: str, tmp_path: Path) -> None:
             inputs = {"point_coords": torch.tensor(points), "point_labels": torch.tensor([[labels]])}
             session.add_point_inputs(session.obj_id_to_idx(number), now, inputs)
             session.obj_with_new_inputs = [number]
-        image = (resized(frames[now], 256, 256, antialias=True) / 255 - MEAN) / STD
+        image = (resized_bytes(frames[now], 256, 256) / 255 - MEAN) / STD
         return model(session, now, torch.tensor(image.transpose(2, 0, 1), dtype=torch.float32))
 
     def check(segment: Any, expected: Any) -> None:
@@ -191,8 +191,7 @@ def test_the_detector_gives_transformers_boxes(device: str, tmp_path: Path, kind
     detector = Detector(tmp_path / f"{kind}.onnx", device=device, threshold=0)
     for height, width in [(200, 300), (310, 140), (96, 130)]:
         picture = resized(noise(8, 12, 3, seed=height), height, width).astype(np.uint8)
-        # As floats, so that the resized picture is not rounded.
-        outputs = model(**processor(torch.tensor(np.float32(picture)).permute(2, 0, 1), return_tensors="pt"))
+        outputs = model(**processor(picture, return_tensors="pt"))
         (expected,) = processor.post_process_object_detection(outputs, 0, [(height, width)])
         found = detector.detect(picture)
         rows = np.column_stack(

@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 from samples import Array, model
-from scenes import MEAN, STD, command, noise, resized
+from scenes import MEAN, STD, command, noise, resized, resized_bytes
 
 import tiercel
 from tiercel import Preprocess
@@ -147,3 +147,17 @@ def test_padded_fits_of_nv12(device: str, antialias: bool, fit: str, top: int, r
     expected = np.full((16, 20, 3), 114.0)
     expected[top : top + rows] = resized(frame[:38], rows, 20, antialias)[..., None]
     assert_allclose(context.infer({"x": frame})["y"], expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("fixed", [False, True])
+@pytest.mark.parametrize("size", [(37, 91), (18, 24), (24, 40), (300, 5)])
+def test_rounding_gives_a_resize_of_bytes(device: str, size: tuple[int, int], fixed: bool) -> None:
+    picture, results = noise(*size, 3), []
+    for antialias in (False, True):
+        how = Preprocess(antialias=antialias, rounds=True, scale=1, size=size[::-1] if fixed else None)
+        engine = tiercel.build(passing("24, 32, 3"), device=device, preprocess={"x": how})
+        results.append(tiercel.load(engine.serialize(), device=device).create_context().infer({"x": picture})["y"])
+    assert_array_equal(results[0], results[0].round())
+    assert_allclose(results[0], resized(picture, 24, 32), atol=0.501)
+    assert_array_equal(results[1], resized_bytes(picture, 24, 32))
+    assert_allclose(results[1], Image.fromarray(picture).resize((32, 24), Image.Resampling.BILINEAR), atol=1)

@@ -11,7 +11,7 @@ import onnxruntime
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
-from scenes import MEAN, STD, command, noise, resized
+from scenes import MEAN, STD, command, noise, resized, resized_bytes
 from tracker_models import write_tracker
 
 import tiercel
@@ -38,7 +38,7 @@ class Plain:
         return {output.name: result for output, result in zip(session.get_outputs(), results, strict=True)}
 
     def step(self, now, picture, prompt=None, corrects=False):
-        seen = self.run("encoder", image=((resized(picture, 32, 32, True) / 255 - MEAN) / STD).transpose(2, 0, 1)[None])
+        seen = self.run("encoder", image=((resized_bytes(picture, 32, 32) / 255 - MEAN) / STD).transpose(2, 0, 1)[None])
         features, is_tracked = seen, prompt is None or corrects
         if is_tracked:
             prompted = sorted(self.prompted.items())[-4:]

@@ -89,6 +89,8 @@ void Canvas::label(vision::Point foot, std::string text, Colour plate) {
   const auto within = [](float place, int room) { return static_cast<int>(std::fmax(std::fmin(place, room), 0)); };
   const int left = within(foot.x - 1, size_.width - width);
   const int top = within(foot.y - static_cast<float>(scale * kHeight), size_.height - scale * kHeight);
+  // The rim sets it off from a label that it half covers.
+  fill(left - 1, top - 1, left + width + 1, top + scale * kHeight + 1, {0, 0, 0});
   fill(left, top, left + width, top + scale * kHeight, plate);
   const std::uint8_t ink = 299 * plate[0] + 587 * plate[1] + 114 * plate[2] > 128'000 ? 0 : 255;
   const auto at = [&](int start, float offset) { return start + scale * static_cast<int>(offset); };

@@ -283,7 +283,7 @@ const std::vector<Layout>& all_layouts() {
   constexpr std::uint8_t kGrey = 114;
   static const Preprocess yolo{.fit = Fit::letterbox, .padding = kGrey};
   static const Preprocess yolox{.fit = Fit::top_left, .padding = kGrey, .model_takes_bgr = true, .scale = 1};
-  static const Preprocess smooth{.antialias = true};
+  static const Preprocess smooth{.antialias = true, .rounds = true};
   static const std::vector<Layout> layouts{
       {"yolov5", "[1, N, 5 + classes]", suits_yolov5, decode_yolov5, yolo, 0.25F, 0.45F},
       {"yolov8", "[1, 4 + classes, N]", suits_yolov8, decode_yolov8, yolo, 0.25F, 0.7F},
@@ -292,7 +292,7 @@ const std::vector<Layout>& all_layouts() {
       {"yolox", "[1, N, 5 + classes] by grid cell, as exported by default", suits_yolox, decode_yolox, yolox, 0.25F,
        0.45F},
       {"yolox_decoded", "the same in pixels", suits_yolox, decode_yolov5, yolox, 0.25F, 0.45F},
-      {"detr", "logits for a softmax, and pred_boxes", suits_queries, decode_detr, kImageNet, 0.5F, {}, true},
+      {"detr", "logits for a softmax, and pred_boxes", suits_queries, decode_detr, kImageNetBytes, 0.5F, {}, true},
       {"rtdetr", "logits for a sigmoid, and pred_boxes", suits_queries, decode_rtdetr, smooth, 0.5F, {}, true},
       {"rtdetr_deployed", "labels, boxes and scores for orig_target_sizes", suits_deployed_rtdetr, decode_boxes, smooth,
        0.5F},

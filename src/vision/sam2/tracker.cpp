@@ -222,7 +222,7 @@ struct Tracker::State {
     // The frame travels while the memory of the one before is still being made.
     const Picture arrived{upload(picture.pixels, uploaded, uploads), picture.format, picture.encoding};
     if (arrived.pixels.data != picture.pixels.data) stream.wait_for(uploads.record());
-    encoder.bind(image.name, resizer.run(arrived, kImageNet, image.dtype, image.shape, stream).first);
+    encoder.bind(image.name, resizer.run(arrived, kImageNetBytes, image.dtype, image.shape, stream).first);
     size.reset();
     encoder.enqueue(stream.handle());
     bank.remember(frame++);

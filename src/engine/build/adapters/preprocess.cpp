@@ -141,6 +141,7 @@ class Writer {
     Value* weights = builder_.apply(ScalarOp::div, real(max(height, 0)), real(reach));
     Value* sums = builder_.reshape(builder_.reduce(ScalarOp::add, weights, {1}), {extent, 1});
     weights = builder_.apply(ScalarOp::div, weights, sums);
+    if (how_.rounds) weights = in_fixed_point(weights);
 
     const Expr result = Expr::index(line.axis, extent);
     const auto term = [&](const Shape& space, const Expr& tap) {
@@ -150,12 +151,28 @@ class Writer {
     if (taps.is_constant() && taps.constant() <= kMostUnrolled) {
       Value* sum = term(shape, 0);
       for (std::int64_t tap = 1; tap < taps.constant(); ++tap) sum = plus(sum, term(shape, tap));
-      return sum;
+      return finished(sum);
     }
     const int rank = static_cast<int>(shape.size());
     Shape space = shape;
     space.push_back(taps);
-    return builder_.reshape(builder_.reduce(ScalarOp::add, term(space, Expr::index(rank, taps)), {rank}), shape);
+    return finished(
+        builder_.reshape(builder_.reduce(ScalarOp::add, term(space, Expr::index(rank, taps)), {rank}), shape));
+  }
+
+  Value* nearest(Value* x) { return builder_.apply(ScalarOp::floor, plus(x, number(0.5))); }
+  Value* finished(Value* x) { return how_.rounds ? builder_.apply(ScalarOp::min, nearest(x), 255.0) : x; }
+
+  /// With as many bits as PyTorch gives them, up to the 16 that keep a sum of bytes exact in float32. Halves are common
+  /// among those sums, and the weights' last bits decide which way they round.
+  Value* in_fixed_point(Value* weights) {
+    Value* largest = builder_.reshape(builder_.reduce(ScalarOp::max, weights, {0, 1}), {});
+    Value* unit = number(1 << 14);
+    for (const int bits : {15, 16}) {
+      Value* fits = builder_.apply(ScalarOp::less, nearest(times(largest, number(1 << bits))), 32768.0);
+      unit = builder_.select(fits, number(1 << bits), unit);
+    }
+    return builder_.apply(ScalarOp::div, nearest(times(weights, unit)), unit);
   }
 
   /// `locate(row, column)` gives a sample's coordinates in the picture.
@@ -167,19 +184,19 @@ class Writer {
       return builder_.cast(builder_.view(picture_, space, {std::move(coordinates), {}}), DType::float32);
     };
     const auto may_shrink = [](const Line& line) { return !(line.count - line.source).is_non_negative(); };
-    if (how_.antialias && (may_shrink(down_) || may_shrink(across_))) {
+    if (how_.antialias && (how_.rounds || may_shrink(down_) || may_shrink(across_))) {
       Shape shape = shape_;
       const auto picks_channel = [&](const Expr& coordinate) { return coordinate.uses_index(axes_.channel); };
       if (std::ranges::none_of(locate(0, 0), picks_channel)) shape[axes_.channel] = 1;
-      Shape wide = shape;
-      wide[axes_.column] = across_.source;
-      Value* rows = filter(down_, wide, [&](const Shape& space, const Expr& row) {
-        return read(space, row, Expr::index(axes_.column, across_.source));
+      Shape tall = shape;
+      tall[axes_.row] = down_.source;
+      Value* narrowed = filter(across_, tall, [&](const Shape& space, const Expr& column) {
+        return read(space, Expr::index(axes_.row, down_.source), column);
       });
-      Value* both = filter(across_, shape, [&](const Shape& space, const Expr& column) {
+      Value* both = filter(down_, shape, [&](const Shape& space, const Expr& row) {
         std::vector<Expr> coordinates = indices_of(shape);
-        coordinates[axes_.column] = column;
-        return builder_.view(rows, space, {std::move(coordinates), {}});
+        coordinates[axes_.row] = row;
+        return builder_.view(narrowed, space, {std::move(coordinates), {}});
       });
       return builder_.broadcast(both, shape_);
     }
@@ -188,9 +205,9 @@ class Writer {
       if (line.share == nullptr) return before;
       return plus(before, times(builder_.apply(ScalarOp::sub, at(line.after), before), line.share));
     };
-    return mix(down_, [&](const Expr& row) {
+    return finished(mix(down_, [&](const Expr& row) {
       return mix(across_, [&](const Expr& column) { return read(shape_, row, column); });
-    });
+    }));
   }
 
   Value* first_plane() {

@@ -20,7 +20,7 @@ auto write(FlatBufferBuilder& builder, const std::string& input, const Preproces
                                  static_cast<std::uint8_t>(how.encoding), size.width, size.height,
                                  static_cast<std::uint8_t>(how.fit), how.padding, how.model_takes_bgr, how.scale,
                                  builder.CreateVector(how.mean.data(), 3), builder.CreateVector(how.std.data(), 3),
-                                 how.antialias);
+                                 how.antialias, how.rounds);
 }
 
 auto write(FlatBufferBuilder& builder, const std::string& input, const CameraWarp& how) {
@@ -54,7 +54,8 @@ class Reader {
                    .scale = stored.scale(),
                    .mean = numbers<3>(*stored.mean()),
                    .std = numbers<3>(*stored.deviation()),
-                   .antialias = stored.antialias()};
+                   .antialias = stored.antialias(),
+                   .rounds = stored.rounds()};
     if (stored.width() != 0) how.size = {stored.width(), stored.height()};
     return how;
   }
