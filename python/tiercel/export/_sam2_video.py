@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch.nn import functional
@@ -15,33 +14,27 @@ from tiercel.export import _sam2, _weights
 _RESULTS = ("masks", "iou_predictions", "object_score", "pointer")
 
 
-class _Tables(NamedTuple):
-    """Positions, by token. They are worked out before tracing, and so reach the file as constants."""
+def _add_tables(sam: Any) -> None:
+    """Positions, by token. As buffers they reach the file once, where a constant would for each use."""
 
-    image: Any
-    memory: Any
-    cos: Any
-    sin: Any
-
-
-def _tables_of(sam: Any) -> _Tables:
     def positions(encoding: Any) -> Any:
         shape = torch.Size([1, 1, *sam.prompt_encoder.image_embedding_size])
         return encoding(shape, "cpu", torch.float32).flatten(2).transpose(1, 2).contiguous()
 
     image = positions(sam.vision_encoder.neck.position_encoding)
     attention = sam.memory_attention
-    return _Tables(
-        0.1 * image - sam.no_memory_embedding,  # The encoder's file adds the latter, for a frame with no memory.
-        positions(sam.memory_encoder.position_encoding),
-        *attention.rotary_emb(image, attention.position_ids),
-    )
+    cos, sin = attention.rotary_emb(image, attention.position_ids)
+    # The encoder's file adds the embedding for a frame with no memory, which this takes away again.
+    tables = {"image": 0.1 * image - sam.no_memory_embedding, "cos": cos, "sin": sin}
+    tables["memory"] = positions(sam.memory_encoder.position_encoding)
+    sam.tables = torch.nn.Module()
+    for name, table in tables.items():
+        sam.tables.register_buffer(name, table)
 
 
-def _attend_to_memory(
-    tables: _Tables, sam: Any, embed: Any, memories: Any, memory_ages: Any, pointers: Any, pointer_ages: Any
-) -> Any:
+def _attend_to_memory(sam: Any, embed: Any, memories: Any, memory_ages: Any, pointers: Any, pointer_ages: Any) -> Any:
     """An age counts frames. It is 0 for a prompted frame's memory, and -1 for an empty slot."""
+    tables = sam.tables
     objects, tokens, width = memories.shape[0], tables.memory.shape[1], sam.mem_dim
     pieces = sam.hidden_dim // width
 
@@ -67,7 +60,8 @@ def _attend_to_memory(
         own, cross = layer.self_attn, layer.cross_attn_image
         normed = layer.layer_norm1(x)
         queries, keys = rotated(own.q_proj(normed)), rotated(own.k_proj(normed))
-        x = x + own.o_proj(functional.scaled_dot_product_attention(queries, keys, own.v_proj(normed)))
+        # A sum takes its first term's order in memory, and the products' is the one that the norms want.
+        x = own.o_proj(functional.scaled_dot_product_attention(queries, keys, own.v_proj(normed))) + x
 
         queries = rotated(cross.q_proj(layer.layer_norm2(x))).expand(objects, -1, -1, -1)
         keys = torch.cat([rotated(cross.k_proj(memory_keys)).flatten(1, 2), cross.k_proj(pointer_keys)], 1)
@@ -131,7 +125,7 @@ def export(sam: Any, folder: Path, licence: str) -> dict[Path, str]:
         raise _weights.ExportError(
             "only a SAM2 with one head of memory attention, that tracks by three masks, is known"
         )
-    tables = _tables_of(sam)
+    _add_tables(sam)
     prompt = _sam2.decoder_inputs(sam, 1, 3)
     embed = prompt["image_embed"]
     memories, pointers = sam.num_maskmem, config.max_object_pointers_in_encoder
@@ -146,7 +140,7 @@ def export(sam: Any, folder: Path, licence: str) -> dict[Path, str]:
 
     bank = {
         "image_embed": embed,
-        "memories": torch.zeros(2, 3, *tables.memory.shape[1:]),
+        "memories": torch.zeros(2, 3, *sam.tables.memory.shape[1:]),
         "memory_ages": torch.zeros(2, 3),
         "pointers": torch.zeros(2, 5, sam.hidden_dim),
         "pointer_ages": torch.zeros(2, 5),
@@ -160,10 +154,9 @@ def export(sam: Any, folder: Path, licence: str) -> dict[Path, str]:
         "has_prompt": torch.zeros(2, 1),
     }
     points = {name: {1: "points"} for name in ("point_coords", "point_labels")}
-    attend = functools.partial(_attend_to_memory, tables)
     rings = {"recent_memories": memories - 1, "recent_pointers": pointers - 1}
     return (
-        write("memory_attention", attend, bank, ("features",), slots | by_object("features"), **rings)
+        write("memory_attention", _attend_to_memory, bank, ("features",), slots | by_object("features"), **rings)
         | write("tracking_decoder", _decode_tracked, tracked, _RESULTS, by_object("image_embed", *_RESULTS))
         | write("prompted_decoder", _decode_prompted, prompt, _RESULTS, points)
         | write("memory_encoder", _encode_memory, results, ("memory",), by_object(*list(results)[1:], "memory"))
