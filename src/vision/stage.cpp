@@ -102,7 +102,12 @@ void Stage::place_outputs() {
 Completion Stage::enqueue(StreamHandle stream) {
   if (shapes_changed_) place_outputs();
   shapes_changed_ = false;
-  return context_.enqueue(stream);
+  latest_ = {};
+  return latest_ = context_.enqueue(stream);
+}
+
+void Stage::run(StreamHandle stream) {
+  with_repairs([&](bool /*is_again*/) { enqueue(stream).wait(); });
 }
 
 TensorView Stage::output(const std::string& name) {

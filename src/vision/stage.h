@@ -4,6 +4,7 @@
 #include <mutex>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "tiercel/vision.h"
@@ -51,6 +52,20 @@ std::vector<T> fetch(const TensorView& tensor, const Stream& stream) {
   return values;
 }
 
+/// Runs `body(is_again)` until no 16-bit tensor overflows in it. An engine that overflows widens itself for its next
+/// run.
+template <typename Body>
+decltype(auto) with_repairs(Body body) {
+  constexpr int kMostAttempts = 32;
+  for (int attempt = 1;; ++attempt) {
+    try {
+      return body(attempt > 1);
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::overflow || attempt == kMostAttempts) throw;
+    }
+  }
+}
+
 /// One engine of a pipeline, with memory for its outputs.
 class Stage {
  public:
@@ -60,6 +75,10 @@ class Stage {
   /// Binding the same memory again costs nothing. An output that is bound once must be bound for every run.
   void bind(const std::string& name, const TensorView& tensor);
   Completion enqueue(StreamHandle stream);
+  /// Waits for the latest run, and throws its fault, which waiting for the stream would not.
+  void wait() { std::exchange(latest_, {}).wait(); }
+  /// Both, with repairs.
+  void run(StreamHandle stream);
   /// Where the latest run leaves an output. It waits for the run only where the shape depends on data.
   TensorView output(const std::string& name);
 
@@ -77,6 +96,7 @@ class Stage {
   Context context_;
   std::vector<Port> ports_;
   bool shapes_changed_ = true;
+  Completion latest_;
 };
 
 /// `how`, for pictures like this one. Antialiasing is quickest for a fixed size, and a camera has only one, so the

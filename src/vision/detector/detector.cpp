@@ -212,7 +212,7 @@ struct Detector::State {
     rig->stage.bind(model.image.name,
                     is_whole ? upload(picture.pixels, uploaded, stream)
                              : resizer.run(picture, how, model.image.dtype, model.image_shape(seen), stream).first);
-    rig->stage.enqueue(stream.handle());
+    rig->stage.run(stream.handle());
     return rig->stage;
   }
 

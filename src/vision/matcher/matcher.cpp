@@ -130,7 +130,7 @@ struct Matcher::State {
     const Size size = picture.size();
     const Size seen = size_for(*image, size, longest_side);
     finder->bind(image->name, resized(picture, seen));
-    finder->enqueue(stream.handle());
+    finder->run(stream.handle());
     std::vector<float> xy = fetch<float>(finder->output("keypoints"), stream);
     const TensorView descriptors = finder->output("descriptors");
     const std::int64_t found = std::ssize(xy) / 2;
@@ -180,7 +180,7 @@ struct Matcher::State {
     matcher->bind("kpts1", second.on_device_->normalised);
     matcher->bind("desc0", first.on_device_->descriptors);
     matcher->bind("desc1", second.on_device_->descriptors);
-    matcher->enqueue(stream.handle());
+    matcher->run(stream.handle());
     const std::vector<std::int64_t> indices = fetch<std::int64_t>(matcher->output(pairs->name), stream);
     const std::vector<float> scores = fetch<float>(matcher->output(pair_scores->name), stream);
     // Either each keypoint's partner, with -1 for none, or a list of pairs.
@@ -208,7 +208,7 @@ struct Matcher::State {
     stream.copy(part_of(both, 0, one), resized(first.picture, seen));
     stream.copy(part_of(both, element_count(one), one), resized(second.picture, seen));
     finder->bind(image->name, both);
-    finder->enqueue(stream.handle());
+    finder->run(stream.handle());
     const std::vector<float> xy = fetch<float>(finder->output("keypoints"), stream);
     const std::vector<std::int64_t> triples = fetch<std::int64_t>(finder->output(pairs->name), stream);
     Matches matches{.scores = fetch<float>(finder->output(pair_scores->name), stream)};

@@ -173,6 +173,20 @@ struct Segmenter::State {
     for (const Prompt& prompt : prompts) check_prompt(prompt, logits_shape);
   }
 
+  void wait() {
+    stream.synchronize();
+    encoder.wait();
+    decoder.wait();
+  }
+
+  /// The encoder's faults show only in the first prediction, which then needs its work again.
+  std::vector<Segment> repairing(const std::function<std::vector<Segment>()>& prediction) {
+    return with_repairs([&](bool is_again) {
+      if (is_again) encoder.enqueue(stream.handle());
+      return prediction();
+    });
+  }
+
   void decode(std::span<const Prompt* const> batch) {
     const std::int64_t rows = std::max(std::ssize(batch), range_of(ports.coordinates, 0).first);
     send_points(batch, rows);
@@ -188,7 +202,7 @@ struct Segmenter::State {
     for (std::int64_t i = 0; i < logits.shape[0]; ++i) {
       maker.add(i, part_of(logits, i * element_count(one), one), part_of(scores, i, {1}), *size, place);
     }
-    stream.synchronize();
+    wait();
     std::vector<Segment> segments = maker.finish();
     std::ranges::stable_sort(segments, std::greater(), &Segment::score);
     return segments;
@@ -213,7 +227,7 @@ struct Segmenter::State {
         }
       }
     }
-    stream.synchronize();
+    wait();
     return maker.finish();
   }
 
@@ -254,7 +268,7 @@ void Segmenter::set_picture(const Picture& picture) {
   const auto [input, read] = state.resizer.run(picture, kImageNet, state.image.dtype, state.image_shape, state.stream);
   state.size.reset();
   state.encoder.bind(state.image.name, input);
-  state.encoder.enqueue(state.stream.handle());
+  with_repairs([&](bool /*is_again*/) { state.encoder.enqueue(state.stream.handle()); });
   for (const auto& [from, to] : state.features) state.decoder.bind(to, state.encoder.output(from));
   read.wait();
   state.size = size;
@@ -265,13 +279,14 @@ Segment Segmenter::predict(const Prompt& prompt, MaskPlace place) { return predi
 std::vector<Segment> Segmenter::predict(std::span<const Prompt> prompts, MaskPlace place) {
   const auto lock = hold(state_->mutex, "Segmenter");
   state_->check(prompts);
-  return prompts.empty() ? std::vector<Segment>() : state_->predict(prompts, place);
+  if (prompts.empty()) return {};
+  return state_->repairing([&] { return state_->predict(prompts, place); });
 }
 
 std::vector<Segment> Segmenter::predict_all(const Prompt& prompt, MaskPlace place) {
   const auto lock = hold(state_->mutex, "Segmenter");
   state_->check({&prompt, 1});
-  return state_->predict_all(prompt, place);
+  return state_->repairing([&] { return state_->predict_all(prompt, place); });
 }
 
 }  // namespace tiercel::vision

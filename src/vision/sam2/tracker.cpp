@@ -52,7 +52,7 @@ class FixedShapes {
  public:
   FixedShapes(const Opener& opener, fs::path path) : opener_(opener), path_(std::move(path)) {}
 
-  Completion run(const Inputs& inputs, const Inputs& outputs, const Stream& stream) {
+  void enqueue(const Inputs& inputs, const Inputs& outputs, const Stream& stream) {
     constexpr std::size_t kMostStages = 3;
     const auto known = std::ranges::find_if(stages_, [&](const Stage& stage) {
       return std::ranges::all_of(stage.engine().inputs(), [&](const TensorInfo& input) {
@@ -69,7 +69,11 @@ class FixedShapes {
     for (const Inputs* side : {&inputs, &outputs}) {
       for (const auto& [name, tensor] : *side) stages_.front().bind(name, tensor);
     }
-    return stages_.front().enqueue(stream.handle());
+    stages_.front().enqueue(stream.handle());
+  }
+
+  void wait() {
+    if (!stages_.empty()) stages_.front().wait();
   }
 
  private:
@@ -142,18 +146,18 @@ struct Tracker::State {
   }
 
   void track() {
-    attention.run({{"image_embed", encoder.output("image_embed")},
-                   {"memories", bank.all(Bank::memories)},
-                   {"memory_ages", send("memory_ages", bank.ages(Bank::memories, frame))},
-                   {"pointers", bank.all(Bank::pointers)},
-                   {"pointer_ages", send("pointer_ages", bank.ages(Bank::pointers, frame))}},
-                  {{"features", bank.all(Bank::features)}}, stream);
+    attention.enqueue({{"image_embed", encoder.output("image_embed")},
+                       {"memories", bank.all(Bank::memories)},
+                       {"memory_ages", send("memory_ages", bank.ages(Bank::memories, frame))},
+                       {"pointers", bank.all(Bank::pointers)},
+                       {"pointer_ages", send("pointer_ages", bank.ages(Bank::pointers, frame))}},
+                      {{"features", bank.all(Bank::features)}}, stream);
     Inputs results;
     for (const auto& [name, part] : kResults) results.emplace(name, bank.all(part));
-    tracking.run({{"image_embed", bank.all(Bank::features)},
-                  {"high_res_feats_0", encoder.output("high_res_feats_0")},
-                  {"high_res_feats_1", encoder.output("high_res_feats_1")}},
-                 results, stream);
+    tracking.enqueue({{"image_embed", bank.all(Bank::features)},
+                      {"high_res_feats_0", encoder.output("high_res_feats_0")},
+                      {"high_res_feats_1", encoder.output("high_res_feats_1")}},
+                     results, stream);
   }
 
   void apply(const Prompt& prompt, std::int64_t row) {
@@ -185,11 +189,11 @@ struct Tracker::State {
     if (is_memorised || bank.objects().empty()) return;
     std::vector<double> flags;
     for (const Bank::Object& object : bank.objects()) flags.push_back(object.has_prompt ? 1 : 0);
-    memorising.run({{"image_embed", encoder.output("image_embed")},
-                    {"masks", bank.all(Bank::logits)},
-                    {"object_score", bank.all(Bank::presences)},
-                    {"has_prompt", send("has_prompt", filled(DType::float32, {std::ssize(flags), 1}, flags, {}))}},
-                   {{"memory", bank.all(Bank::memory)}}, stream);
+    memorising.enqueue({{"image_embed", encoder.output("image_embed")},
+                        {"masks", bank.all(Bank::logits)},
+                        {"object_score", bank.all(Bank::presences)},
+                        {"has_prompt", send("has_prompt", filled(DType::float32, {std::ssize(flags), 1}, flags, {}))}},
+                       {{"memory", bank.all(Bank::memory)}}, stream);
     is_memorised = true;
   }
 
@@ -207,6 +211,10 @@ struct Tracker::State {
     const Event ready = stream.record();
     afterwards();
     ready.wait();
+    encoder.wait();
+    attention.wait();
+    tracking.wait();
+    prompted.wait();
     Segments segments;
     for (Segment& segment : masks.finish()) {
       segment.visible = presences.data<float>()[segments.size()] > 0;
@@ -218,25 +226,32 @@ struct Tracker::State {
   Segments step(const Picture& picture, const Prompts& prompts, MaskPlace place) {
     const Size new_size = picture.size();
     check(prompts, true);
-    memorise();
     // The frame travels while the memory of the one before is still being made.
     const Picture arrived{upload(picture.pixels, uploaded, uploads), picture.format, picture.encoding};
     if (arrived.pixels.data != picture.pixels.data) stream.wait_for(uploads.record());
     encoder.bind(image.name, resizer.run(arrived, kImageNetBytes, image.dtype, image.shape, stream).first);
+    with_repairs([&](bool is_again) {
+      if (is_again) is_memorised = false;
+      memorise();
+      memorising.wait();
+    });
     size.reset();
-    encoder.enqueue(stream.handle());
+    with_repairs([&](bool /*is_again*/) { encoder.enqueue(stream.handle()); });
     bank.remember(frame++);
     admit(prompts);
 
     const auto is_followed = [&](const Bank::Object& object) {
       return !object.prompted_frames.empty() && !(prompts.contains(object.id) && stands_alone(prompts.at(object.id)));
     };
-    if (std::ranges::any_of(bank.objects(), is_followed)) track();
-    for (Bank::Object& object : bank.objects()) object.role = is_followed(object) ? Role::tracked : Role::none;
-    size = new_size;
-    is_memorised = false;
-    for (const auto& [id, prompt] : prompts) apply(prompt, bank.row_of(id));
-    return collect(place, [&] { memorise(); });
+    return with_repairs([&](bool is_again) {
+      if (is_again) encoder.enqueue(stream.handle());
+      if (std::ranges::any_of(bank.objects(), is_followed)) track();
+      for (Bank::Object& object : bank.objects()) object.role = is_followed(object) ? Role::tracked : Role::none;
+      size = new_size;
+      is_memorised = false;
+      for (const auto& [id, prompt] : prompts) apply(prompt, bank.row_of(id));
+      return collect(place, [&] { memorise(); });
+    });
   }
 
   Segments correct(const Prompts& prompts, MaskPlace place) {
@@ -244,8 +259,10 @@ struct Tracker::State {
     check(prompts, false);
     admit(prompts);
     is_memorised = false;
-    for (const auto& [id, prompt] : prompts) apply(prompt, bank.row_of(id));
-    return collect(place, [] {});  // More clicks may follow, so the memory waits for the next frame.
+    return with_repairs([&](bool /*is_again*/) {
+      for (const auto& [id, prompt] : prompts) apply(prompt, bank.row_of(id));
+      return collect(place, [] {});  // More clicks may follow, so the memory waits for the next frame.
+    });
   }
 
   static constexpr std::array<std::pair<const char*, Bank::Part>, 4> kResults{{{"masks", Bank::logits},
