@@ -11,5 +11,8 @@ foreach(example infer coroutines)
   target_link_libraries(example_${example} PRIVATE tiercel::core)
 endforeach()
 
+add_executable(example_detect detect.cpp)
+target_link_libraries(example_detect PRIVATE tiercel::tiercel)
+
 add_library(scale_plugin MODULE plugins/scale.cpp)
 target_link_libraries(scale_plugin PRIVATE tiercel::tiercel)

@@ -12,6 +12,12 @@ namespace {
 namespace fs = std::filesystem;
 using Role = Bank::Role;
 
+/// The decoders' outputs, and where each goes.
+constexpr std::array<std::pair<const char*, Bank::Part>, 4> kResults{{{"masks", Bank::logits},
+                                                                      {"iou_predictions", Bank::scores},
+                                                                      {"object_score", Bank::presences},
+                                                                      {"pointer", Bank::pointer}}};
+
 fs::path model_in(const fs::path& folder, std::string_view part) {
   fs::path path = folder / fmt::format("sam2_{}.onnx", part);
   if (std::error_code problem; !fs::exists(path, problem)) {
@@ -264,11 +270,6 @@ struct Tracker::State {
       return collect(place, [] {});  // More clicks may follow, so the memory waits for the next frame.
     });
   }
-
-  static constexpr std::array<std::pair<const char*, Bank::Part>, 4> kResults{{{"masks", Bank::logits},
-                                                                               {"iou_predictions", Bank::scores},
-                                                                               {"object_score", Bank::presences},
-                                                                               {"pointer", Bank::pointer}}};
 
   Opener opener;
   Stream stream, uploads;
