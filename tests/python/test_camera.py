@@ -266,3 +266,32 @@ def test_a_padded_buffer_is_not_taken_as_tight(tmp_path: Path) -> None:
     flags = ["--frame-size", "60x40", "--max-frames", 1, "--preview", tmp_path / "p.png"]
     assert "give --qualcomm" in command("warp", tmp_path / "f.nv12", *flags, status=1)[1]
     assert "1 of 60x40" in command("warp", tmp_path / "f.nv12", "--qualcomm", *flags)[0]
+
+
+def test_a_result_is_read_only_once_its_stream_has_written_it(device: str) -> None:
+    warp, stream, data = Warp(SIZE, 1, device, cameras=1), tiercel.Stream(device), noise(PADDED.nbytes)
+    large = [tiercel.Tensor((1 << 26,), np.uint8, device) for _ in range(2)]
+    frames = {"a": Frame(tiercel.Tensor.from_numpy(data, device), *PADDED)}
+    for matrix in (TILTED, TILTED.T):
+        stream.copy(*large)  # It keeps the warp waiting.
+        result, copy = warp.process(frames, {"a": matrix}, stream)["a"], np.empty((1, 12, 9, 22), np.uint8)
+        if device == "cpu":
+            copy[:] = np.from_dlpack(result)
+        else:
+            tiercel.copy(copy, result)
+        assert_array_equal(copy[0, 6:], expected_warp(data, PADDED, matrix))
+
+
+@pytest.mark.gpu
+def test_a_frame_is_read_only_once_pytorch_has_written_it() -> None:
+    torch = pytest.importorskip("torch")
+    warp, buffer = Warp(SIZE, 1, "cuda", cameras=1), torch.zeros(PADDED.nbytes, dtype=torch.uint8, device="cuda")
+    frames = {"a": Frame(buffer, *PADDED)}
+    for seed in range(3):
+        source = torch.tensor(data := noise(PADDED.nbytes, seed=seed), device="cuda")
+        torch.cuda.synchronize()
+        with torch.cuda.stream(torch.cuda.Stream()):
+            torch.cuda._sleep(100_000_000)
+            buffer.copy_(source)
+            result = warp.process(frames, {"a": TILTED})["a"]
+        assert_array_equal(result.numpy()[0, 6:], expected_warp(data, PADDED, TILTED))

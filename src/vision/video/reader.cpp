@@ -11,18 +11,13 @@ constexpr int kFrames = 1;
 constexpr int kTimes = 3;
 
 /// Containers only. A playlist would have ffmpeg open other files, or the network.
+constexpr const char* kFormats =
+    "mov,matroska,avi,mpegts,mpeg,flv,ogg,asf,mxf,nut,ivf,dv,gif,h264,hevc,m4v,mpegvideo,mjpeg,jpeg_pipe,yuv4mpegpipe";
+
 std::vector<std::string> reading(const char* program, const std::filesystem::path& path,
                                  std::initializer_list<std::string> rest) {
-  std::vector<std::string> words{program,
-                                 "-v",
-                                 "error",
-                                 "-protocol_whitelist",
-                                 "file",
-                                 "-format_whitelist",
-                                 "mov,matroska,avi,mpegts,mpeg,flv,ogg,asf,mxf,nut,ivf,dv,gif,h264,hevc,m4v,mpegvideo,"
-                                 "mjpeg,jpeg_pipe,yuv4mpegpipe",
-                                 "-i",
-                                 "file:" + path.string()};
+  std::vector<std::string> words{program, "-v", "error", "-protocol_whitelist", "file", "-format_whitelist", kFormats};
+  words.insert(words.end(), {"-i", "file:" + path.string()});
   words.insert(words.end(), rest);
   return words;
 }
