@@ -74,7 +74,9 @@ struct LoadOptions {
   ProgressCallback progress;
 };
 
-/// A compiled model. It never changes, threads may share it, and its copies share the weights.
+class Network;
+
+/// A compiled model. Only `refit` changes it. Threads may share it, and its copies share the weights.
 class TIERCEL_API Engine {
  public:
   /// In the model's order. State is in neither list.
@@ -98,6 +100,15 @@ class TIERCEL_API Engine {
   [[nodiscard]] std::vector<std::byte> serialize() const;
   /// Its tensors, memory and kernels as JSON.
   [[nodiscard]] std::string describe() const;
+
+  /// The ONNX model's initializers, which `refit` can replace.
+  [[nodiscard]] std::vector<TensorInfo> weights() const;
+  /// Replaces some initializers, for every context and every copy of the engine, and tunes nothing. A run sees the old
+  /// weights or the new, never a mixture. A failure changes nothing.
+  void refit(const Inputs& weights);
+  /// The same with all the weights of another model that has the same structure.
+  void refit(const std::filesystem::path& model);
+  void refit(const Network& model);
 
  private:
   friend struct detail::EngineAccess;

@@ -68,6 +68,12 @@ class TIERCEL_API Network {
   void mark_output(const std::string& tensor, const std::string& name = {});
   void unmark_output(std::string_view tensor);
   void rename(const std::string& tensor, const std::string& name);
+  /// Declares an input with another shape, whatever the model says.
+  void set_shape(const std::string& input, const Dims& shape);
+  /// Gives an input or an output another type, with a Cast between it and the other nodes.
+  void set_type(const std::string& tensor, DType dtype);
+  /// Turns an initializer into an input of its type and shape.
+  void make_input(const std::string& initializer);
 
   /// An ONNX file's bytes. External data stays where the loaded model has it.
   [[nodiscard]] std::vector<std::byte> serialize() const;

@@ -16,6 +16,7 @@
 namespace tiercel::plan {
 
 class FaultWord;
+struct StepInfo;
 
 struct CompileOptions {
   Precision precision = Precision::fp32;
@@ -29,6 +30,9 @@ struct CompileOptions {
 
   /// Where this is set, it is given the IR after each pass, the schedule and each kernel's source, with a file name.
   std::function<void(std::string_view name, std::string_view text)> dump;
+
+  /// The steps of an earlier plan for the graph. Where this is set, kernels take their tactics and nothing is timed.
+  const std::vector<StepInfo>* earlier_steps = nullptr;
 
   /// For tests: every kernel takes its tactic with this number, modulo how many it has, and nothing is timed.
   std::optional<int> forced_tactic;
@@ -107,7 +111,7 @@ class Instance {
   }
 };
 
-/// A compiled graph with its weights. It is immutable, may be shared by threads, and must outlive its instances.
+/// A compiled graph with its weights. Threads may share it, and it must outlive its instances.
 class Executable {
  public:
   virtual ~Executable() = default;
@@ -119,6 +123,12 @@ class Executable {
   [[nodiscard]] virtual std::size_t weight_bytes() const = 0;
   /// What one instance needs at the largest sizes, or at the typical ones where there is no bound.
   [[nodiscard]] virtual std::size_t arena_bytes() const = 0;
+
+  /// Whether `take_weights` can make it equal to `other`, which the same back end compiled.
+  [[nodiscard]] virtual bool has_plan_of(const Executable& /*other*/) const { return false; }
+  /// Overwrites the weights where they lie, while none of its instances is running. `was_captured` says that a graph of
+  /// the user's may be, which only waiting for the whole device can rule out.
+  virtual void take_weights(const Executable& /*other*/, bool /*was_captured*/) const {}
 };
 
 class Backend {

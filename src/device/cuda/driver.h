@@ -19,6 +19,7 @@
   X(cuCtxGetCurrent)                    \
   X(cuCtxGetDevice)                     \
   X(cuCtxGetId)                         \
+  X(cuCtxSynchronize)                   \
   X(cuCtxPushCurrent)                   \
   X(cuCtxPopCurrent)                    \
   X(cuMemAlloc)                         \
