@@ -11,6 +11,8 @@ if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
 endif()
 
 project(tiercel VERSION 0.1.0 LANGUAGES CXX)
+# The SONAME's number. It rises only when a program built on <tiercel/c_api.h> would break.
+set(TIERCEL_ABI 0)
 
 option(TIERCEL_TESTS "Build the C++ tests" ${PROJECT_IS_TOP_LEVEL})
 set(TIERCEL_PYTHON AUTO CACHE STRING "Build the Python module: ON, OFF, or AUTO where nanobind is found")

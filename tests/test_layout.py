@@ -21,6 +21,7 @@ MAY_INCLUDE = {
     "cuda": "core device ir plugin passes plan",
     "engine": "core device ir plugin onnx passes plan cpu cuda",
     "diagnostics": "core device ir plan cpu onnx engine",
+    "capi": "",
     "vision": "",
     "cli": "core",
 }

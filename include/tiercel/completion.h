@@ -1,11 +1,14 @@
 #pragma once
 
-#include <coroutine>
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <optional>
-#include <stop_token>
 #include <utility>
+
+#ifdef __cpp_impl_coroutine
+#include <coroutine>
+#endif
 
 #include "tiercel/error.h"
 #include "tiercel/export.h"
@@ -34,12 +37,14 @@ class TIERCEL_API Completion {
   /// Tiercel's, so they should be brief. What one throws is logged.
   void then(std::function<void(const Error* failure)> callback) const;
 
+#ifdef __cpp_impl_coroutine
   /// `co_await` resumes on the callbacks' thread, unless the work has ended already.
   [[nodiscard]] bool await_ready() const { return ready(); }
   void await_suspend(std::coroutine_handle<> coroutine) const {
     then([coroutine](const Error*) { coroutine.resume(); });
   }
   void await_resume() const { wait(); }
+#endif
 
  private:
   friend struct detail::Access;
@@ -56,16 +61,20 @@ class Future : public Completion {
     wait();
     return result_->value();
   }
+#ifdef __cpp_impl_coroutine
   [[nodiscard]] T await_resume() const { return get(); }
+#endif
   /// Asks the work to stop. If it does, it fails with `cancelled`.
-  void cancel() { stop_.request_stop(); }
+  void cancel() {
+    if (stop_) *stop_ = true;
+  }
 
  private:
   friend struct detail::Access;
   Future() = default;
 
   std::shared_ptr<std::optional<T>> result_;
-  std::stop_source stop_;
+  std::shared_ptr<std::atomic<bool>> stop_;
 };
 
 }  // namespace tiercel

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -14,6 +15,7 @@ namespace tiercel {
 
 namespace detail {
 class Model;
+class SharedBlock;
 struct EngineAccess;
 }  // namespace detail
 
@@ -47,6 +49,9 @@ class TIERCEL_API Context {
   Completion enqueue();
   Completion enqueue(StreamHandle stream);
   Completion enqueue(const Stream& stream);
+  /// For a thread that must not block. It queues nothing where `enqueue` might compile, allocate or wait: at the first
+  /// run after a binding has changed, and on a GPU where a size depends on data.
+  std::optional<Completion> try_enqueue(StreamHandle stream);
   /// Waits for the latest `enqueue` and gives an output with its real shape, without a copy: the next run overwrites
   /// it.
   [[nodiscard]] Tensor output(std::string_view name);
@@ -59,7 +64,7 @@ class TIERCEL_API Context {
  private:
   friend class Engine;
   struct State;
-  explicit Context(const std::shared_ptr<detail::Model>& model);
+  Context(const std::shared_ptr<detail::Model>& model, std::shared_ptr<detail::SharedBlock> block);
 
   std::unique_ptr<State> state_;
 };

@@ -13,7 +13,8 @@ enum class DeviceKind : std::uint8_t { cpu, cuda };
 struct Device {
   DeviceKind kind = DeviceKind::cpu;
   int index = 0;
-  bool operator==(const Device&) const = default;
+  bool operator==(const Device& other) const { return kind == other.kind && index == other.index; }
+  bool operator!=(const Device& other) const { return !(*this == other); }
 };
 
 /// The device that "auto", "cpu", "cuda" or "cuda:1" means here. One that is missing is an `unavailable` error.

@@ -6,7 +6,6 @@
 #include <map>
 #include <memory>
 #include <optional>
-#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -16,6 +15,8 @@
 #include "tiercel/device.h"
 #include "tiercel/export.h"
 #include "tiercel/input_formats.h"
+#include "tiercel/memory.h"
+#include "tiercel/span.h"
 #include "tiercel/types.h"
 
 namespace tiercel {
@@ -91,8 +92,15 @@ class TIERCEL_API Engine {
   [[nodiscard]] const std::vector<TensorInfo>& state() const;
   /// The ONNX model's own `metadata_props`. Each call reads them from the model.
   [[nodiscard]] std::map<std::string, std::string> metadata() const;
+  /// For each input and output, what the model calls its axes, such as "batch". An axis with no name has "".
+  /// Each call reads them from the model.
+  [[nodiscard]] std::map<std::string, std::vector<std::string>> dimension_names() const;
 
   [[nodiscard]] Context create_context() const;
+  /// One that keeps the tensors between its kernels in `memory`, which must have `working_bytes`.
+  [[nodiscard]] Context create_context(const WorkingMemory& memory) const;
+  /// At the largest shapes. Where nothing bounds a size, a run that needs more allocates its own, with a warning.
+  [[nodiscard]] std::size_t working_bytes() const;
 
   /// Replaces the file in one step: a failure leaves the old one whole. An ONNX model, or a file that one reads,
   /// is never replaced. The exporter's doc strings and stack traces are left out.
@@ -119,12 +127,12 @@ class TIERCEL_API Engine {
 
 /// Compiles an ONNX model. Only one that is given by its path can have external data.
 TIERCEL_API Engine build(const std::filesystem::path& model, const BuildOptions& options = {});
-TIERCEL_API Engine build(std::span<const std::byte> model, const BuildOptions& options = {});
+TIERCEL_API Engine build(Span<const std::byte> model, const BuildOptions& options = {});
 
 /// Loads a saved engine. One made for another device or release is compiled again, with a warning.
 /// An engine holds code: load only those you trust.
 TIERCEL_API Engine load(const std::filesystem::path& engine, const LoadOptions& options = {});
-TIERCEL_API Engine load(std::span<const std::byte> engine, const LoadOptions& options = {});
+TIERCEL_API Engine load(Span<const std::byte> engine, const LoadOptions& options = {});
 
 /// Writes a saved engine's ONNX model, and beside it any external data. It compiles nothing, and replaces no model and
 /// no data. Gives the files, the model first.
@@ -133,8 +141,8 @@ TIERCEL_API std::vector<std::filesystem::path> extract(const std::filesystem::pa
 
 /// `build` and `load` on a thread of their own. They choose the device, and copy any bytes, before they return.
 TIERCEL_API Future<Engine> build_async(const std::filesystem::path& model, const BuildOptions& options = {});
-TIERCEL_API Future<Engine> build_async(std::span<const std::byte> model, const BuildOptions& options = {});
+TIERCEL_API Future<Engine> build_async(Span<const std::byte> model, const BuildOptions& options = {});
 TIERCEL_API Future<Engine> load_async(const std::filesystem::path& engine, const LoadOptions& options = {});
-TIERCEL_API Future<Engine> load_async(std::span<const std::byte> engine, const LoadOptions& options = {});
+TIERCEL_API Future<Engine> load_async(Span<const std::byte> engine, const LoadOptions& options = {});
 
 }  // namespace tiercel

@@ -18,7 +18,8 @@ enum class Fit : std::uint8_t { stretch, letterbox, top_left };
 struct Size {
   int width = 0;
   int height = 0;
-  bool operator==(const Size&) const = default;
+  bool operator==(const Size& other) const { return width == other.width && height == other.height; }
+  bool operator!=(const Size& other) const { return !(*this == other); }
 };
 
 /// Makes an input take a uint8 picture. It is resized bilinearly, and each channel becomes `(v * scale - mean) / std`.
@@ -54,7 +55,10 @@ struct TIERCEL_API FrameLayout {
   static std::int64_t qualcomm_bytes(int width, int height);
   /// Up to and including the last sample. A layout that makes no sense is an error.
   [[nodiscard]] std::int64_t bytes() const;
-  bool operator==(const FrameLayout&) const = default;
+  bool operator==(const FrameLayout& other) const {
+    return width == other.width && height == other.height && stride == other.stride && uv_offset == other.uv_offset;
+  }
+  bool operator!=(const FrameLayout& other) const { return !(*this == other); }
 };
 
 enum class Sampling : std::uint8_t { nearest, bilinear };

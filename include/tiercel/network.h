@@ -6,7 +6,6 @@
 #include <map>
 #include <memory>
 #include <optional>
-#include <span>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -14,6 +13,7 @@
 
 #include "tiercel/engine.h"
 #include "tiercel/export.h"
+#include "tiercel/span.h"
 #include "tiercel/tensor.h"
 
 namespace tiercel {
@@ -34,7 +34,7 @@ class TIERCEL_API Network {
   Network();
   /// Only a model that is given by its path can have external data.
   explicit Network(const std::filesystem::path& model);
-  explicit Network(std::span<const std::byte> model);
+  explicit Network(Span<const std::byte> model);
   Network(const Network& other);
   Network& operator=(const Network& other);
   ~Network();

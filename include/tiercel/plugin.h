@@ -8,13 +8,13 @@
 #include <map>
 #include <memory>
 #include <optional>
-#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "tiercel/export.h"
 #include "tiercel/network.h"
+#include "tiercel/span.h"
 #include "tiercel/stream.h"
 
 namespace tiercel {
@@ -99,7 +99,10 @@ class TIERCEL_API AttributeValues {
     AttributeKind kind;
     DType dtype;
     std::vector<std::byte> data;
-    bool operator==(const Value&) const = default;
+    bool operator==(const Value& other) const {
+      return kind == other.kind && dtype == other.dtype && data == other.data;
+    }
+    bool operator!=(const Value& other) const { return !(*this == other); }
   };
 
   [[nodiscard]] std::int64_t integer(std::string_view name) const;
@@ -107,13 +110,18 @@ class TIERCEL_API AttributeValues {
   [[nodiscard]] bool flag(std::string_view name) const;
   /// Also for bytes.
   [[nodiscard]] std::string_view text(std::string_view name) const;
-  template <typename T>
-  [[nodiscard]] std::span<const T> array(std::string_view name) const {
+#if __cplusplus >= 202002L
+  template <typename T, typename Elements = std::span<const T>>
+#else
+  template <typename T, typename Elements = Span<const T>>
+#endif
+  [[nodiscard]] Elements array(std::string_view name) const {
     const std::vector<std::byte>& data = elements(name, sizeof(T));
     return {reinterpret_cast<const T*>(data.data()), data.size() / sizeof(T)};
   }
 
-  bool operator==(const AttributeValues&) const = default;
+  bool operator==(const AttributeValues& other) const { return values == other.values; }
+  bool operator!=(const AttributeValues& other) const { return !(*this == other); }
 
   std::map<std::string, Value, std::less<>> values;
 

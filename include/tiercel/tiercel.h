@@ -11,6 +11,7 @@
 #include "tiercel/error.h"
 #include "tiercel/interrupt.h"
 #include "tiercel/log.h"
+#include "tiercel/memory.h"
 #include "tiercel/network.h"
 #include "tiercel/plugin.h"
 #include "tiercel/pool.h"

@@ -5,13 +5,13 @@
 #include <map>
 #include <memory>
 #include <optional>
-#include <span>
 #include <string>
 #include <string_view>
 #include <variant>
 #include <vector>
 
 #include "tiercel/engine.h"
+#include "tiercel/span.h"
 
 /// Whole pipelines from a picture to a result, which stay on the device in between. Each has one user at a time.
 namespace tiercel::vision {
@@ -161,11 +161,19 @@ class TIERCEL_API Segmenter {
   void set_picture(const Picture& picture);
   /// The best mask for each prompt. A decoder with a dynamic batch takes like prompts together.
   Segment predict(const Prompt& prompt, MaskPlace place = MaskPlace::host);
+#if __cplusplus >= 202002L
   std::vector<Segment> predict(std::span<const Prompt> prompts, MaskPlace place = MaskPlace::host);
+#else
+  std::vector<Segment> predict(Span<const Prompt> prompts, MaskPlace place = MaskPlace::host) {
+    return predict_each(prompts, place);
+  }
+#endif
   /// Every mask that the decoder offers, with the best first. SAM2 has three, such as a whole, a part and a detail.
   std::vector<Segment> predict_all(const Prompt& prompt, MaskPlace place = MaskPlace::host);
 
  private:
+  std::vector<Segment> predict_each(Span<const Prompt> prompts, MaskPlace place);
+
   struct State;
   std::unique_ptr<State> state_;
 };

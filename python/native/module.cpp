@@ -158,6 +158,9 @@ void define_engines(nb::module_& module) {
       .def_ro("profile", &TensorInfo::profile)
       .def_ro("is_input", &TensorInfo::is_input)
       .def_ro("has_rank", &TensorInfo::has_rank);
+  nb::class_<WorkingMemory>(module, "WorkingMemory").def("__init__", [](WorkingMemory* self, const Tensor& memory) {
+    new (self) WorkingMemory(memory);
+  });
   nb::class_<Engine>(module, "Engine")
       .def_prop_ro("inputs", &Engine::inputs, nb::rv_policy::copy)
       .def_prop_ro("outputs", &Engine::outputs, nb::rv_policy::copy)
@@ -171,7 +174,22 @@ void define_engines(nb::module_& module) {
                entries[to_text(key)] = to_text(value);
              return entries;
            })
-      .def("create_context", without_gil(&Engine::create_context))
+      .def("dimension_names",
+           [](const Engine& self) {
+             nb::typed<nb::dict, nb::str, nb::typed<nb::list, nb::str>> entries;
+             for (const auto& [tensor, names] : unlocked([&] { return self.dimension_names(); })) {
+               nb::list axes;
+               for (const std::string& name : names) axes.append(to_text(name));
+               entries[to_text(tensor)] = axes;
+             }
+             return entries;
+           })
+      .def("working_bytes", without_gil(&Engine::working_bytes))
+      .def("create_context", [](const Engine& self) { return unlocked([&] { return self.create_context(); }); })
+      .def("create_context_in",
+           [](const Engine& self, const WorkingMemory& memory) {
+             return unlocked([&] { return self.create_context(memory); });
+           })
       .def("save", without_gil(&Engine::save))
       .def("describe", without_gil(&Engine::describe))
       .def("serialize", [](const Engine& self) {

@@ -13,6 +13,7 @@ from tiercel._diagnostics import bench, has_independent_rows, profile, verify
 from tiercel._engine import Engine, build, build_async, extract, load, load_async
 from tiercel._errors import Error, ErrorCode
 from tiercel._formats import CameraWarp, FrameLayout, Preprocess
+from tiercel._memory import WorkingMemory
 from tiercel._network import Layer, Network, NetworkTensor
 from tiercel._pool import ContextPool
 from tiercel._stream import Stream
@@ -40,6 +41,7 @@ __all__ = [
     "Stream",
     "Tensor",
     "TensorInfo",
+    "WorkingMemory",
     "bench",
     "build",
     "build_async",

@@ -9,6 +9,7 @@ from tiercel import _native
 from tiercel._arrays import Array, ShapeLike, conform, to_address, to_dims
 from tiercel._completion import Completion
 from tiercel._errors import invalid
+from tiercel._memory import WorkingMemory
 from tiercel._stream import Stream
 from tiercel._tensor import DEFAULT_STREAM, Queued, Tensor, TensorLike, as_array, borrow, borrow_array, note_user
 from tiercel._tensor_info import EngineLike
@@ -25,9 +26,10 @@ class Context:
 
     __slots__ = ("__weakref__", "_native", "_queued", "_signature")
 
-    def __init__(self, engine: EngineLike) -> None:
+    def __init__(self, engine: EngineLike, memory: WorkingMemory | None = None) -> None:
         self._queued = Queued()
-        self._native = engine._native.create_context()
+        native = engine._native
+        self._native = native.create_context() if memory is None else native.create_context_in(memory._native)
         self._signature = Signature(engine)
 
     def __del__(self) -> None:

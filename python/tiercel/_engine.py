@@ -13,6 +13,7 @@ from tiercel._completion import Future
 from tiercel._context import Context
 from tiercel._errors import invalid
 from tiercel._formats import CameraWarp, Preprocess, set_adapters
+from tiercel._memory import WorkingMemory
 from tiercel._network import Network
 from tiercel._sources import Path as Path  # noqa: PLC0414
 from tiercel._sources import Source, to_path, to_source
@@ -66,9 +67,25 @@ class Engine:
     def _metadata(self) -> dict[str, str]:
         return self._native.metadata()
 
-    def create_context(self) -> Context:
-        """Contexts share the engine's weights, and keep it alive."""
-        return Context(self)
+    @property
+    def dimension_names(self) -> dict[str, tuple[str, ...]]:
+        """For each input and output, what the model calls its axes, such as "batch". An axis with no name has ""."""
+        return dict(self._dimension_names)
+
+    @functools.cached_property
+    def _dimension_names(self) -> dict[str, tuple[str, ...]]:
+        return {tensor: tuple(names) for tensor, names in self._native.dimension_names().items()}
+
+    @property
+    def working_bytes(self) -> int:
+        """What a context needs of a `WorkingMemory`, at the largest shapes."""
+        return self._native.working_bytes()
+
+    def create_context(self, memory: WorkingMemory | None = None) -> Context:
+        """Contexts share the engine's weights, and keep it alive. Without `memory`, each has its own."""
+        if memory is not None and not isinstance(memory, WorkingMemory):
+            raise invalid(f"a {type(memory).__name__} is not working memory; use WorkingMemory.from_tensor")
+        return Context(self, memory)
 
     def save(self, path: Path) -> None:
         """Replaces the file in one step: a failure leaves the old one whole. A model or its data is never replaced."""

@@ -1,8 +1,8 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <optional>
-#include <stop_token>
 
 #include "core/errors.h"
 #include "device/signals.h"
@@ -21,7 +21,7 @@ struct Access {
 
   template <typename T>
   static Future<T> future(std::shared_ptr<Signal> signal, std::shared_ptr<std::optional<T>> result,
-                          std::stop_source stop) {
+                          std::shared_ptr<std::atomic<bool>> stop) {
     Future<T> future;
     future.signal_ = std::move(signal);
     future.result_ = std::move(result);
@@ -35,7 +35,7 @@ template <typename T>
 class Promise {
  public:
   [[nodiscard]] Future<T> future() const { return Access::future(signal_, result_, stop_); }
-  [[nodiscard]] bool is_cancelled() const { return stop_.stop_requested(); }
+  [[nodiscard]] bool is_cancelled() const { return *stop_; }
 
   /// Ends the future with what `produce` returns or throws.
   template <typename Producer>
@@ -52,7 +52,7 @@ class Promise {
  private:
   std::shared_ptr<HostSignal> signal_ = std::make_shared<HostSignal>();
   std::shared_ptr<std::optional<T>> result_ = std::make_shared<std::optional<T>>();
-  std::stop_source stop_;
+  std::shared_ptr<std::atomic<bool>> stop_ = std::make_shared<std::atomic<bool>>(false);
 };
 
 }  // namespace tiercel::detail

@@ -103,6 +103,7 @@ def test_one_linker_flag_gives_the_core_and_vision() -> None:
 def test_the_libraries_export_only_the_public_interface(name: str, function: str) -> None:
     library = library_named(f"libtiercel_{name}.so")
     names = [line.split(" ", 2)[2] for line in output_of("nm", "-DC", "--defined-only", library).splitlines()]
+    names = [name for name in names if not name.startswith(("TIERCEL_", "tiercel_"))]  # Versions, and the C interface.
     assert any(name.startswith(function) for name in names)
     owners = [name.split("(")[0].split(" for ")[-1] for name in names]
     owners = [re.sub(r"^tiercel::(camera|plugin|vision)::", "tiercel::", owner) for owner in owners]

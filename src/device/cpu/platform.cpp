@@ -4,13 +4,14 @@
 #include <new>
 
 #include "core/fail.h"
+#include "device/allocator.h"
 #include "device/cpu/queue.h"
 #include "device/platform.h"
 
 namespace tiercel::detail {
 namespace {
 
-constexpr std::align_val_t kCacheLine{64};
+constexpr std::align_val_t kCacheLine{allocation_alignment(DeviceKind::cpu)};
 
 class CpuLane final : public Lane {
  public:
@@ -47,6 +48,10 @@ class CpuPlatform final : public Platform {
   [[nodiscard]] int architecture() const override { return 0; }
 
   [[nodiscard]] std::shared_ptr<std::byte> allocate(std::size_t bytes) const override {
+    if (std::shared_ptr<std::byte> users = allocate_from_user(device(), bytes)) return users;
+    return allocate_pinned(bytes);
+  }
+  [[nodiscard]] std::shared_ptr<std::byte> allocate_pinned(std::size_t bytes) const override {
     void* memory = ::operator new(std::max<std::size_t>(bytes, 1), kCacheLine, std::nothrow);
     if (memory == nullptr) {
       fail(ErrorCode::out_of_memory, "the host has no room for {} more bytes; free some memory, or use smaller shapes",
@@ -54,7 +59,6 @@ class CpuPlatform final : public Platform {
     }
     return {static_cast<std::byte*>(memory), [](std::byte* start) { ::operator delete(start, kCacheLine); }};
   }
-  [[nodiscard]] std::shared_ptr<std::byte> allocate_pinned(std::size_t bytes) const override { return allocate(bytes); }
   [[nodiscard]] std::size_t alignment(DType dtype) const override { return item_size(dtype); }
   [[nodiscard]] std::size_t check_address(const void* /*address*/, std::string_view /*tensor*/) const override {
     return kUnknownSize;

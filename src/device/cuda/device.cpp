@@ -5,7 +5,9 @@
 #include <map>
 #include <mutex>
 
+#include "core/arena.h"
 #include "core/fail.h"
+#include "device/allocator.h"
 #include "device/cuda/driver.h"
 
 namespace tiercel::cuda {
@@ -113,8 +115,16 @@ std::shared_ptr<Device> Device::open(int ordinal) {
 }
 
 std::shared_ptr<std::byte> Device::allocate(std::size_t bytes) {
+  if (std::shared_ptr<std::byte> arena = ArenaScope::borrow(bytes)) return arena;
   const Scope scope(*this);
   const RelaxedCapture relaxed;
+  if (std::shared_ptr<std::byte> users = detail::allocate_from_user({DeviceKind::cuda, ordinal_}, bytes)) {
+    return {users.get(), [self = shared_from_this(), users](std::byte*) mutable {
+              const Scope freeing(*self, std::nothrow);
+              const RelaxedCapture allowed;
+              users.reset();
+            }};
+  }
   CUdeviceptr address = 0;
   const CUresult result = driver().cuMemAlloc(&address, std::max<std::size_t>(bytes, 1));
   if (result == CUDA_ERROR_OUT_OF_MEMORY) {

@@ -57,6 +57,7 @@ class Device : public std::enable_shared_from_this<Device> {
   [[nodiscard]] const DeviceDescription& description() const { return description_; }
 
   /// Device memory, aligned to 256 bytes, that keeps this device alive. Never null, even for no bytes.
+  /// An instance calls it for its arena alone, since an ArenaScope may lend that.
   [[nodiscard]] std::shared_ptr<std::byte> allocate(std::size_t bytes);
   /// The same for page-locked host memory, which copies can use without blocking.
   [[nodiscard]] std::shared_ptr<std::byte> allocate_pinned(std::size_t bytes);

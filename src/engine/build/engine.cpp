@@ -1,5 +1,6 @@
 #include "tiercel/engine.h"
 
+#include <algorithm>
 #include <charconv>
 #include <cstdlib>
 
@@ -7,10 +8,12 @@
 #include "core/log.h"
 #include "core/model_file.h"
 #include "device/access.h"
+#include "device/allocator.h"
 #include "engine/build/calibration/calibrate.h"
 #include "engine/build/describe.h"
 #include "engine/build/model.h"
 #include "engine/build/network.h"
+#include "engine/file/dimension_names.h"
 #include "tiercel/tiercel.h"
 
 namespace tiercel {
@@ -103,6 +106,12 @@ Job load_job(std::span<const std::byte> engine, const LoadOptions& options) {
   };
 }
 
+void require_a_device(const Model& model) {
+  if (model.target().platform) return;
+  fail(ErrorCode::unavailable, "this engine was only compiled for sm_{}; save it, and load it where there is a GPU",
+       model.target().architecture);
+}
+
 Engine run_here(const Job& job, const ProgressCallback& progress) {
   return detail::EngineAccess::engine(detail::guarded([&] { return job(progress); }));
 }
@@ -142,12 +151,46 @@ std::map<std::string, std::string> Engine::metadata() const {
   return detail::guarded([&] { return metadata_of(model_->portable().model().data); });
 }
 
-Context Engine::create_context() const {
-  if (!model_->target().platform) {
-    fail(ErrorCode::unavailable, "this engine was only compiled for sm_{}; save it, and load it where there is a GPU",
-         model_->target().architecture);
+std::map<std::string, std::vector<std::string>> Engine::dimension_names() const {
+  auto declared = detail::guarded([&] { return detail::dimension_names_of(model_->portable().model().data); });
+  std::map<std::string, std::vector<std::string>> by_tensor;
+  for (const std::vector<TensorInfo>* side : {&inputs(), &outputs(), &state()}) {
+    for (const TensorInfo& info : *side) {
+      const std::vector<std::string>& names = declared[info.name];
+      const bool are_its_own = names.size() == info.shape.size() && !model_->portable().adapters.replaces(info.name);
+      by_tensor.emplace(info.name, are_its_own ? names : std::vector<std::string>(info.shape.size()));
+    }
   }
-  return detail::guarded([&] { return Context(model_); });
+  return by_tensor;
+}
+
+Context Engine::create_context() const {
+  require_a_device(*model_);
+  return detail::guarded([&] { return Context(model_, nullptr); });
+}
+
+Context Engine::create_context(const WorkingMemory& memory) const {
+  require_a_device(*model_);
+  if (memory.device() != device()) {
+    fail(ErrorCode::invalid_argument, "the working memory is on {}, but the engine is on {}",
+         to_string(memory.device()), to_string(device()));
+  }
+  if (const std::size_t needed = working_bytes(); memory.bytes() < needed) {
+    fail(ErrorCode::invalid_argument, "the engine needs {} bytes of working memory, but {} were given", needed,
+         memory.bytes());
+  }
+  return detail::guarded([&] { return Context(model_, memory.block_); });
+}
+
+std::size_t Engine::working_bytes() const {
+  const std::shared_ptr<const detail::Variant> variant = model_->compiled();
+  std::size_t largest = 0;
+  if (variant->needs.empty()) {
+    for (const detail::RunSegment* segment : segments_of(variant->program)) {
+      largest = std::max(largest, segment->executable->arena_bytes());
+    }
+  }
+  return largest + detail::allocation_alignment(device().kind);  // So that memory at any address will do.
 }
 
 void Engine::save(const fs::path& path) const {
@@ -174,7 +217,7 @@ std::vector<std::byte> Engine::serialize() const {
 Engine build(const fs::path& model, const BuildOptions& options) {
   return run_here(build_job(model, options), options.progress);
 }
-Engine build(std::span<const std::byte> model, const BuildOptions& options) {
+Engine build(Span<const std::byte> model, const BuildOptions& options) {
   return run_here(build_job(model, options), options.progress);
 }
 Engine build(const Network& network, const BuildOptions& options) {
@@ -183,14 +226,14 @@ Engine build(const Network& network, const BuildOptions& options) {
 Engine load(const fs::path& engine, const LoadOptions& options) {
   return run_here(load_job(engine, options), options.progress);
 }
-Engine load(std::span<const std::byte> engine, const LoadOptions& options) {
+Engine load(Span<const std::byte> engine, const LoadOptions& options) {
   return run_here(load_job(engine, options), options.progress);
 }
 
 Future<Engine> build_async(const fs::path& model, const BuildOptions& options) {
   return run_on_a_thread(build_job(model, options), options.progress);
 }
-Future<Engine> build_async(std::span<const std::byte> model, const BuildOptions& options) {
+Future<Engine> build_async(Span<const std::byte> model, const BuildOptions& options) {
   return run_on_a_thread(build_job(model, options), options.progress);
 }
 Future<Engine> build_async(const Network& network, const BuildOptions& options) {
@@ -199,7 +242,7 @@ Future<Engine> build_async(const Network& network, const BuildOptions& options) 
 Future<Engine> load_async(const fs::path& engine, const LoadOptions& options) {
   return run_on_a_thread(load_job(engine, options), options.progress);
 }
-Future<Engine> load_async(std::span<const std::byte> engine, const LoadOptions& options) {
+Future<Engine> load_async(Span<const std::byte> engine, const LoadOptions& options) {
   return run_on_a_thread(load_job(engine, options), options.progress);
 }
 

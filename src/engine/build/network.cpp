@@ -81,8 +81,7 @@ struct Network::State {
 Network::Network() : state_(new State{onnx::Draft(kOpsetOfNewNetworks)}) {}
 Network::Network(const fs::path& model)
     : state_(new State{read_draft(detail::read_file(model), model), fs::absolute(model)}) {}
-Network::Network(std::span<const std::byte> model)
-    : state_(new State{read_draft(detail::copy_bytes(model), "<bytes>")}) {}
+Network::Network(Span<const std::byte> model) : state_(new State{read_draft(detail::copy_bytes(model), "<bytes>")}) {}
 Network::Network(const Network& other) : state_(std::make_unique<State>(*other.state_)) {}
 Network::~Network() = default;
 

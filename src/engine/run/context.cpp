@@ -85,11 +85,11 @@ struct Context::State {
     std::size_t position;
   };
 
-  explicit State(const std::shared_ptr<detail::Model>& shared_model)
+  State(const std::shared_ptr<detail::Model>& shared_model, detail::Arenas arenas)
       : model(shared_model),
         general(*model->general()),
         platform(*model->target().platform),
-        executor(std::make_shared<detail::Executor>(model)),
+        executor(std::make_shared<detail::Executor>(model, std::move(arenas))),
         transfers(platform, general),
         lane(platform.create_lane()),
         inputs(general.inputs.size()),
@@ -232,6 +232,15 @@ struct Context::State {
     return detail::Access::completion(latest_signal);
   }
 
+  /// Whether `enqueue` would only launch the latest run again.
+  [[nodiscard]] bool is_steady() const {
+    if (!current || current != latest || overflow || watch.has_findings()) return false;
+    const detail::Request& request = current->request();
+    if (request.edition != model->edition() || states_moved) return false;
+    return platform.device().kind == DeviceKind::cpu ||
+           (request.choice.variant && request.choice.variant->program.steps.empty());
+  }
+
   const TensorView& latest_result(std::size_t position) const {
     // A captured run has no end to wait for, but where its outputs will be is known.
     if (!latest_signal->is_captured()) latest_signal->wait_unless_interrupted();
@@ -364,7 +373,8 @@ struct Context::State {
   std::optional<std::pair<ir::Fault, int>> overflow;  ///< One that the next run must repair, with its edition.
 };
 
-Context::Context(const std::shared_ptr<detail::Model>& model) : state_(std::make_unique<State>(model)) {}
+Context::Context(const std::shared_ptr<detail::Model>& model, std::shared_ptr<detail::SharedBlock> block)
+    : state_(std::make_unique<State>(model, detail::Arenas(std::move(block)))) {}
 Context::Context(Context&& other) noexcept = default;
 Context& Context::operator=(Context&& other) noexcept = default;
 Context::~Context() = default;
@@ -459,6 +469,12 @@ Completion Context::enqueue(const Stream& stream) {
          to_string(state_->platform.device()));
   }
   return state_->enqueue(stream.handle());
+}
+
+std::optional<Completion> Context::try_enqueue(StreamHandle stream) {
+  const State::Lock lock(state_.get());
+  if (!state_->is_steady()) return std::nullopt;
+  return state_->enqueue(stream);
 }
 
 Tensor Context::output(std::string_view name) {

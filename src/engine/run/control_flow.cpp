@@ -22,10 +22,10 @@ void bind_dimensions(const Shape& shape, const Dims& dims, Sizes& sizes) {
 /// A nested program, with memory for its outputs.
 class Nested {
  public:
-  Nested(const Program& program, const Platform& platform, plan::FaultWord* faults)
+  Nested(const Program& program, const Platform& platform, plan::FaultWord* faults, const Arenas& arenas)
       : program_(program),
         platform_(platform),
-        runner_(program, platform, faults),
+        runner_(program, platform, faults, arenas),
         dims_(program.last.outputs.size()) {}
 
   std::vector<void*> run(std::span<const void* const> inputs, std::vector<GrowingBuffer>& memory, Sizes& sizes,
@@ -66,11 +66,13 @@ T read_scalar(const void* address, std::byte* pinned, const Platform& platform, 
 
 class BranchRunner final : public ControlRunner {
  public:
-  BranchRunner(const RunControl& step, const Program& program, const Platform& platform, plan::FaultWord* faults)
+  BranchRunner(const RunControl& step, const Program& program, const Platform& platform, plan::FaultWord* faults,
+               const Arenas& arenas)
       : step_(step),
         program_(program),
         platform_(platform),
-        branches_{Nested(step.programs[0], platform, faults), Nested(step.programs[1], platform, faults)},
+        branches_{Nested(step.programs[0], platform, faults, arenas),
+                  Nested(step.programs[1], platform, faults, arenas)},
         pinned_(platform.allocate_pinned(1)) {}
 
   std::vector<const void*> run(std::span<const void* const> operands, Sizes& sizes, StreamHandle stream) override {
@@ -124,12 +126,13 @@ class Stack {
 
 class LoopRunner final : public ControlRunner {
  public:
-  LoopRunner(const RunControl& step, const Program& program, const Platform& platform, plan::FaultWord* faults)
+  LoopRunner(const RunControl& step, const Program& program, const Platform& platform, plan::FaultWord* faults,
+             const Arenas& arenas)
       : step_(step),
         program_(program),
         platform_(platform),
         faults_(faults),
-        body_(step.programs[0], platform, faults),
+        body_(step.programs[0], platform, faults, arenas),
         stacks_(step.outputs.size() - step.states),
         pinned_(platform.allocate_pinned(2 * sizeof(std::int64_t))),
         number_(platform.allocate(sizeof(std::int64_t))) {}
@@ -199,9 +202,10 @@ class LoopRunner final : public ControlRunner {
 }  // namespace
 
 std::unique_ptr<ControlRunner> make_control_runner(const RunControl& step, const Program& program,
-                                                   const Platform& platform, plan::FaultWord* faults) {
-  if (step.is_loop()) return std::make_unique<LoopRunner>(step, program, platform, faults);
-  return std::make_unique<BranchRunner>(step, program, platform, faults);
+                                                   const Platform& platform, plan::FaultWord* faults,
+                                                   const Arenas& arenas) {
+  if (step.is_loop()) return std::make_unique<LoopRunner>(step, program, platform, faults, arenas);
+  return std::make_unique<BranchRunner>(step, program, platform, faults, arenas);
 }
 
 }  // namespace tiercel::detail

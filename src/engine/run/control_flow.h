@@ -19,6 +19,7 @@ class ControlRunner {
 
 /// `program` is the one that holds `step`. All three must outlive the result.
 std::unique_ptr<ControlRunner> make_control_runner(const RunControl& step, const Program& program,
-                                                   const Platform& platform, plan::FaultWord* faults);
+                                                   const Platform& platform, plan::FaultWord* faults,
+                                                   const Arenas& arenas);
 
 }  // namespace tiercel::detail

@@ -32,10 +32,11 @@ void refuse_shared_outputs(const Request& request, const Variant& variant) {
 
 }  // namespace
 
-Executor::Executor(std::shared_ptr<Model> model)
+Executor::Executor(std::shared_ptr<Model> model, Arenas arenas)
     : model_(std::move(model)),
       platform_(*model_->target().platform),
       faults_(std::make_shared<plan::FaultWord>(platform_.allocate_pinned(plan::FaultWord::kBytes))),
+      arenas_(std::move(arenas)),
       edition_(model_->edition()),
       input_buffers_(model_->general()->inputs.size()),
       output_buffers_(model_->general()->outputs.size()),
@@ -80,8 +81,9 @@ Array Executor::read_input(const Request& request, std::size_t position, StreamH
 void Executor::use_workspace_for(const std::shared_ptr<const Variant>& variant) {
   const auto* known = workspaces_.find([&](const auto& workspace) { return workspace->variant == variant; });
   workspace_ = nullptr;
-  workspace_ =
-      known != nullptr ? *known : workspaces_.add(std::make_shared<Workspace>(variant, platform_, faults_.get()));
+  workspace_ = known != nullptr
+                   ? *known
+                   : workspaces_.add(std::make_shared<Workspace>(variant, platform_, faults_.get(), arenas_));
 }
 
 bool Executor::is_aligned(const void* address, DType dtype) const {

@@ -14,7 +14,7 @@ namespace tiercel::detail {
 /// Its runs must be in order. On the CPU they are on the stream's thread, while the caller goes on binding.
 class Executor {
  public:
-  explicit Executor(std::shared_ptr<Model> model);
+  explicit Executor(std::shared_ptr<Model> model, Arenas arenas = {});
 
   /// Running the same request again allocates nothing, and goes straight to the back end.
   void run(Request& request, StreamHandle stream) {
@@ -48,8 +48,9 @@ class Executor {
   };
 
   struct Workspace {
-    Workspace(std::shared_ptr<const Variant> compiled, const Platform& platform, plan::FaultWord* faults)
-        : variant(std::move(compiled)), runner(variant->program, platform, faults) {}
+    Workspace(std::shared_ptr<const Variant> compiled, const Platform& platform, plan::FaultWord* faults,
+              const Arenas& arenas)
+        : variant(std::move(compiled)), runner(variant->program, platform, faults, arenas) {}
 
     std::shared_ptr<const Variant> variant;
     Runner runner;
@@ -69,6 +70,7 @@ class Executor {
   std::shared_ptr<Model> model_;
   const Platform& platform_;
   std::shared_ptr<plan::FaultWord> faults_;
+  Arenas arenas_;
   Recent<std::shared_ptr<Workspace>> workspaces_{4};
   int edition_ = 0;                             ///< Of the model, for the workspaces.
   std::vector<GrowingBuffer> input_buffers_;    ///< For inputs that the kernels cannot read where they lie.

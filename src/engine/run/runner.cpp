@@ -18,17 +18,18 @@ void check_requirements(std::span<const ir::Requirement> requirements, const Siz
   }
 }
 
-Runner::Runner(const Program& program, const Platform& platform, plan::FaultWord* faults)
+Runner::Runner(const Program& program, const Platform& platform, plan::FaultWord* faults, const Arenas& arenas)
     : program_(program),
       platform_(platform),
       faults_(faults),
       addresses_(program.slots.size()),
       buffers_(program.slots.size()),
-      last_(program.last.executable->instantiate()) {
+      last_(arenas.instantiate(*program.last.executable, platform)) {
   for (const ProgramStep& step : program.steps) {
-    if (const auto* segment = std::get_if<RunSegment>(&step)) instances_[segment] = segment->executable->instantiate();
+    if (const auto* segment = std::get_if<RunSegment>(&step))
+      instances_[segment] = arenas.instantiate(*segment->executable, platform);
     if (const auto* control = std::get_if<RunControl>(&step))
-      controls_[control] = make_control_runner(*control, program, platform, faults);
+      controls_[control] = make_control_runner(*control, program, platform, faults, arenas);
   }
   if (!program.steps.empty()) pinned_scalar_ = platform.allocate_pinned(sizeof(std::int64_t));
 }

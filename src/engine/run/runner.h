@@ -8,6 +8,7 @@
 
 #include "device/platform.h"
 #include "engine/build/program.h"
+#include "engine/run/arenas.h"
 
 namespace tiercel::detail {
 
@@ -24,7 +25,7 @@ class ControlRunner;
 class Runner {
  public:
   /// The program and the platform must outlive the runner, and `faults` its runs.
-  Runner(const Program& program, const Platform& platform, plan::FaultWord* faults);
+  Runner(const Program& program, const Platform& platform, plan::FaultWord* faults, const Arenas& arenas = {});
   Runner(const Runner&) = delete;
   Runner& operator=(const Runner&) = delete;
   ~Runner();
