@@ -43,6 +43,7 @@ class TIERCEL_API Network {
   [[nodiscard]] std::int64_t opset() const;
   /// The loaded model's `metadata_props`.
   [[nodiscard]] std::map<std::string, std::string> metadata() const;
+  void set_metadata(const std::string& key, const std::string& value);
   [[nodiscard]] std::vector<std::string> inputs() const;
   [[nodiscard]] std::vector<std::string> outputs() const;
   [[nodiscard]] bool contains(std::string_view tensor) const;
