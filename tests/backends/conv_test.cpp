@@ -109,6 +109,20 @@ TEST_P(Backends, DepthwiseConvolutionsAtEveryBorder) {
   }
 }
 
+TEST_P(Backends, DepthwiseConvolutionsWithLargeWindows) {
+  for (const Dims& dims : {Dims{2, 9, 14, 40}, Dims{1, 11, 19, 6}, Dims{2, 37, 16}, Dims{1, 5, 6, 9, 3}}) {
+    Sample g;
+    const int64_t channels = dims.back();
+    Value* x = g.input(to_shape(dims));
+    check(g,
+          {g.plus(g.with_bias(g.conv(x, channels, {7, 1, 3}, channels)), x), g.conv(x, channels, {5, 2, 1}, channels)});
+  }
+  Sample g;
+  Value* x = g.input({g.size(1, 3), g.size(1, 40), g.size(1, 40), 8});
+  check(g, {g.conv(x, 8, {13, 1, 6}, 8), g.conv(x, g.input({8, 7, 7, 1}, Values::between(-0.2, 0.2)), {7, 1, 3}, 8)},
+        {{2, 10, 17}, {1, 1, 1}, {3, 5, 40}});
+}
+
 TEST_P(Backends, NarrowHeadsOnOneTensor) {
   Sample g;
   Value* x = g.relu(g.input({2, 61, 45, 32}));

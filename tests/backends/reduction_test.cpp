@@ -243,6 +243,24 @@ TEST_P(Backends, TopKOfALongRowWithManyTies) {
   check_exactly(g, {top[0], g.apply(rem, top[1], 320), g.apply(div, top[1], 320), more[0], more[1]});
 }
 
+TEST_P(Backends, Sorts) {
+  for (const DType dtype : {DType::float32, DType::int64, DType::uint8}) {
+    Sample g;
+    Value* x = g.input({2, 19'001}, dtype, Values::integers(0, 250));
+    std::vector<Value*> outputs;
+    for (const ir::TopK& top : {ir::TopK{19'001, false}, {9000, true}, {3, true}}) {
+      for (Value* result : g.add_multiple(top, {x})) outputs.push_back(result);
+    }
+    check_exactly(g, outputs);
+  }
+  Sample g;
+  const Expr length = g.size(0);
+  Value* x = g.input({2, length}, Values::of({2.0, kNan, -0.0, -kInfinity, 0.0, 7.0, kInfinity}));
+  check_exactly(g,
+                {g.add_multiple(ir::TopK{length, true}, {x})[1], g.add_multiple(ir::TopK{length / 2, false}, {x})[1]},
+                {{300}, {0}, {1}, {2048}, {2049}, {17'000}});
+}
+
 TEST_P(Backends, Pools) {
   for (const Shape& shape : {Shape{2, 13, 17, 64}, Shape{1, 9, 11, 5}, Shape{2, 40, 53, 1}}) {
     Sample g;

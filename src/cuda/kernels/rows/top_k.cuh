@@ -1,4 +1,4 @@
-// What the two TopK kernels share. Candidates stay in the order of their positions, which settles ties.
+// What the TopK kernels share. Candidates stay in the order of their positions, which settles ties.
 // Given: kLargest, kFirstStage, candidates(args), k(args), Operand(row, vector) over the candidates' values, and
 // after the first stage earlier_positions(args).
 #pragma once

@@ -44,7 +44,9 @@ class Columns {
     each_ = static_cast<int>(std::clamp<std::int64_t>(height().upper(), 1, width_ >= 4 ? 4 : 8));
     // A strip is a cache line or two wide, and wider where the columns are too short for the threads.
     const int wide_enough = width_ < 4 ? 32 : (line.is_multiple_of(16 * width_) ? 16 : 8);
-    const int levels = power_of_two_for(problem.typical(ceil_div(height(), each_)), kColumnThreads);
+    // Threads share a column only as far as it takes to fill the GPU.
+    const std::int64_t spare = wave() * kColumnThreads / std::max<std::int64_t>(problem.typical(vectors()), 1);
+    const int levels = power_of_two_for(std::min(problem.typical(ceil_div(height(), each_)), spare), kColumnThreads);
     lanes_ = std::max(power_of_two_for(problem.typical(line) / width_, wide_enough), kColumnThreads / levels);
   }
 
@@ -67,6 +69,7 @@ class Columns {
   [[nodiscard]] Expr vectors() const { return space_[1] / width_; }
   [[nodiscard]] Expr strips() const { return ceil_div(vectors(), lanes_); }
   [[nodiscard]] Expr slabs() const { return ceil_div(height(), kColumnThreads / lanes_ * each_); }
+  [[nodiscard]] std::int64_t wave() const { return std::int64_t{kResidentBlocks} * problem_->processors(); }
   [[nodiscard]] int value_bytes() const { return static_cast<int>(item_size(rows_->partial_type())); }
   [[nodiscard]] int summary_bytes() const { return value_bytes() > 4 ? 32 : 16; }
 
@@ -102,10 +105,9 @@ class Columns {
 
   /// `epilogue` is over the rows.
   void summarize(Tactic& tactic, const ScalarProgram& epilogue, int results) const {
-    const std::int64_t wave = std::int64_t{kResidentBlocks} * problem_->processors();
     const int strands = width_ / group_;
-    const bool needs_no_parts = slabs().upper() <= 2 || strips().lower() >= wave / 2;
-    const Expr parts = needs_no_parts ? 1 : max(min(slabs(), wave / max(strips(), 1)), 1);
+    const bool needs_no_parts = slabs().upper() <= 2 || strips().lower() >= wave() / 2;
+    const Expr parts = needs_no_parts ? 1 : max(min(slabs(), wave() / max(strips(), 1)), 1);
     KernelSource source = summary_source(tactic);
     source.constant("kResident", kResidentBlocks / (summary_bytes() * strands > 64 ? 2 : 1))
         .constant("kLanes", lanes_)
@@ -123,7 +125,7 @@ class Columns {
     }
     const Expr count = parts * (members_ / group_);
     // The second bound says that the most parts and the most rows do not come together.
-    const Expr all = min(rows_->count() * count, max(strips(), wave) * lanes_ * strands);
+    const Expr all = min(rows_->count() * count, max(strips(), wave()) * lanes_ * strands);
     const int summaries = tactic.add_workspace(DType::uint8, all * summary_bytes());
     source.pointer("summaries", summaries).launch("summarize_columns", strips() * parts, kColumnThreads);
 

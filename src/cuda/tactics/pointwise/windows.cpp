@@ -4,6 +4,7 @@
 #include "core/fail.h"
 #include "cuda/codegen/functor.h"
 #include "cuda/codegen/kernel_source.h"
+#include "cuda/tactics/pointwise/pointwise.h"
 #include "cuda/tactics/product.h"
 #include "cuda/tactics/programs.h"
 
@@ -106,19 +107,22 @@ void add_direct_convolution(const Problem& problem, const Product& product, Cand
   term.instructions.push_back(product.right.reindexed(space, Shape{at[1], at[2], k}).instructions[0]);
   // Constant weights are stored again with the channels innermost, as the image has them.
   Problem with_weights = problem;
+  std::optional<int> transposed;
   const plan::Address& weights = *product.right.as_load();
   const Slot& slot = problem.slots[weights.buffer];
   if (slot.is_constant() && is_dense(weights, product.right.space) &&
       slot.elements == tiercel::product(product.right.space)) {
     const Expr channels = product.batch() * product.columns();
-    const int transposed = static_cast<int>(problem.slots.size());
+    transposed = static_cast<int>(problem.slots.size());
     with_weights.slots.push_back({Slot::Kind::derived, slot.dtype, slot.elements, weights.buffer,
                                   product.depth().constant(), 1, channels.constant()});
     term.instructions.back().what =
-        plan::Load{{transposed, k * channels + Expr::index(1, space[1]) % channels, {}, {}}};
+        plan::Load{{*transposed, k * channels + Expr::index(1, space[1]) % channels, {}, {}}};
   }
-  term.instructions.push_back({plan::Apply{ir::ScalarOp::mul, {0, 1}}, term.instructions[0].dtype});
+  const plan::Instruction multiply{plan::Apply{ir::ScalarOp::mul, {0, 1}}, term.instructions[0].dtype};
+  term.instructions.push_back(multiply);
   add_window_kernel(with_weights, term, ir::ScalarOp::add, candidates);
+  add_depthwise_runs(with_weights, transposed, candidates);
 }
 
 }  // namespace tiercel::cuda

@@ -1,10 +1,11 @@
+#include "cuda/tactics/pointwise/pointwise.h"
+
 #include <algorithm>
 
 #include "core/fail.h"
 #include "cuda/codegen/functor.h"
 #include "cuda/codegen/kernel_source.h"
 #include "cuda/tactics/programs.h"
-#include "cuda/tactics/tactics.h"
 #include "plan/program_writer.h"
 
 namespace tiercel::cuda {
@@ -13,15 +14,6 @@ namespace {
 using plan::ScalarProgram;
 
 constexpr int kThreads = 256;
-
-void launch_flat(const Problem& problem, Tactic& tactic, const ScalarProgram& flat, int width) {
-  const Expr vectors = flat.space[0] / width;
-  KernelSource(problem, tactic)
-      .constant("kThreads", kThreads)
-      .size("vectors", vectors)
-      .epilogue(flat, width, 0)
-      .launch("pointwise", ceil_div(vectors, kThreads), kThreads);
-}
 
 /// Vectors pay only where there are threads enough without them.
 int width_for(const Problem& problem, const ScalarProgram& program) {
@@ -59,6 +51,15 @@ ScalarProgram in_strips(const ScalarProgram& program, int axis, int run) {
 
 }  // namespace
 
+void launch_flat(const Problem& problem, Tactic& tactic, const ScalarProgram& flat, int width) {
+  const Expr vectors = flat.space[0] / width;
+  KernelSource(problem, tactic)
+      .constant("kThreads", kThreads)
+      .size("vectors", vectors)
+      .epilogue(flat, width, 0)
+      .launch("pointwise", ceil_div(vectors, kThreads), kThreads);
+}
+
 void launch_pointwise(const Problem& problem, Tactic& tactic, const ScalarProgram& program) {
   launch_flat(problem, tactic, flattened(program), widest_vector(product(program.space), 8));
 }
@@ -69,12 +70,12 @@ void add_pointwise(const Problem& problem, Candidates& candidates) {
   launch_flat(problem, candidates.add(problem, fmt::format("pointwise x{}", width)), flattened(program), width);
 
   const std::optional<int> axis = crossing_axis(program);
-  if (!axis || width == 1) return;
-  const int run = widest_vector(program.space.back(), 4 * width);
-  if (run < width) return;
-  launch_flat(problem, candidates.add(problem, fmt::format("pointwise strips x{}", width)),
-              in_strips(program, *axis, run), width);
-  candidates.prefer_last();
+  if (const int run = axis ? widest_vector(program.space.back(), 4 * width) : 0; width > 1 && run >= width) {
+    launch_flat(problem, candidates.add(problem, fmt::format("pointwise strips x{}", width)),
+                in_strips(program, *axis, run), width);
+    candidates.prefer_last();
+  }
+  add_layout_changes(problem, candidates);
 }
 
 }  // namespace tiercel::cuda
