@@ -1,6 +1,7 @@
 #include <array>
 #include <numbers>
 
+#include "onnx/ops/fourier.h"
 #include "onnx/ops/operators.h"
 #include "onnx/ops/shared.h"
 
@@ -25,40 +26,6 @@ Results import_blackman_window(Node& node) { return cosine_window(node, 0.42, 0.
 Results import_hamming_window(Node& node) {
   if (node.opset() < 29) return cosine_window(node, 25.0 / 46, 21.0 / 46, 0);
   return cosine_window(node, node.real("alpha", 0.54), node.real("beta", 0.46), 0);
-}
-
-/// The matrix that takes [inputs * parts] to [outputs * 2] in a transform of `length` points, as [inputs, parts,
-/// outputs, 2].
-Traced fourier_matrix(ImportContext& context, const Expr& inputs, const Expr& outputs, const Expr& length,
-                      bool is_inverse) {
-  const Traced steps = apply(ScalarOp::rem, unsqueeze(iota(context, inputs), 1) * iota(context, outputs), length);
-  const Traced angle = cast(steps, DType::float64) * (is_inverse ? kTurn : -kTurn) / length;
-  const Traced cosine = apply(ScalarOp::cos, angle);
-  const Traced sine = apply(ScalarOp::sin, angle);
-  return stack({stack({cosine, sine}, 2), stack({-sine, cosine}, 2)}, 1);
-}
-
-/// Along the last axis but one, as a matrix product: the lengths in models are a few hundred.
-Traced fourier_transform(const Traced& signal, const Expr& length, bool is_inverse, bool is_one_sided) {
-  ImportContext& context = signal.context();
-  const int axis = to_axis(-2, signal.rank());
-  const std::int64_t parts = known(signal.dim(-1), "whether a signal is complex");
-  check(parts == 1 || parts == 2, "the last dimension must be 1 or 2");
-  const Expr half = (length / 2) + 1;
-  const bool gives_real = is_inverse && is_one_sided;
-  const Expr inputs = min(signal.dim(axis), gives_real ? half : length);
-  const Expr outputs = is_one_sided && !is_inverse ? half : length;
-
-  Traced matrix = slice(fourier_matrix(context, inputs, outputs, length, is_inverse), 1, 0, parts);
-  if (gives_real) {
-    // Each frequency also stands for its mirror image, unless it is its own.
-    const Traced frequency = along(iota(context, inputs), 0, 4);
-    matrix = slice(matrix, 3, 0, 1) * select(equal(frequency, 0) | equal(frequency * 2, length), matrix.number(1), 2);
-  }
-  if (is_inverse) matrix = matrix / length;
-  const Traced rows = merge_axes(slice(widened(signal), axis, 0, inputs), axis, 2);
-  const Traced spectrum = matrix_product(rows, merge_axes(merge_axes(cast(matrix, rows.dtype()), 2, 2), 0, 2));
-  return cast(split_axis(spectrum, axis, {outputs, matrix.dim(3)}), signal.dtype());
 }
 
 Results import_dft(Node& node) {
