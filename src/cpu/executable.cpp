@@ -20,6 +20,7 @@ std::vector<Tactic> tactics_for(const Request& request) {
   if (kernel.anchored_by<ir::Attention>()) return attention_tactics(request);
   if (kernel.anchored_by<ir::WindowReduce>()) return pool_tactics(request);
   if (kernel.anchored_by<ir::Reduce>()) return reduce_tactics(request);
+  if (kernel.anchored_by<ir::Resample>()) return resample_tactics(request);
   if (kernel.anchored_by<ir::Plugin>()) return builtin_tactics(request);
   return row_tactics(request);
 }

@@ -49,6 +49,9 @@ void for_each_expr(const plan::Kernel& kernel, const std::function<void(const Ex
   };
   visit_windows(kernel.anchored_by<ir::Conv>());
   visit_windows(kernel.anchored_by<ir::WindowReduce>());
+  if (const auto* resample = kernel.anchored_by<ir::Resample>()) {
+    for (const std::optional<Expr>& address : resample->addressing) visit(address.value_or(0));
+  }
 }
 
 bool uses_axis(const plan::Address& address, int axis) {

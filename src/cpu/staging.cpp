@@ -33,6 +33,7 @@ class Stager {
   void add(plan::Kernel kernel) {
     if (kernel.anchored_by<ir::Conv>()) stage_conv(kernel);
     if (kernel.anchored_by<ir::WindowReduce>()) stage_pool(kernel);
+    if (kernel.anchored_by<ir::Resample>()) stage_input(kernel);
     schedule_.kernels.push_back(std::move(kernel));
   }
 
@@ -99,11 +100,17 @@ class Stager {
     return true;
   }
 
+  void stage_input(plan::Kernel& kernel) {
+    plan::ScalarProgram& input = kernel.operands[0];
+    if (is_strided_lanes(input)) return;
+    input = store({.epilogue = input, .origins = kernel.origins}, axes_between(0, rank_of(input)));
+  }
+
   void stage_pool(plan::Kernel& kernel) {
     auto& pool = std::get<ir::WindowReduce>(*kernel.anchor);
     plan::ScalarProgram& input = kernel.operands[0];
     const Axes order = axes_between(0, rank_of(input));
-    if (!is_strided_lanes(input)) input = store({.epilogue = input, .origins = kernel.origins}, order);
+    stage_input(kernel);
 
     for (const int axis : order) {
       // Taking one axis first reads fewer elements, but costs a pass through memory.
@@ -137,7 +144,7 @@ passes::Capabilities capabilities() {
   const auto has_wide_pixels = [](const ir::Node& node) {
     return form_of(std::get<ir::Conv>(node.op), node.operands[1]->shape) == ConvForm::wide;
   };
-  return {.takes_patches = has_wide_pixels, .least_merged_depth = kLeastMergedDepth};
+  return {.takes_patches = has_wide_pixels, .least_merged_depth = kLeastMergedDepth, .takes_resamples = true};
 }
 
 plan::Schedule stage_windows(plan::Schedule schedule) {

@@ -53,6 +53,9 @@ class Team {
         [](const void* erased, Worker& worker, Index task) { (*static_cast<const Body*>(erased))(worker, task); });
   }
 
+  /// The leader's, for what the tasks of several loops share.
+  Scratch& scratch() { return leader_.scratch; }
+
   void report_faults_to(plan::FaultWord* faults);
   void poison_scratch();
 

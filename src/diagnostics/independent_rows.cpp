@@ -227,6 +227,10 @@ class RowTracer {
                          return fits(operands[1], {batch_axes, place.inner}) && use_of(operands[0]).is_shared();
                        },
                        [&](const ir::Gather& op) { return gathers_own_row(node, op.addressing, place); },
+                       [&](const ir::Resample& op) {
+                         return all_fit(operands.subspan(1), {place.axis + 1, place.inner}) &&
+                                stays_in_row(op.addressing, operands[0], result.shape, place);
+                       },
                        [&](const ir::Scatter& op) {
                          const Shape& updates = operands[1]->shape;
                          return use_of(operands[0]) == RowUse::at(place) &&

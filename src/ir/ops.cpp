@@ -76,6 +76,24 @@ class ShapeRules {
     return {first()};
   }
 
+  Types operator()(const Resample& op) const {
+    const auto sampled = static_cast<std::size_t>(std::ranges::count(op.addressing, std::optional<Expr>()));
+    count(1 + (2 * sampled));
+    need(sampled > 0 && op.addressing.size() == first().shape.size(),
+         "an address for each axis, one of them from taps");
+    const Type& last = operands_.back();
+    need(!last.shape.empty() && (last.dtype == DType::float32 || last.dtype == DType::float64), "float weights");
+    const Shape result(last.shape.begin() + 1, last.shape.end());
+    for (std::size_t i = 1; i < operands_.size(); i += 2) {
+      const Type& positions = operands_[i];
+      need(positions.dtype == DType::int32 || positions.dtype == DType::int64, "int32 or int64 positions");
+      need(operands_[i + 1] == Type{last.dtype, positions.shape}, "a weight for each position");
+      need(!positions.shape.empty() && std::ranges::equal(std::span(positions.shape).subspan(1), result),
+           "taps for each result");
+    }
+    return {{last.dtype, result}};
+  }
+
   Types operator()(const Reduce& op) const { return {{first().dtype, reduced(op.axes)}}; }
   Types operator()(const ArgReduce& op) const { return {{DType::int64, reduced({op.axis})}}; }
   Types operator()(const Scan& op) const { return along({op.axis}); }
@@ -266,7 +284,7 @@ std::string_view name_of(const Op& op) {
   constexpr auto kNames = std::to_array<std::string_view>(
       {"Input",  "Constant",  "Iota",         "Elementwise", "View", "Concat", "Gather", "Scatter",
        "Reduce", "ArgReduce", "WindowReduce", "Scan",        "TopK", "MatMul", "Conv",   "Softmax",
-       "Norm",   "Attention", "BindSize",     "If",          "Loop", "Nonce",  "Plugin"});
+       "Norm",   "Attention", "BindSize",     "If",          "Loop", "Nonce",  "Plugin", "Resample"});
   static_assert(kNames.size() == std::variant_size_v<Op>);
   const auto* plugin = std::get_if<Plugin>(&op);
   return plugin != nullptr && plugin->builtin ? plugin->builtin->name() : kNames[op.index()];

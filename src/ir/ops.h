@@ -80,6 +80,16 @@ struct Scatter {
   bool operator==(const Scatter&) const = default;
 };
 
+/// A weighted sum of neighbours: resizing, and sampling between pixels. Operands: the data, then for each axis that has
+/// no address its taps' positions (int32 or int64) and their weights, both [taps, result...]. Each combination of one
+/// tap for each such axis adds its element times its weights. The result has the weights' type, float32 or float64.
+struct Resample {
+  Addressing addressing;
+  /// Whether a tap at a negative position is left out. Other positions are clamped into the axis.
+  bool skips = false;
+  bool operator==(const Resample&) const = default;
+};
+
 /// Reduced axes stay, with size 1. Reducing nothing gives the identity. Floats accumulate in float32 or wider.
 struct Reduce {
   ScalarOp combine;       ///< add, mul, min or max.
@@ -225,7 +235,7 @@ struct Plugin {
 
 using Op =
     std::variant<Input, Constant, Iota, Elementwise, View, Concat, Gather, Scatter, Reduce, ArgReduce, WindowReduce,
-                 Scan, TopK, MatMul, Conv, Softmax, Norm, Attention, BindSize, If, Loop, Nonce, Plugin>;
+                 Scan, TopK, MatMul, Conv, Softmax, Norm, Attention, BindSize, If, Loop, Nonce, Plugin, Resample>;
 
 /// Whether the engine carries it out, between the segments that back ends compile. Such a node may define sizes.
 inline bool is_control(const Op& op) {

@@ -25,6 +25,7 @@ Array compute(const View& op, const Call& call);
 Array compute(const Concat& op, const Call& call);
 Array compute(const Gather& op, const Call& call);
 Array compute(const Scatter& op, const Call& call);
+Array compute(const Resample& op, const Call& call);
 
 Array compute(const Reduce& op, const Call& call);
 Array compute(const ArgReduce& op, const Call& call);

@@ -42,8 +42,6 @@ struct ImportOptions {
   /// always are, and the kernels are far simpler. Where a run's shapes disagree or fail a requirement, import again
   /// without.
   bool assume_equal_sizes = true;
-  /// Enlarges pictures an axis at a time, which takes half the gathering and one more kernel. That suits a CPU.
-  bool separate_resizes = false;
   /// From an engine file. They give the outputs of AOT plugins that are not registered.
   std::vector<std::shared_ptr<const plugin::Call>> stored_calls;
 };

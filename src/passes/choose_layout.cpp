@@ -58,7 +58,8 @@ Order order_of(const Dims& strides) {
   return order;
 }
 
-/// Follows the operand that varies along the most axes, and among those one that a kernel has just written.
+/// Follows the operand that varies along the most axes, and among those one that a kernel has just written,
+/// and then one that is no mere condition.
 Order order_of_operands(const ir::Node& node) {
   Order best = identity_order(node.results[0].rank());
   std::ptrdiff_t best_score = -1;
@@ -67,7 +68,8 @@ Order order_of_operands(const ir::Node& node) {
     if (source->made_by<ir::Constant>() != nullptr || source->made_by<ir::Iota>() != nullptr) continue;
     const Dims strides = strides_of(offset_in_source(operand), operand->shape);
     const auto varying = std::ranges::count_if(strides, [](std::int64_t stride) { return stride != 0; });
-    const std::ptrdiff_t score = (2 * varying) + (source->made_by<ir::Input>() == nullptr ? 1 : 0);
+    const std::ptrdiff_t score =
+        (4 * varying) + (source->made_by<ir::Input>() == nullptr ? 2 : 0) + (operand->dtype != DType::boolean ? 1 : 0);
     if (score > best_score) {
       best_score = score;
       best = order_of(strides);
@@ -77,9 +79,9 @@ Order order_of_operands(const ir::Node& node) {
 }
 
 /// A gather copies runs of its data fastest where the axis along which they lie comes last.
-Order order_of_gather(Value* result, const ir::Gather& gather) {
+Order order_of_gather(Value* result, const ir::Addressing& addressing) {
   std::vector<Expr> coordinates;
-  for (const auto& axis : gather.addressing) coordinates.push_back(axis.value_or(0));
+  for (const auto& axis : addressing) coordinates.push_back(axis.value_or(0));
   const Dims strides = strides_of(offset_in_source(result->operand(0)).with_indices(coordinates), result->shape);
   Order order = identity_order(result->rank());
   std::ranges::stable_partition(order, [&](int axis) { return strides[axis] != 1; });
@@ -94,7 +96,7 @@ std::optional<ir::Op> with_axes_moved(const Value& result, const Order& order, c
         Op op = original;
         if constexpr (std::is_same_v<Op, ir::WindowReduce>) {
           for (std::size_t axis = 0; axis < order.size(); ++axis) op.windows[axis] = original.windows[order[axis]];
-        } else if constexpr (std::is_same_v<Op, ir::Gather>) {
+        } else if constexpr (std::is_same_v<Op, ir::Gather> || std::is_same_v<Op, ir::Resample>) {
           std::vector<Expr> indices(place.size());
           for (int axis = 0; axis < result.rank(); ++axis) indices[axis] = Expr::index(place[axis], result.shape[axis]);
           for (auto& address : op.addressing) {
@@ -116,16 +118,28 @@ std::optional<ir::Op> with_axes_moved(const Value& result, const Order& order, c
 Value* follow_memory_order(Rewriter& rewriter, Value* value) {
   const Order identity = identity_order(value->rank());
   if (value->rank() < 2 || !with_axes_moved(*value, identity, identity)) return nullptr;
+  if (is_op(value, ir::ScalarOp::cast) && value->operand(0)->dtype == value->dtype) {
+    Value* source = value->operand(0);
+    return strides_of(offset_in_source(source), source->shape).back() == 1 ? source : nullptr;
+  }
   const auto* gather = value->made_by<ir::Gather>();
-  const Order order = gather != nullptr ? order_of_gather(value, *gather) : order_of_operands(*value->node);
+  const auto* resample = value->made_by<ir::Resample>();
+  const bool looks_up = gather != nullptr || resample != nullptr;
+  const Order order = looks_up ? order_of_gather(value, gather != nullptr ? gather->addressing : resample->addressing)
+                               : order_of_operands(*value->node);
   if (order == identity) return nullptr;
   Order place(order.size());
   for (const int axis : identity) place[order[axis]] = axis;
 
   ir::Builder& builder = rewriter.builder();
   std::vector<Value*> operands = value->node->operands;
-  for (Value*& operand : std::span(operands).subspan(gather != nullptr ? 1 : 0)) {
-    operand = builder.transpose(operand, order);
+  Order operand_order = order;
+  if (resample != nullptr) {
+    for (int& axis : operand_order) ++axis;
+    operand_order.insert(operand_order.begin(), 0);
+  }
+  for (Value*& operand : std::span(operands).subspan(looks_up ? 1 : 0)) {
+    operand = builder.transpose(operand, operand_order);
   }
   const ir::Op op = with_axes_moved(*value, order, place).value_or(value->node->op);
   return builder.transpose(builder.add(op, std::move(operands)), place);

@@ -32,6 +32,7 @@ bool uses_sizes(const ir::Op& op) {
                                    [&](const ir::WindowReduce& pool) { return in_windows(pool.windows); },
                                    [&](const ir::Gather& gather) { return in_addressing(gather.addressing); },
                                    [&](const ir::Scatter& scatter) { return in_addressing(scatter.addressing); },
+                                   [&](const ir::Resample& resample) { return in_addressing(resample.addressing); },
                                    [](const auto& /*other*/) { return false; }},
                     op);
 }

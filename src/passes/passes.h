@@ -23,10 +23,15 @@ ir::Graph recognize_attention(const ir::Graph& graph);
 ir::Graph recognize_rotary(const ir::Graph& graph);
 /// Writes out the Attention nodes that a back end does not take whole.
 ir::Graph decompose_attention(const ir::Graph& graph, const std::function<bool(const ir::Node&)>& keeps);
+/// Turns a scatter that adds up sliding windows, as Col2Im does, into a sum for each result.
+ir::Graph gather_overlaps(const ir::Graph& graph);
+/// Writes out the Resample nodes that are not to run whole, and asks for channels last where many points are sampled.
+ir::Graph lower_resamples(const ir::Graph& graph, bool takes_whole);
 /// Gives a Norm or a Reduce the axes that a reshape merged for it, as PyTorch's GroupNorm does, so that any layout
 /// suits.
 ir::Graph split_merged_axes(const ir::Graph& graph);
 /// Orders each node's axes as its data lies in memory, so that transposes meet and cancel.
+/// A cast to the same type asks for a contiguous last axis: it stays as a copy, or goes if that is so already.
 ir::Graph choose_layout(const ir::Graph& graph);
 /// Moves scales (batch normalisation among them) and earlier linear layers into constant weights.
 ir::Graph fold_linear(const ir::Graph& graph);

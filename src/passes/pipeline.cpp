@@ -11,6 +11,7 @@ ir::Graph optimize(const ir::Graph& graph, const Capabilities& capabilities) {
   if (capabilities.swaps_neighbours) result = recognize_rotary(result);
   if (capabilities.takes_attention) result = decompose_attention(result, capabilities.takes_attention);
   result = simplify(result, capabilities.takes_patches);
+  result = lower_resamples(gather_overlaps(result), capabilities.takes_resamples);
   // Linear layers are folded after it, when no transpose stands between a convolution and its scale.
   for (const auto pass : {split_merged_axes, choose_layout, fold_linear}) result = pass(result);
   result = merge_siblings(result, capabilities.least_merged_depth);

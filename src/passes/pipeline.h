@@ -17,6 +17,8 @@ struct Capabilities {
   std::function<bool(const ir::Node&)> takes_patches;
   /// Shallower products stay apart unless they are very narrow: sorting their columns would cost more than their sums.
   std::int64_t least_merged_depth = 0;
+  /// Whether it runs a Resample of float32 as one kernel, and would rather enlarge an axis at a time.
+  bool takes_resamples = false;
 };
 
 /// Runs every pass, in order. The result has the same inputs and outputs, and computes the same values.

@@ -190,6 +190,10 @@ Kernel Kernel::with_sizes(std::span<const std::int64_t> sizes) const {
             window.pad = window.pad.evaluate(sizes);
             window.output = window.output.evaluate(sizes);
           }
+        } else if constexpr (requires { op.addressing; }) {
+          for (std::optional<Expr>& address : op.addressing) {
+            if (address) address = address->with_sizes(sizes);
+          }
         } else if constexpr (requires { op.k; }) {
           op.k = op.k.evaluate(sizes);
         }

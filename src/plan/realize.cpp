@@ -37,7 +37,7 @@ bool needs_memory(const ir::Node& node, std::size_t operand) {
     const bool repeats = !(product(node.operands[0]->shape) - product(view->shape)).is_non_negative();
     return !view->inverse && repeats;
   }
-  if (std::holds_alternative<ir::Gather>(node.op)) return operand == 0;
+  if (std::holds_alternative<ir::Gather>(node.op) || std::holds_alternative<ir::Resample>(node.op)) return operand == 0;
   return std::holds_alternative<ir::TopK>(node.op) || is_plain_operand(node, operand);
 }
 

@@ -20,6 +20,20 @@ TEST_P(Backends, Transposes) {
   }
 }
 
+TEST_P(Backends, TransposesOfManyTiles) {
+  for (const Shape& shape : {Shape{2, 72, 10, 12}, Shape{1, 19, 31, 29}, Shape{2, 3, 50, 66}}) {
+    for (const DType dtype : {DType::float32, DType::float16, DType::int64}) {
+      Sample g;
+      Value* x = g.input(shape, dtype, Values::integers(-99, 99));
+      Value* y = g.input({shape[0], shape[2], shape[3], shape[1]}, dtype, Values::integers(-99, 99));
+      check_exactly(g, {g.permute(x, {0, 2, 3, 1}), g.permute(g.apply(ScalarOp::neg, y), {0, 3, 1, 2})});
+    }
+  }
+  Sample g;
+  check(g, {g.permute(g.relu(g.input({2, g.size(0, 300), g.size(0) * 2})), {0, 2, 1})},
+        {{130, 50}, {1, 1}, {0, 3}, {65, 33}});
+}
+
 TEST_P(Backends, ReshapesOfTransposes) {
   Sample g;
   Value* x = g.permute(g.input({6, 35, 4}), {2, 0, 1});
@@ -44,6 +58,13 @@ TEST_P(Backends, Pads) {
     check_exactly(g, {g.pad(g.pad(x, 1, 2, 1), 2, 3, 4), g.pad(g.pad(computed, 2, -2, 5, 7), 0, 1, 0, -1),
                       g.reshape(g.pad(x, 2, 1, 1), {23, 30}), g.pad(g.input({2, 0}, dtype), 1, 1, 2, 4)});
   }
+}
+
+TEST_P(Backends, PadsOfVeryLongRows) {
+  Sample g;
+  Value* x = g.input({270'001}, DType::int32, Values::integers(-99, 99));
+  const Expr at = Expr::index(0, 270'011) - 5;
+  check_exactly(g, {g.pad(x, 0, 3, 4), g.view(x, {270'011}, {{tiercel::min(tiercel::max(at, -at), 270'000)}, {}})});
 }
 
 TEST_P(Backends, ViewsWithClampsAndMixedGuards) {

@@ -22,7 +22,7 @@ const ir::Window* window_along(const plan::Kernel& kernel, int axis) {
 
 bool can_cut(const plan::Kernel& kernel, int axis) {
   const int rank = rank_of(kernel.epilogue);
-  if (axis + 1 >= rank || product(kernel.epilogue.space) == 0) return false;
+  if (axis + 1 >= rank || kernel.anchored_by<ir::Resample>() || product(kernel.epilogue.space) == 0) return false;
   const auto scatters = [](const plan::Store& store) { return !store.address.lookups.empty(); };
   if (std::ranges::any_of(kernel.epilogue.stores, scatters)) return false;
   if (!kernel.anchor) return true;

@@ -10,11 +10,13 @@ namespace tiercel::cpu::HWY_NAMESPACE {
 Routines make_routines() {
   Routines routines{.name = hwy::TargetName(HWY_TARGET), .lanes = kLanes, .panel_width = kPanelWidth};
   add_attention_routines(routines);
+  add_integer_routines(routines);
   add_map_routines(routines);
   add_copy_routines(routines);
   add_depthwise_routines(routines);
   add_row_routines(routines);
   add_product_routines(routines);
+  add_resample_routines(routines);
   add_sweep_routines(routines);
   add_warp_routines(routines);
   add_window_routines(routines);

@@ -198,6 +198,43 @@ struct WinogradRoutines {
 constexpr double kWinogradNear = 0.625;
 constexpr double kWinogradFar = 1.5;
 
+/// For each tap a row of places, which are positions or offsets, and one of weights. A column is a point.
+struct TapTable {
+  Index count;
+  const Index* places;
+  Index place_stride;
+  const float* weights;
+  Index weight_stride;
+};
+
+/// The axis into which some points' positions are clamped.
+struct TapAxis {
+  Index points;
+  Index extent;
+  Index stride;
+  bool skips;  ///< Whether a negative position gives the offset -1.
+};
+
+/// Each point is the sum of `weights * data[offsets]` down its column of those dense tables, but for negative offsets.
+struct Blend {
+  const float* data = nullptr;
+  const Index* offsets = nullptr;
+  const float* weights = nullptr;
+  Index terms = 0;
+  Index points = 0;
+  float* out = nullptr;
+  Index out_stride = 0;
+};
+
+struct ResampleRoutines {
+  /// Combines each of the earlier offsets with each tap of one more axis, counting from its first element in memory.
+  void (*add_taps)(const TapTable& earlier, const TapTable& axis, const TapAxis& shape, Index* offsets, float* weights);
+  /// A row of results for each point, from lines that begin at its offsets.
+  void (*blend_lines)(const Blend& blend, Index columns);
+  /// A row of results for each plane, whose start is added to the offsets.
+  void (*blend_planes)(const Blend& blend, std::span<const Index> planes);
+};
+
 struct WarpRows;
 
 /// The vector code for one instruction set.
@@ -208,6 +245,8 @@ struct Routines {
 
   /// Null where the op has no vector form.
   MapRoutine (*float_map)(ir::ScalarOp op);
+  /// For int64 lanes: arithmetic, comparisons, selection, and casts from them or to them. Null where there is none.
+  MapRoutine (*integer_map)(ir::ScalarOp op, DType from, DType to);
   MapRoutine map_swish;  ///< `x * sigmoid(x)`.
   void (*map_sequence)(const Sequence& sequence);
   /// `rows[r] = first + r * stride`.
@@ -228,6 +267,8 @@ struct Routines {
   float (*reduce)(ir::ScalarOp combine, const float* in, Index count);
   void (*softmax)(const Rows& in, bool log, float* out);
   void (*normalize)(const Rows& in, float epsilon, bool centred, float* out);
+  /// Each column's mean, or zero unless `centred`, and the sum of its squared distances from that.
+  void (*measure_columns)(const Rows& in, bool centred, float* means, float* squares);
 
   void (*multiply)(const ProductBlock& block);
   AttentionRoutines attention;
@@ -244,6 +285,7 @@ struct Routines {
   /// `combine` is add or max. The output is dense.
   void (*pool)(ir::ScalarOp combine, const WindowRun& run, float* out);
 
+  ResampleRoutines resample;
   void (*warp)(const WarpRows& rows);
 
   WinogradRoutines winograd_2x2;

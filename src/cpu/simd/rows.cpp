@@ -175,12 +175,30 @@ void normalize(const Rows& in, float epsilon, bool centred, float* out) {
   });
 }
 
+void measure_columns(const Rows& in, bool centred, float* means, float* squares) {
+  for_each_vector(in.length, [&](Index column, auto part) HWY_ATTR {
+    const auto sum_down = [&](const auto& term) HWY_ATTR {
+      Vector sums[2] = {zero(), zero()};
+      for (Index row = 0; row < in.count; ++row) {
+        sums[1] = hn::Add(std::exchange(sums[0], sums[1]), term(part.load(in.data + row * in.stride + column)));
+      }
+      return hn::Add(sums[0], sums[1]);
+    };
+    const Vector count = splat(static_cast<float>(in.count));
+    const Vector mean = centred ? hn::Div(sum_down([](Vector x) HWY_ATTR { return x; }), count) : zero();
+    part.store(mean, means + column);
+    part.store(sum_down([&](Vector x) HWY_ATTR { return hn::Mul(hn::Sub(x, mean), hn::Sub(x, mean)); }),
+               squares + column);
+  });
+}
+
 }  // namespace
 
 void add_row_routines(Routines& routines) {
   routines.reduce = reduce;
   routines.softmax = softmax;
   routines.normalize = normalize;
+  routines.measure_columns = measure_columns;
 }
 
 }  // namespace tiercel::cpu::HWY_NAMESPACE

@@ -176,11 +176,13 @@ HWY_INLINE void land_all(Vector (&sums)[kRows], const Landing& landing, Index fi
 void transpose_matrix(const float* in, Index in_stride, Index height, Index width, float* out, Index out_stride);
 
 void add_attention_routines(Routines& routines);
+void add_integer_routines(Routines& routines);
 void add_map_routines(Routines& routines);
 void add_copy_routines(Routines& routines);
 void add_depthwise_routines(Routines& routines);
 void add_row_routines(Routines& routines);
 void add_product_routines(Routines& routines);
+void add_resample_routines(Routines& routines);
 void add_sweep_routines(Routines& routines);
 void add_warp_routines(Routines& routines);
 void add_window_routines(Routines& routines);

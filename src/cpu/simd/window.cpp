@@ -52,8 +52,31 @@ HWY_INLINE void pool_vectors(const float* in, std::span<const Tap> taps, Columns
   for (int v = 0; v < kVectors; ++v) part.store(results[v], out + v * kLanes);
 }
 
+/// For a plane with a stride of 2. Its last pixel is left, since a load of pairs would reach past it.
+template <bool kGreatest>
+Index pool_every_other(const WindowRun& run, float* out) {
+  Index done = 0;
+  for (; done + kLanes < run.pixels; done = std::min(done + kLanes, std::max(run.pixels - 1 - kLanes, done + 1))) {
+    Vector result = splat(kGreatest ? -kInfinity : 0.0F);
+    for (const Tap& tap : run.taps) {
+      Vector value;
+      Vector between;
+      hn::LoadInterleaved2(Floats(), run.input + tap.offset + 2 * done, value, between);
+      result = kGreatest ? greater_of(result, value) : hn::Add(result, value);
+    }
+    store(result, out + done);
+  }
+  return done > 0 ? run.pixels - 1 : 0;
+}
+
 template <bool kGreatest>
 void pool_with(WindowRun run, float* out) {
+  if (run.channels == 1 && run.pixel_step == 2) {
+    const Index done = pool_every_other<kGreatest>(run, out);
+    run.input += 2 * done;
+    run.pixels -= done;
+    out += done;
+  }
   if (run.pixel_step == run.channels) run.channels *= std::exchange(run.pixels, 1);
   for (Index pixel = 0; pixel < run.pixels; ++pixel, out += run.channels) {
     const float* in = run.input + pixel * run.pixel_step;

@@ -106,8 +106,31 @@ RowFunction make(const ir::Reduce& reduce, DType dtype, Index length, const Rout
   });
 }
 
+/// For short rows, such as a pixel's classes: one pass, with no branch that depends on the data.
+template <typename T, bool kLargest>
+RowFunction find_in_short_rows(Index length, bool prefers_last) {
+  return row_by_row<T, Index>([=](const T* in, Index* out) {
+    const Index step = prefers_last ? -1 : 1;
+    Index found = prefers_last ? length - 1 : 0;
+    T best = in[found];
+    bool has_nan = is_nan(best);
+    for (Index left = length - 1, i = found + step; left > 0; --left, i += step) {
+      const Index wins = -static_cast<Index>(kLargest ? in[i] > best : in[i] < best);
+      found += (i - found) & wins;
+      best = kLargest ? std::max(best, in[i]) : std::min(best, in[i]);
+      has_nan |= is_nan(in[i]);
+    }
+    if (has_nan) found = prefers_last ? length - 1 : 0;
+    while (has_nan && !is_nan(in[found])) found += step;
+    *out = found;
+  });
+}
+
 RowFunction make(const ir::ArgReduce& arg, DType dtype, Index length, const Routines& routines) {
   return visit_lane(dtype, [&]<typename T>(T) {
+    if (length > 0 && length <= 2 * kMaxLanes) {
+      return (arg.largest ? find_in_short_rows<T, true> : find_in_short_rows<T, false>)(length, arg.last);
+    }
     return row_by_row<T, Index>([=, reduce = routines.reduce](const T* in, Index* out) {
       *out = 0;
       if (length == 0) return;

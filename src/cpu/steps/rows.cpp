@@ -1,35 +1,17 @@
+#include "cpu/steps/rows.h"
+
 #include <algorithm>
 #include <array>
 #include <cstring>
 
 #include "cpu/expressions.h"
 #include "cpu/steps/row_functions.h"
-#include "cpu/steps/step.h"
 #include "cpu/tile/tile_program.h"
 
 namespace tiercel::cpu {
 namespace {
 
 constexpr Index kBlockElements = 2048;
-
-/// The axes that an anchor works along, and the others.
-struct AxisRoles {
-  Axes combined;
-  Axes kept;
-
-  explicit AxisRoles(const plan::Kernel& kernel) {
-    const int rank = rank_of(kernel.operands[0]);
-    combined = std::visit(
-        [&](const auto& op) -> Axes {
-          if constexpr (requires { op.axes; }) return op.axes;
-          if constexpr (requires { op.axis; }) return {op.axis};
-          return {rank - 1};
-        },
-        *kernel.anchor);
-    kept = axes_between(0, rank);
-    std::erase_if(kept, [&](int axis) { return std::ranges::find(combined, axis) != combined.end(); });
-  }
-};
 
 /// Brings the elements that belong together into one row, a few rows at a time, and hands them to a row function.
 class RowStep final : public Step {
@@ -181,7 +163,11 @@ class ColumnReduceStep final : public Step {
 
 }  // namespace
 
-std::vector<Tactic> row_tactics(const Request& /*request*/) { return {tactic_of<RowStep>("rows")}; }
+std::vector<Tactic> row_tactics(const Request& request) {
+  std::vector tactics{tactic_of<RowStep>("rows", 1)};
+  add_tactics_in_pieces(request, tactics);
+  return tactics;
+}
 
 std::vector<Tactic> reduce_tactics(const Request& request) {
   const AxisRoles axes(request.typical);
@@ -197,8 +183,10 @@ std::vector<Tactic> reduce_tactics(const Request& request) {
   });
   const bool rows_are_short =
       extent_of(operand, axes.combined) < kMaxLanes && extent_of(operand, axes.kept) >= kMaxLanes;
-  return {tactic_of<RowStep>("rows", 1),
-          tactic_of<ColumnReduceStep>("columns", kept_axis_is_contiguous || rows_are_short ? 0 : 2)};
+  std::vector tactics{tactic_of<RowStep>("rows", 1),
+                      tactic_of<ColumnReduceStep>("columns", kept_axis_is_contiguous || rows_are_short ? 0 : 2)};
+  add_tactics_in_pieces(request, tactics);
+  return tactics;
 }
 
 }  // namespace tiercel::cpu

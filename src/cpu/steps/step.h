@@ -41,6 +41,7 @@ std::vector<Tactic> elementwise_tactics(const Request& request);
 std::vector<Tactic> row_tactics(const Request& request);
 std::vector<Tactic> reduce_tactics(const Request& request);
 std::vector<Tactic> pool_tactics(const Request& request);
+std::vector<Tactic> resample_tactics(const Request& request);
 std::vector<Tactic> matmul_tactics(const Request& request);
 std::vector<Tactic> conv_tactics(const Request& request);
 std::vector<Tactic> attention_tactics(const Request& request);

@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <limits>
+#include <numeric>
 
 #include "core/fail.h"
 
@@ -12,7 +13,7 @@ namespace {
 
 constexpr Index kMasked = -1;
 constexpr Index kStreamedElements = Index{1} << 18;
-constexpr Index kMostStudiedColumns = Index{1} << 18;
+constexpr Index kMostTabulatedColumns = Index{1} << 18;
 /// Below this average length, copying segments is slower than gathering elements.
 constexpr Index kShortestSegment = 4;
 
@@ -85,40 +86,60 @@ void Access::study_columns(Index columns, std::span<const GridFunction> guards) 
     if (column_step_ == 1) segments_ = {{0, columns, 0}};
     if (column_step_ != -1 && std::abs(column_step_) != 2) return;
   }
-  if (columns > kMostStudiedColumns) return;
+  if (columns > kMostTabulatedColumns && column_step_ != 0) return;
+  std::optional<std::vector<Segment>> segments = find_segments(columns, guards);
+  if (!segments) return;
 
-  std::vector<Index> offsets(columns);
-  std::vector<Index> masks(columns);
-  std::vector<Index> values(columns);
-  offset_.by_column.add_to(0, columns, offsets.data());
-  for (const GridFunction& guard : guards) {
-    guard.evaluate(0, 0, columns, values.data());
-    mask_where_negative(values.data(), columns, masks.data());
-  }
-  std::optional<Index> least;
-  for (Index column = 0; column < columns; ++column) {
-    if (masks[column] != kMasked) least = std::min(least.value_or(offsets[column]), offsets[column]);
-  }
-  least_column_offset_ = least.value_or(0);
-
+  least_column_offset_ = segments->empty() ? 0 : std::ranges::min(*segments, {}, &Segment::offset).offset;
   Index live = 0;
-  for (Index column = 0; column < columns; ++column) {
-    offsets[column] = masks[column] == kMasked ? kMasked : offsets[column] - least_column_offset_;
-    if (offsets[column] == kMasked) continue;
-    ++live;
-    if (column > 0 && offsets[column - 1] != kMasked && offsets[column - 1] + 1 == offsets[column]) {
-      ++segments_.back().count;
-    } else {
-      segments_.push_back({column, 1, offsets[column]});
-    }
+  for (Segment& segment : *segments) {
+    segment.offset -= least_column_offset_;
+    live += segment.count;
   }
   masks_columns_ = live < columns;
-  pattern_ = live >= kShortestSegment * std::ssize(segments_) ? Pattern::segments : Pattern::scattered;
-  if (dtype_ == DType::float32 && live < 2 * routines_->lanes * std::ssize(segments_)) plan_shuffles(offsets);
-  if (pattern_ == Pattern::scattered) {
-    column_offsets_ = std::move(offsets);
-    segments_ = {};
+  pattern_ = live >= kShortestSegment * std::ssize(*segments) ? Pattern::segments : Pattern::scattered;
+  const bool may_shuffle = dtype_ == DType::float32 && live < 2 * routines_->lanes * std::ssize(*segments);
+  if (columns > kMostTabulatedColumns) pattern_ = Pattern::segments;
+  if (columns <= kMostTabulatedColumns && (may_shuffle || pattern_ == Pattern::scattered)) {
+    std::vector<Index> offsets(columns, kMasked);
+    for (const Segment& segment : *segments)
+      std::iota(&offsets[segment.column], &offsets[segment.column] + segment.count, segment.offset);
+    if (may_shuffle) plan_shuffles(offsets);
+    if (pattern_ == Pattern::scattered) column_offsets_ = std::move(offsets);
   }
+  if (pattern_ == Pattern::segments) segments_ = std::move(*segments);
+}
+
+std::optional<std::vector<Access::Segment>> Access::find_segments(Index columns,
+                                                                  std::span<const GridFunction> guards) const {
+  constexpr Index kBatch = 1024;
+  // Of a very long row, only a few long segments are worth their memory.
+  const Index most = columns <= kMostTabulatedColumns ? columns : columns / 64;
+  std::vector<Segment> segments;
+  std::vector<Index> offsets(std::min(kBatch, columns));
+  std::vector<Index> masks(offsets.size());
+  std::vector<Index> values(offsets.size());
+  for (Index first = 0; first < columns; first += kBatch) {
+    const Index count = std::min(kBatch, columns - first);
+    std::ranges::fill(offsets, 0);
+    std::ranges::fill(masks, 0);
+    offset_.by_column.add_to(first, count, offsets.data());
+    for (const GridFunction& guard : guards) {
+      guard.evaluate(0, first, count, values.data());
+      mask_where_negative(values.data(), count, masks.data());
+    }
+    for (Index i = 0; i < count; ++i) {
+      if (masks[i] == kMasked) continue;
+      Segment* last = segments.empty() ? nullptr : &segments.back();
+      if (last && last->column + last->count == first + i && last->offset + last->count == offsets[i]) {
+        ++last->count;
+      } else {
+        segments.push_back({first + i, 1, offsets[i]});
+      }
+    }
+    if (std::ssize(segments) > most) return std::nullopt;
+  }
+  return segments;
 }
 
 void Access::plan_shuffles(std::span<const Index> offsets) {
@@ -354,12 +375,7 @@ void Access::store(Worker& worker, const Tile& tile, Matrix in, std::span<const 
   const Index size = lane_size(dtype_);
   const auto scatter = [&](Index base, const Index* offsets, Index row) {
     if (!combine) return converter_.scatter(buffer, base, offsets, tile.columns, in.from(row, 0, size).data);
-    for (Index column = 0; column < tile.columns; ++column) {
-      alignas(Index) std::byte lane[sizeof(Index)];
-      converter_.gather(buffer, base, offsets + column, 1, lane);
-      (*combine)(1, 1, {lane, 1}, {lane}, {in.from(row, column, size).data});
-      converter_.scatter(buffer, base, offsets + column, 1, lane);
-    }
+    converter_.combine(combine->op(), buffer, base, offsets, tile.columns, in.from(row, 0, size).data);
   };
   if (pattern_ == Pattern::irregular) {
     for (Index row = 0; row < tile.rows; ++row) {
@@ -387,6 +403,18 @@ void Access::store(Worker& worker, const Tile& tile, Matrix in, std::span<const 
     return;
   }
 
+  if (!lookups_.empty() && column_step_ == 1) {
+    // Rows at arbitrary places each miss the cache, so all are asked for before any is needed.
+    const auto item = static_cast<Index>(item_size(dtype_));
+    for (Index row = 0; row < tile.rows; ++row) {
+      __builtin_prefetch(buffer + (rows[row] + tile.column) * item, 1, 2);
+      __builtin_prefetch(buffer + (rows[row] + tile.column + tile.columns - 1) * item, 1, 2);
+    }
+    for (Index row = 0; !combine && row < tile.rows; ++row) {
+      if (rows[row] >= 0) converter_.write(buffer, rows[row] + tile.column, tile.columns, in.from(row, 0, size).data);
+    }
+    if (!combine) return;
+  }
   if (dtype_ == DType::float32 && lookups_.empty() && !combine) {
     for_each_segment(tile, [&](Segment segment) {
       routines_->write_rows(in.row<float>(0) + segment.column, in.stride, tile.rows, segment.count,

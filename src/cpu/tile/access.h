@@ -75,6 +75,9 @@ class Access {
   [[nodiscard]] std::optional<bool> guards_hold(const Tile& tile) const;
   void plan_shuffles(std::span<const Index> offsets);
   void study_columns(Index columns, std::span<const GridFunction> guards);
+  /// Nothing where there would be too many.
+  [[nodiscard]] std::optional<std::vector<Segment>> find_segments(Index columns,
+                                                                  std::span<const GridFunction> guards) const;
   [[nodiscard]] const Index* row_offsets(Worker& worker, const Tile& tile, std::span<const LookupValues> lookups) const;
   [[nodiscard]] const Index* column_offsets(Worker& worker, const Tile& tile) const;
   [[nodiscard]] const Index* element_offsets(Worker& worker, const Tile& tile, Index row,

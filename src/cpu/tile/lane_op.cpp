@@ -38,12 +38,6 @@ void binary(const Map& map) {
   });
 }
 
-void select_wide(const Map& map) {
-  for_each_element<int64_t>(map, [&](Index row, Index column) {
-    return element<int64_t>(map.in[element<float>(map.in[0], row, column) != 0 ? 1 : 2], row, column);
-  });
-}
-
 /// Brings int64 lanes into the range of a narrower integer type.
 void wrap(const Map& map) {
   const int unused = 64 - 8 * static_cast<int>(item_size(map.to));
@@ -103,11 +97,13 @@ MapRoutine find_cast(const Routines& routines, DType from, DType to) {
     if (to == DType::float64) return unary<float, double, kSame>;
     if (to == DType::float16) return unary<float, float, [](float x) { return from_float16(to_float16(x)); }>;
     if (to == DType::bfloat16) return unary<float, float, [](float x) { return from_bfloat16(to_bfloat16(x)); }>;
+    if (const MapRoutine routine = routines.integer_map(ScalarOp::cast, from, to)) return routine;
     if (to != DType::uint64) return saturate;
   }
   if (from == DType::float64 && to == DType::float32) return unary<double, float, kSame>;
-  if (is_integer(from) && is_integer(to)) return wrap;
-  if (lane_type(from) == DType::int64 && to == DType::float32) return unary<int64_t, float, kSame>;
+  if (is_integer(from) && (is_integer(to) || (from != DType::uint64 && to == DType::float32))) {
+    return routines.integer_map(ScalarOp::cast, from, to);
+  }
   return nullptr;
 }
 
@@ -117,17 +113,10 @@ MapRoutine find_comparison(ScalarOp op) {
   return op == ScalarOp::less ? binary<T, float, std::less<T>{}> : binary<T, float, std::less_equal<T>{}>;
 }
 
-MapRoutine find_integer(ScalarOp op) {
-  switch (op) {
-    case ScalarOp::add: return wrapping<std::plus<int64_t>{}>;
-    case ScalarOp::sub: return wrapping<std::minus<int64_t>{}>;
-    case ScalarOp::mul: return wrapping<std::multiplies<int64_t>{}>;
-    case ScalarOp::div: return wrapping<[](int64_t a, int64_t b) { return b == 0 || b == -1 ? a * b : a / b; }>;
-    case ScalarOp::rem: return wrapping<[](int64_t a, int64_t b) { return b == 0 || b == -1 ? 0 : a % b; }>;
-    case ScalarOp::min: return binary<int64_t, int64_t, [](int64_t a, int64_t b) { return a < b ? a : b; }>;
-    case ScalarOp::max: return binary<int64_t, int64_t, [](int64_t a, int64_t b) { return a < b ? b : a; }>;
-    default: return ir::is_comparison(op) ? find_comparison<int64_t>(op) : nullptr;
-  }
+MapRoutine find_integer(const Routines& routines, ScalarOp op, DType dtype) {
+  if (op == ScalarOp::div) return wrapping<[](int64_t a, int64_t b) { return b == 0 || b == -1 ? a * b : a / b; }>;
+  if (op == ScalarOp::rem) return wrapping<[](int64_t a, int64_t b) { return b == 0 || b == -1 ? 0 : a % b; }>;
+  return routines.integer_map(op, dtype, dtype);
 }
 
 MapRoutine find_double(ScalarOp op) {
@@ -142,7 +131,8 @@ MapRoutine find_double(ScalarOp op) {
 
 MapRoutine find_routine(const Routines& routines, ScalarOp op, DType from, DType to) {
   if (op == ScalarOp::cast) return find_cast(routines, from, to);
-  if (op == ScalarOp::select) return lane_size(to) == sizeof(float) ? routines.float_map(op) : select_wide;
+  if (op == ScalarOp::select)
+    return lane_size(to) == sizeof(float) ? routines.float_map(op) : routines.integer_map(op, from, to);
   // A round trip through double would quieten a signalling NaN.
   if (op == ScalarOp::bitcast && from == DType::float32 && to == DType::int32) {
     return unary<float, int64_t, [](float x) { return std::bit_cast<std::int32_t>(x); }>;
@@ -157,7 +147,7 @@ MapRoutine find_routine(const Routines& routines, ScalarOp op, DType from, DType
       if (op == ScalarOp::pow) return binary<float, float, [](float a, float b) { return std::pow(a, b); }>;
       return routines.float_map(op);
     case DType::float64: return find_double(op);
-    case DType::int64: return find_integer(op);
+    case DType::int64: return find_integer(routines, op, from);
     default: return nullptr;
   }
 }

@@ -1,6 +1,8 @@
 #include "cpu/tile/lanes.h"
 
 #include <algorithm>
+#include <cmath>
+#include <functional>
 #include <type_traits>
 
 namespace tiercel::cpu {
@@ -16,6 +18,7 @@ struct Plain {
 
 struct Bool : Plain<std::uint8_t, float> {
   static float widen(std::uint8_t value) { return static_cast<float>(value != 0); }
+  static std::uint8_t narrow(float value) { return value != 0 ? 1 : 0; }
 };
 
 template <float (*kWiden)(std::uint16_t), std::uint16_t (*kNarrow)(float)>
@@ -23,6 +26,25 @@ struct Half : Plain<std::uint16_t, float> {
   static float widen(std::uint16_t bits) { return kWiden(bits); }
   static std::uint16_t narrow(float value) { return kNarrow(value); }
 };
+
+template <typename Format>
+void combine_into(ir::ScalarOp op, std::byte* buffer, Index base, const Index* offsets, Index count,
+                  const void* lanes) {
+  using Lane = typename Format::Lane;
+  const auto* in = static_cast<const Lane*>(lanes);
+  auto* out = reinterpret_cast<typename Format::Stored*>(buffer) + base;
+  const auto each = [&](const auto& combine) {
+    for (Index i = 0; i < count; ++i) {
+      if (offsets[i] >= 0) out[offsets[i]] = Format::narrow(combine(Format::widen(out[offsets[i]]), in[i]));
+    }
+  };
+  switch (op) {
+    case ir::ScalarOp::add: return each(std::plus<Lane>());
+    case ir::ScalarOp::mul: return each(std::multiplies<Lane>());
+    case ir::ScalarOp::min: return each([](Lane a, Lane b) { return a < b || std::isnan(a) ? a : b; });
+    default: return each([](Lane a, Lane b) { return a > b || std::isnan(a) ? a : b; });
+  }
+}
 
 template <typename Format>
 Converter make_converter() {
@@ -53,6 +75,7 @@ Converter make_converter() {
               if (offsets[i] >= 0) out[offsets[i]] = Format::narrow(in[i]);
             }
           },
+      .combine = combine_into<Format>,
   };
 }
 
@@ -71,6 +94,7 @@ Converter converter_for(DType stored) {
     case DType::uint16: return make_converter<Plain<std::uint16_t, std::int64_t>>();
     case DType::int32: return make_converter<Plain<std::int32_t, std::int64_t>>();
     case DType::uint32: return make_converter<Plain<std::uint32_t, std::int64_t>>();
+    case DType::uint64: return make_converter<Plain<std::uint64_t, std::uint64_t>>();
     default: return make_converter<Plain<std::int64_t, std::int64_t>>();
   }
 }

@@ -49,6 +49,8 @@ struct Converter {
   void (*write)(std::byte* buffer, Index offset, Index count, const void* lanes);
   void (*gather)(const std::byte* buffer, Index base, const Index* offsets, Index count, void* lanes);
   void (*scatter)(std::byte* buffer, Index base, const Index* offsets, Index count, const void* lanes);
+  /// As `scatter`, in order, with add, mul, min or max of what is there.
+  void (*combine)(ir::ScalarOp op, std::byte* buffer, Index base, const Index* offsets, Index count, const void* lanes);
 };
 Converter converter_for(DType stored);
 /// Between uint8 and float lanes.

@@ -21,7 +21,8 @@ class TileProgram::Compiler {
     const plan::ScalarProgram& program = grid_.program;
     if (program.stores.empty()) {
       const int value = value_of(static_cast<int>(program.instructions.size()) - 1);
-      spread_to(value, kBothWays);
+      // With one row, a value that varies along the columns is whole already.
+      if (grid_.rows != 1 || operations_[value].varies != kAlongColumns) spread_to(value, kBothWays);
     }
     for (const plan::Store& store : program.stores) add_store(store);
   }
@@ -208,6 +209,11 @@ class TileProgram::Compiler {
     std::vector<Summand> tabulated;
     for (const plan::Lookup& lookup : std::exchange(address.lookups, {})) {
       // A store keeps its lookups, which tell that it can collide.
+      const auto* formula = std::get_if<plan::IndexValue>(&grid_.program.instructions[lookup.value].what);
+      if (kind == Kind::load && formula && lookup.extent != 0) {
+        address.offset = address.offset + min(max(formula->value, 0), lookup.extent - 1) * lookup.stride;
+        continue;
+      }
       if (std::optional<Summand> summand = kind == Kind::load ? tabulate(lookup) : std::nullopt) {
         tabulated.push_back(std::move(*summand));
         continue;
@@ -222,7 +228,13 @@ class TileProgram::Compiler {
 
   void add_store(const plan::Store& store) {
     Operation operation = with_access(Kind::store, store.address);
-    const int value = spread_to(converted(value_of(store.value), operation.dtype), kBothWays);
+    // The store itself wraps an anchor's narrow integers around.
+    const plan::Instruction& source = grid_.program.instructions[store.value];
+    const auto* result = std::get_if<plan::AnchorResult>(&source.what);
+    const bool only_narrows =
+        result && is_integer(source.dtype) && source.dtype == operation.dtype && compiled_[store.value] < 0;
+    const int value = only_narrows ? compile(*result, lane_type(source.dtype))
+                                   : spread_to(converted(value_of(store.value), operation.dtype), kBothWays);
     operation.inputs.push_back(value);
     if (store.combine) operation.op.emplace(environment_.routines, *store.combine, operation.dtype, operation.dtype);
     const int number = add(std::move(operation));

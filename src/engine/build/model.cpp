@@ -134,8 +134,7 @@ bool Model::widen(std::span<const Pin> pins, int edition) {
 }
 
 onnx::ImportOptions Model::general_options() const {
-  onnx::ImportOptions options{.separate_resizes = target_.device().kind == DeviceKind::cpu,
-                              .stored_calls = portable_.plugins};
+  onnx::ImportOptions options{.stored_calls = portable_.plugins};
   for (const auto& [input, profile] : portable_.shapes) options.shapes[input] = {profile.min, profile.opt, profile.max};
   return options;
 }

@@ -60,10 +60,7 @@ Port declared_port(const proto::ValueInfo& info) {
 class Attempt {
  public:
   Attempt(const proto::StoredModel& model, const std::vector<proto::ValueInfo>& inputs, const ImportOptions& options)
-      : model_(&model),
-        inputs_(&inputs),
-        options_(&options),
-        context_(options.assume_equal_sizes, options.separate_resizes) {}
+      : model_(&model), inputs_(&inputs), options_(&options), context_(options.assume_equal_sizes) {}
 
   ImportedModel run(InputSizes& sizes) {
     const std::vector<std::optional<Shape>> shapes = sizes.declare(context_);

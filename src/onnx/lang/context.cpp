@@ -7,8 +7,7 @@
 
 namespace tiercel::onnx {
 
-ImportContext::ImportContext(bool assumes_equal_sizes, bool separates_resizes)
-    : assumes_equal_sizes_(assumes_equal_sizes), separates_resizes_(separates_resizes) {}
+ImportContext::ImportContext(bool assumes_equal_sizes) : assumes_equal_sizes_(assumes_equal_sizes) {}
 
 ir::Value* ImportContext::add_input(DType dtype, Shape shape) {
   return regions_.back().inputs.emplace_back(graph_.add_input(dtype, std::move(shape)));

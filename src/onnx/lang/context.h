@@ -52,8 +52,8 @@ struct Region {
 /// The state of one import: the graph, its sizes, and what is known about its values.
 class ImportContext {
  public:
-  /// Both are as in `ImportOptions`.
-  explicit ImportContext(bool assumes_equal_sizes, bool separates_resizes = false);
+  /// As in `ImportOptions`.
+  explicit ImportContext(bool assumes_equal_sizes);
   ImportContext(const ImportContext&) = delete;
   ImportContext& operator=(const ImportContext&) = delete;
   ImportContext(ImportContext&&) = delete;
@@ -62,7 +62,6 @@ class ImportContext {
 
   ir::Builder& builder() { return regions_.back().builder; }
   Facts& facts() { return facts_; }
-  [[nodiscard]] bool separates_resizes() const { return separates_resizes_; }
 
   [[nodiscard]] bool is_in_branch_or_loop() const { return regions_.size() > 1; }
 
@@ -97,7 +96,6 @@ class ImportContext {
   bool is_captured(const Region& region, const ir::Value* value);
 
   bool assumes_equal_sizes_;
-  bool separates_resizes_;
   ir::Graph graph_;
   Facts facts_{graph_};
   std::vector<SizeInfo> sizes_;

@@ -20,6 +20,8 @@ Traced both(ScalarOp op, const Traced& a, const Traced& b) {
   return a ? a : b;
 }
 
+Traced whole(const Traced& position) { return is_float(position.dtype()) ? cast(position, DType::int32) : position; }
+
 std::vector<Neighbour> neighbours_of(const std::vector<Sampling>& axes) {
   std::vector<Neighbour> neighbours(1);
   for (const Sampling& axis : axes) {
@@ -32,7 +34,7 @@ std::vector<Neighbour> neighbours_of(const std::vector<Sampling>& axes) {
       for (const Tap& tap : std::get<Taps>(axis)) {
         extended.push_back({neighbour.coordinates, both(ScalarOp::mul, neighbour.weight, tap.weight),
                             both(ScalarOp::bit_and, neighbour.is_read, tap.is_read)});
-        extended.back().coordinates.emplace_back(cast(tap.position, DType::int32));
+        extended.back().coordinates.emplace_back(whole(tap.position));
       }
     }
     neighbours = std::move(extended);
@@ -41,6 +43,50 @@ std::vector<Neighbour> neighbours_of(const std::vector<Sampling>& axes) {
     }
   }
   return neighbours;
+}
+
+/// The taps as they are given, and none for an expression. A tensor of coordinates is one tap.
+Taps taps_of(const Sampling& axis) {
+  if (const auto* filter = std::get_if<Filter>(&axis)) return {filter->taps};
+  if (const auto* taps = std::get_if<Taps>(&axis)) return *taps;
+  const auto* coordinates = std::get_if<Traced>(&std::get<Coordinate>(axis));
+  return coordinates != nullptr ? Taps{{*coordinates}} : Taps{};
+}
+
+/// Joins tensors that broadcast to a space of that rank along a new first axis.
+Traced stacked(TracedList pieces, int rank) {
+  Shape shape(rank, 1);
+  for (const Traced& piece : pieces) shape = broadcast_shapes(piece.context(), shape, piece.shape());
+  for (Traced& piece : pieces) piece = broadcast(piece, shape);
+  return stack(pieces, 0);
+}
+
+Traced weighted_sum(const Traced& data, const Shape& space, const std::vector<Sampling>& axes, DType dtype,
+                    bool skips) {
+  ImportContext& context = data.context();
+  if (data.size() == 0) return full(context, dtype, space, 0);
+  ir::Resample op{{}, skips};
+  std::vector operands{data.value()};
+  for (const Sampling& axis : axes) {
+    TracedList positions;
+    TracedList weights;
+    for (const Tap& tap : taps_of(axis)) {
+      const Traced position = skips ? maximum(whole(tap.position), 0) : whole(tap.position);
+      positions.push_back(tap.is_read ? select(tap.is_read, position, -1) : position);
+      weights.push_back(tap.weight ? tap.weight : full(context, dtype, {}, 1));
+    }
+    op.addressing.push_back(positions.empty() ? std::optional(std::get<Expr>(std::get<Coordinate>(axis)))
+                                              : std::nullopt);
+    if (positions.empty()) continue;
+    const bool is_stacked = std::holds_alternative<Filter>(axis);
+    Shape shape = space;
+    shape.insert(shape.begin(), is_stacked ? positions[0].dim(0) : Expr(std::ssize(positions)));
+    for (const TracedList& pieces : {positions, weights}) {
+      operands.push_back(
+          broadcast(is_stacked ? pieces[0] : stacked(pieces, static_cast<int>(space.size())), shape).value());
+    }
+  }
+  return {context, data.builder().add(std::move(op), std::move(operands))};
 }
 
 }  // namespace
@@ -74,6 +120,16 @@ Taps only_inside(Taps taps, const Expr& extent) {
 }
 
 Traced interpolate(const Traced& data, const Shape& space, const std::vector<Sampling>& axes, ScalarOp combine) {
+  Traced weight;
+  bool skips = false;
+  for (const Sampling& axis : axes) {
+    for (const Tap& tap : taps_of(axis)) {
+      if (tap.weight) weight = tap.weight;
+      skips = skips || tap.is_read;
+    }
+  }
+  if (weight && combine == ScalarOp::add) return weighted_sum(data, space, axes, weight.dtype(), skips);
+
   Traced total;
   for (const Neighbour& neighbour : neighbours_of(axes)) {
     Traced value = gather(data, space, neighbour.coordinates);

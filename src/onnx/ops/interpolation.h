@@ -25,9 +25,14 @@ Traced cubic_kernel(const Traced& distance, double a);
 /// Leaves out the taps that lie outside the axis. Otherwise they read its edge.
 Taps only_inside(Taps taps, const Expr& extent);
 
+/// All the taps of an axis, along the first axis of tensors that broadcast to [taps, space...].
+struct Filter {
+  Tap taps;
+};
+
 /// For each axis of the data: a coordinate as `gather` takes it, or taps that broadcast to `space`.
-using Sampling = std::variant<Coordinate, Taps>;
-/// Combines the weighted neighbours, as one expression of gathers.
+using Sampling = std::variant<Coordinate, Taps, Filter>;
+/// Combines the weighted neighbours. Filters can only be added up.
 Traced interpolate(const Traced& data, const Shape& space, const std::vector<Sampling>& axes,
                    ScalarOp combine = ScalarOp::add);
 

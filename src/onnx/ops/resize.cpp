@@ -138,45 +138,42 @@ std::optional<std::int64_t> repeat_factor(const Stretch& stretch, const Method& 
   return is_unchanged || (method.mode == "nearest" && repeats) ? std::optional(factor.constant()) : std::nullopt;
 }
 
-/// Resizes one axis with a kernel of any width: the taps become an axis, which is summed.
-Traced filter_axis(const Traced& x, const Stretch& stretch, const Method& method) {
+/// A kernel of any width, for a tensor of that rank.
+Filter filter_of(const Stretch& stretch, const Method& method, int rank) {
   const double shrink =
       method.antialias ? std::min(known_scalar(stretch.scale, "the scale of an antialiased Resize").real(), 1.0) : 1;
   const double radius = std::ceil((method.mode == "cubic" ? 2 : 1) / shrink);
   check(radius <= std::numeric_limits<int>::max(), "a scale is too small");
-  const Traced coordinate = unsqueeze(source_coordinates(stretch, method.transformation), 1);
-  const Traced offsets = cast(iota(x.context(), 2 * static_cast<std::int64_t>(radius)), x.dtype()) - (radius - 1);
-  const Traced positions = floor(coordinate) + offsets;
+  const Traced coordinate = along(source_coordinates(stretch, method.transformation), stretch.axis, rank);
+  const Traced taps = cast(iota(coordinate.context(), 2 * static_cast<std::int64_t>(radius)), coordinate.dtype());
+  const Traced positions = floor(coordinate) + along(taps - (radius - 1), 0, rank + 1);
   const Traced distance = abs(positions - coordinate) * shrink;
   Traced weights = method.mode == "cubic" ? cubic_kernel(distance, method.cubic_a) : maximum(1 - distance, 0);
   if (method.excludes_outside) weights = select(less_equal(0, positions) & less(positions, stretch.from), weights, 0);
-  if (method.excludes_outside || method.antialias) weights = weights / sum(weights, {1});
-
-  Shape weight_shape = weights.shape();
-  weight_shape.resize(x.rank() + 1 - stretch.axis, 1);
-  const Traced neighbours = take(x, stretch.axis, cast(clamp(positions, 0, stretch.from - 1), DType::int32));
-  return squeeze(sum(neighbours * reshape(weights, weight_shape), {stretch.axis + 1}), {stretch.axis + 1});
+  if (method.excludes_outside || method.antialias) weights = weights / sum(weights, {0});
+  return {{positions, weights}};
 }
 
-/// Nearest and plain linear resizing, over all axes at once.
+bool is_wide(const Method& method) { return method.mode == "cubic" || (method.antialias && method.mode != "nearest"); }
+
+Sampling sampling_of(const Stretch& stretch, const Method& method, int rank) {
+  if (is_wide(method)) return filter_of(stretch, method, rank);
+  if (method.mode != "nearest") {
+    return linear_taps(along(source_coordinates(stretch, method.transformation), stretch.axis, rank));
+  }
+  // At fixed sizes the positions become a table. At others they stay a formula, which a back end sees through.
+  const Traced positions = nearest_positions(stretch, method);
+  const bool is_fixed = stretch.from.is_constant() && stretch.to.is_constant();
+  return Taps{{along(is_fixed ? cast(positions, DType::int32) : positions, stretch.axis, rank)}};
+}
+
 Traced sample_axes(const Traced& x, const std::vector<Stretch>& stretches, const Method& method) {
   Shape space = x.shape();
   for (const Stretch& stretch : stretches) space[stretch.axis] = stretch.to;
   std::vector<Sampling> axes;
   for (const Expr& index : indices_of(space)) axes.emplace_back(index);
-  for (const Stretch& stretch : stretches) {
-    const auto laid_out = [&](const Traced& vector) { return along(vector, stretch.axis, x.rank()); };
-    axes[stretch.axis] = method.mode == "nearest"
-                             ? Taps{{laid_out(cast(nearest_positions(stretch, method), DType::int32))}}
-                             : linear_taps(laid_out(source_coordinates(stretch, method.transformation)));
-  }
+  for (const Stretch& stretch : stretches) axes[stretch.axis] = sampling_of(stretch, method, x.rank());
   return interpolate(x, space, axes);
-}
-
-bool is_separated(const ImportContext& context, const std::vector<Stretch>& stretches, const Method& method) {
-  const auto grows = [](const Stretch& stretch) { return (stretch.to - stretch.from).is_non_negative(); };
-  return context.separates_resizes() && method.mode.ends_with("linear") && !method.antialias &&
-         std::ranges::all_of(stretches, grows);
 }
 
 Traced resize(const Traced& x, const std::vector<Stretch>& all, const Method& method) {
@@ -190,15 +187,7 @@ Traced resize(const Traced& x, const std::vector<Stretch>& all, const Method& me
     }
   }
   if (stretches.empty()) return y;
-  if (is_separated(x.context(), stretches, method)) {
-    // The last stretch, which runs over the whole result, then blends whole lines.
-    std::ranges::sort(stretches, std::greater(), &Stretch::axis);
-    for (const Stretch& stretch : stretches) y = sample_axes(y, {stretch}, method);
-  } else if (method.mode == "nearest" || (method.mode != "cubic" && !method.antialias && stretches.size() <= 3)) {
-    y = sample_axes(y, stretches, method);
-  } else {
-    for (const Stretch& stretch : stretches) y = filter_axis(cast(y, coordinate_type(x)), stretch, method);
-  }
+  y = sample_axes(y, stretches, method);
   for (std::size_t i = 0; method.transformation == "tf_crop_and_resize" && i < stretches.size(); ++i) {
     const Traced coordinate =
         along(source_coordinates(stretches[i], method.transformation), stretches[i].axis, x.rank());

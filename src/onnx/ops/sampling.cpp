@@ -83,59 +83,113 @@ Results import_affine_grid(Node& node) {
   return cast(grid, node[0].dtype());
 }
 
-/// Along one axis of RoiAlign's [regions, channels, rows, columns, row samples, column samples].
+/// Along one axis of RoiAlign. The tensors broadcast to [regions, channels, rows, columns], after an axis of samples.
 struct RoiAxis {
+  bool is_adaptive;  ///< Whether the number of samples follows the region's size, so that they are a pixel apart at
+                     ///< most.
   Expr most_samples;
   Traced samples;  ///< Each region's own number.
   Traced is_sample;
-  Taps taps;
+  Traced is_inside;
+  Traced coordinate;
 };
 
-RoiAxis roi_axis(Node& node, int axis, std::int64_t bins) {
-  constexpr int kRank = 6;
-  ImportContext& context = node.context();
-  const Expr extent = node[0].dim(2 + axis);
+/// Where each region's bins lie along one axis.
+struct Bins {
+  Expr count;
+  Traced start;
+  Traced size;
+  Traced samples;
+};
+
+Bins bins_of(Node& node, int axis, std::int64_t count) {
   const Traced regions = cast(with_rank(node[1], 2, "the regions"), coordinate_type(node[0]));
   const bool is_half_pixel =
       node.choice("coordinate_transformation_mode", {"half_pixel", "output_half_pixel"}) == "half_pixel" &&
       node.opset() >= 16;
   const auto edge = [&](int column) {
-    return (along(at(regions, 1, column), 0, kRank) * node.real("spatial_scale", 1)) - (is_half_pixel ? 0.5 : 0);
+    return (along(at(regions, 1, column), 0, 4) * node.real("spatial_scale", 1)) - (is_half_pixel ? 0.5 : 0);
   };
   const Traced start = edge(1 - axis);
-  const Traced bin_size = (is_half_pixel ? edge(3 - axis) - start : maximum(edge(3 - axis) - start, 1)) / bins;
-
+  const Traced size = (is_half_pixel ? edge(3 - axis) - start : maximum(edge(3 - axis) - start, 1)) / count;
   const std::int64_t ratio = node.integer("sampling_ratio", 0);
-  const Traced samples = ratio > 0 ? start.number(ratio) : maximum(apply(ScalarOp::ceil, bin_size), 0);
-  const Expr most_samples = ratio > 0 ? ratio : to_size(maximum(reduce(ScalarOp::max, samples, {0}), 1));
+  return {count, start, size, ratio > 0 ? start.number(ratio) : maximum(apply(ScalarOp::ceil, size), 0)};
+}
+
+RoiAxis roi_axis(Node& node, int axis, const Bins& bins, const Expr& most_samples) {
+  ImportContext& context = node.context();
+  const Expr extent = node[0].dim(2 + axis);
   const auto numbers = [&](const Expr& count, int place) {
-    return cast(along(iota(context, count), place, kRank), start.dtype());
+    return cast(along(iota(context, count), place, 5), bins.start.dtype());
   };
-  const Traced sample = numbers(most_samples, 4 + axis);
-  const Traced coordinate = start + (numbers(bins, 2 + axis) * bin_size) + ((sample + 0.5) * bin_size / samples);
-  Taps taps = linear_taps(clamp(coordinate, 0, extent - 1));
-  for (Tap& tap : taps) tap.is_read = less_equal(-1, coordinate) & less_equal(coordinate, extent);
-  return {most_samples, samples, less(sample, samples), taps};
+  const Traced sample = numbers(most_samples, 0);
+  const Traced coordinate =
+      bins.start + (numbers(bins.count, 3 + axis) * bins.size) + ((sample + 0.5) * bins.size / bins.samples);
+  return {.is_adaptive = node.integer("sampling_ratio", 0) <= 0,
+          .most_samples = most_samples,
+          .samples = bins.samples,
+          .is_sample = less(sample, bins.samples),
+          .is_inside = less_equal(-1, coordinate) & less_equal(coordinate, extent),
+          .coordinate = clamp(coordinate, 0, extent - 1)};
+}
+
+/// The mean of a bin's samples is a filter along each axis.
+Filter averaging_filter(const RoiAxis& axis) {
+  const auto numbers = [&](const Expr& count, int rank) {
+    return cast(along(iota(axis.coordinate.context(), count), 0, rank), axis.coordinate.dtype());
+  };
+  const auto weight_at = [&](const Traced& position) {
+    return select(axis.is_sample & axis.is_inside, maximum(1 - abs(position - axis.coordinate), 0) / axis.samples, 0);
+  };
+  Traced positions;
+  Traced weights;
+  if (axis.is_adaptive) {
+    // Neighbouring samples share pixels, each of which is then read once.
+    positions = floor(slice(axis.coordinate, 0, 0, 1)) + numbers(axis.most_samples + 1, 5);
+    weights = squeeze(sum(weight_at(unsqueeze(positions, 1)), {1}), {1});
+  } else {
+    const Traced corners = floor(axis.coordinate) + numbers(2, 6);
+    positions = merge_axes(corners, 0, 2);
+    weights = merge_axes(weight_at(corners), 0, 2);
+  }
+  return {{positions, weights, less(0, weights)}};
+}
+
+/// The greatest weighted neighbour of any sample.
+Traced greatest_sample(const Traced& x, Shape space, const Traced& images, std::array<RoiAxis, 2> axes) {
+  space.insert(space.begin(), {axes[0].most_samples, axes[1].most_samples});
+  for (Traced* tensor : {&axes[0].is_sample, &axes[0].is_inside, &axes[0].coordinate}) *tensor = unsqueeze(*tensor, 1);
+  std::vector<Sampling> samplings{images, Expr::index(3, space[3])};
+  for (const RoiAxis& axis : axes) {
+    Taps taps = linear_taps(axis.coordinate);
+    for (Tap& tap : taps) tap.is_read = axis.is_inside;
+    samplings.emplace_back(taps);
+  }
+  const Traced values = interpolate(x, space, samplings, ScalarOp::max);
+  const Traced greatest =
+      reduce(ScalarOp::max, select(axes[0].is_sample & axes[1].is_sample, values, -kInfinity), {0, 1});
+  return select(equal(axes[0].samples * axes[1].samples, 0), 0, squeeze(greatest, {0, 1}));
 }
 
 Results import_roi_align(Node& node) {
   const Traced x = with_rank(node[0], 4, "the input");
   const std::int64_t height = node.positive("output_height", 1);
   const std::int64_t width = node.positive("output_width", 1);
-  const RoiAxis rows = roi_axis(node, 0, height);
-  const RoiAxis columns = roi_axis(node, 1, width);
-  const Shape space{node[1].dim(0), x.dim(1), height, width, rows.most_samples, columns.most_samples};
-  const ScalarOp combine = node.choice("mode", {"avg", "max"}) == "avg" ? ScalarOp::add : ScalarOp::max;
-  const Traced values = interpolate(x, space,
-                                    {along(checked(assume_shape(node[2], {space[0]}), x.dim(0)), 0, 6),
-                                     Expr::index(1, space[1]), rows.taps, columns.taps},
-                                    combine);
-  const Traced counted =
-      select(rows.is_sample & columns.is_sample, values, values.number(ir::identity_of(combine, values.dtype())));
-  const Traced pooled = reduce(combine, counted, {4, 5});
-  const Traced count = rows.samples * columns.samples;
-  return cast(squeeze(select(equal(count, 0), 0, combine == ScalarOp::add ? pooled / count : pooled), {4, 5}),
-              x.dtype());
+  const Bins down = bins_of(node, 0, height);
+  const Bins across = bins_of(node, 1, width);
+  // One count serves both axes, so that the host waits for it once.
+  const std::int64_t ratio = node.integer("sampling_ratio", 0);
+  const Expr most_samples =
+      ratio > 0 ? ratio : to_size(maximum(reduce(ScalarOp::max, maximum(down.samples, across.samples), {0}), 1));
+  const RoiAxis rows = roi_axis(node, 0, down, most_samples);
+  const RoiAxis columns = roi_axis(node, 1, across, most_samples);
+  const Shape space{node[1].dim(0), x.dim(1), height, width};
+  const Traced images = along(checked(assume_shape(node[2], {space[0]}), x.dim(0)), 0, 4);
+  const Traced pooled =
+      node.choice("mode", {"avg", "max"}) == "avg"
+          ? interpolate(x, space, {images, Expr::index(1, space[1]), averaging_filter(rows), averaging_filter(columns)})
+          : greatest_sample(x, space, images, {rows, columns});
+  return cast(pooled, x.dtype());
 }
 
 /// Samples [N, offset groups, channels, taps, outputs], which the weights then multiply as in an im2col convolution.
