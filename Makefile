@@ -12,21 +12,26 @@ PRESET ?= dev
 
 BUILD_PACKAGES := g++ cmake ninja-build ccache python3-dev python3-venv libfmt-dev libprotozero-dev libhwy-dev \
   libflatbuffers-dev flatbuffers-compiler libxxhash-dev libcli11-dev nlohmann-json3-dev libgtest-dev \
-  libminizip-dev libjpeg-dev libpng-dev libwebp-dev libtiff-dev libstb-dev ffmpeg
+  libminizip-dev libjpeg-dev libpng-dev libwebp-dev libtiff-dev libstb-dev ffmpeg pkgconf
 LINT_PACKAGES := clang-format-19 clang-tidy-19
+RUST_PACKAGES := cargo rust-clippy rustfmt
+DEB_PACKAGES := dpkg-dev file
 
 BIN := $(abspath $(VENV))/bin
-CXX_FILES = $(shell find include src python tests examples -name '*.h' -o -name '*.cpp' -o -name '*.cuh')
+CXX_FILES = $(shell find include src python tests examples bench -name '*.h' -o -name '*.c' -o -name '*.cpp' -o -name '*.cuh')
+CRATES := rust examples/languages/rust
 GENERATOR := --preset $(PRESET) -DCMAKE_UNITY_BUILD=$(UNITY)
 JOBS := $(shell nproc)
 export PYTHONPATH := $(abspath $(BUILD))/python
 # Where Tiercel looks for NVIDIA's wheels.
 export VIRTUAL_ENV := $(abspath $(VENV))
+export CARGO_TARGET_DIR := $(abspath $(BUILD))/cargo
+export TIERCEL_LIB_DIR := $(abspath $(BUILD))/lib
 # Lets the CPU-only build reuse the main one's objects.
 export CCACHE_BASEDIR ?= $(CURDIR)
 
 .NOTPARALLEL:
-.PHONY: all demo check test test-sanitize test-kernels test-cpu-only test-install test-ray fuzz lint format wheel packages lint-packages configure clean
+.PHONY: all demo check test test-sanitize test-kernels test-cpu-only test-install test-ray fuzz lint format wheel deb packages lint-packages rust-packages deb-packages configure clean
 
 all: configure
 	cmake --build $(BUILD) -j $(JOBS) --target tiercel_command tiercel_python
@@ -39,7 +44,7 @@ else
 	$(BIN)/python examples/match_corners/demo.py $(BUILD)/demo
 endif
 
-check: configure
+check: configure rust-packages deb-packages
 	cmake --build $(BUILD) -j $(JOBS)
 	ctest --test-dir $(BUILD) --output-on-failure -j $(JOBS) & cpp=$$!; \
 	  $(BIN)/python -m pytest -q -rs -n $(JOBS) -m "not install and not ray"; python=$$?; wait $$cpp && exit $$python
@@ -86,18 +91,20 @@ fuzz: all
 	cd $(BUILD)/fuzz && for reader in npy engine onnx; do ASAN_OPTIONS=allocator_may_return_null=1 \
 	  ./$${reader}_fuzzer $$reader -max_total_time=$(FUZZ_SECONDS) -timeout=120 -rss_limit_mb=4096 || exit; done
 
-lint: lint-packages configure
+lint: lint-packages rust-packages configure
 	@clang-format-19 --dry-run --Werror $(CXX_FILES)
 	$(BIN)/ruff format --check -q .
 	$(BIN)/ruff check -q .
 	cmake --build $(BUILD) -j $(JOBS)
 	$(BIN)/mypy $(BUILD)/python/tiercel bench examples scripts
+	for crate in $(CRATES); do (cd $$crate && cargo fmt --check && cargo clippy -q --offline --all-targets -- -D warnings) || exit; done
 	$(BIN)/python scripts/tidy.py $(BUILD)
 
-format: lint-packages $(VENV)/ready
+format: lint-packages rust-packages $(VENV)/ready
 	clang-format-19 -i $(CXX_FILES)
 	$(BIN)/ruff format -q .
 	$(BIN)/ruff check -q --fix .
+	for crate in $(CRATES); do (cd $$crate && cargo fmt) || exit; done
 
 # The repaired wheel carries the libraries that it needs.
 wheel: all
@@ -106,8 +113,21 @@ wheel: all
 	env -u PYTHONPATH $(BIN)/pip wheel --no-deps -w $(BUILD)/plain-wheel .
 	PATH="$(BIN):$$PATH" auditwheel repair --strip -w dist $(BUILD)/plain-wheel/*.whl
 
+deb: $(VENV)/ready deb-packages
+	cmake -S . -B $(BUILD)-deb --preset release -DCMAKE_INSTALL_PREFIX=/usr -DPython_EXECUTABLE=$(BIN)/python \
+	  -DTIERCEL_PYTHON=OFF -DTIERCEL_TESTS=OFF $(CMAKE_FLAGS)
+	cmake --build $(BUILD)-deb -j $(JOBS) --target package
+	mkdir -p dist && cp $(BUILD)-deb/*.deb dist
+
 packages:
 	@scripts/install-packages $(BUILD_PACKAGES)
+
+# A toolchain from rustup will do.
+rust-packages:
+	@(cargo clippy --version && cargo fmt --version) >/dev/null 2>&1 || scripts/install-packages $(RUST_PACKAGES)
+
+deb-packages:
+	@scripts/install-packages $(DEB_PACKAGES)
 
 lint-packages:
 	@scripts/install-packages $(LINT_PACKAGES)
@@ -121,4 +141,4 @@ configure: $(VENV)/ready
 	cmake -S . -B $(BUILD) $(GENERATOR) -DPython_EXECUTABLE=$(BIN)/python -DTIERCEL_PYTHON=ON $(CMAKE_FLAGS)
 
 clean:
-	rm -rf $(BUILD) $(BUILD)-cpu-only $(BUILD)-thread $(BUILD)-address dist
+	rm -rf $(BUILD) $(BUILD)-cpu-only $(BUILD)-thread $(BUILD)-address $(BUILD)-deb dist

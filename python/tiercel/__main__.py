@@ -1,4 +1,4 @@
-"""Hands over to the `tiercel` command, which is a C++ program."""
+"""Says where the package keeps what C and C++ programs are built against, or hands over to the `tiercel` command."""
 
 import os
 import sys
@@ -7,11 +7,21 @@ from typing import NoReturn
 
 from tiercel import _native
 
+_FOLDERS = {
+    "--cmake-dir": "lib/cmake/tiercel",
+    "--pkgconfig-dir": "lib/pkgconfig",
+    "--include-dir": "include",
+    "--library-dir": "lib",
+}
+
 
 def main() -> NoReturn:
-    program = Path(_native.__file__).parent / "bin" / "tiercel"
+    programs = Path(_native.__file__).parent / "bin"
+    if len(sys.argv) == 2 and sys.argv[1] in _FOLDERS:
+        print(programs.resolve().parent / _FOLDERS[sys.argv[1]])
+        sys.exit()
     os.environ.setdefault("TIERCEL_PYTHON", sys.executable)  # For plugins in Python.
-    os.execv(program, ["tiercel", *sys.argv[1:]])
+    os.execv(programs / "tiercel", ["tiercel", *sys.argv[1:]])
 
 
 if __name__ == "__main__":

@@ -1,0 +1,4 @@
+#pragma once
+
+#include "tiercel_nvinfer/context.h"
+#include "tiercel_nvinfer/runtime.h"

@@ -1,0 +1,3 @@
+#pragma once
+
+#include "tiercel_nvinfer/callbacks.h"
