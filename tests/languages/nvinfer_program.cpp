@@ -119,6 +119,7 @@ bool answers(IExecutionContext& context) {
 void profiles_are_merged_and_enforced() {
   Project project("two_layers.onnx");
   project.network->getInput(0)->setName("rows");
+  EXPECT(project.network->getNbLayers() == 0 && logger.said("layer API"));
   project.add_profile(Dims2(2, 4), Dims2(3, 4));
   project.add_profile(Dims2(1, 4), Dims2(6, 4));
   project.config->setMemoryPoolLimit(MemoryPoolType::kWORKSPACE, 1 << 20);

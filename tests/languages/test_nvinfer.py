@@ -20,7 +20,9 @@ def test_a_program_for_tensorrt(pkgconfig: Path, version: int, standard: int) ->
     run("setarch", "-R", "./a.out", **ON_THE_CPU)
 
 
-@pytest.mark.parametrize("call", ['addInput("x", DataType::kFLOAT, Dims2(1, 2))', "getLayer(0)"])
+@pytest.mark.parametrize(
+    "call", ['addInput("x", DataType::kFLOAT, Dims2(1, 2))', "getLayer(0)->setPrecision(DataType::kFLOAT)"]
+)
 def test_the_layer_api_is_a_compile_error_that_says_so(call: str) -> None:
     Path("main.cpp").write_text(f"""
         #include <NvInfer.h>
@@ -29,10 +31,3 @@ def test_the_layer_api_is_a_compile_error_that_says_so(call: str) -> None:
     result = attempt("c++", "-c", *HEADERS, "main.cpp")
     assert result.returncode != 0
     assert "leaves out TensorRT's layer API" in result.stderr
-
-
-def test_a_helper_that_walks_layers_compiles_while_nothing_calls_it() -> None:
-    Path("main.cpp").write_text("""
-        #include <NvInfer.h>
-        inline int count(nvinfer1::INetworkDefinition* network) { return network->getNbLayers(); }""")
-    run("c++", "-c", *HEADERS, "main.cpp")

@@ -6,10 +6,7 @@
 #define TIERCEL_NO_LAYER_API \
   "Tiercel leaves out TensorRT's layer API: export the network to ONNX and parse that, or use tiercel::Network"
 
-/// A call is an error only in code that is kept, since programs include helpers that walk layers and never call them.
-#define TIERCEL_IF_CALLED __attribute__((error(TIERCEL_NO_LAYER_API)))
-
-#define TIERCEL_ADDS_A(Result, method)                        \
+#define TIERCEL_LEFT_OUT(Result, method)                      \
   template <bool kIsSupported = false, typename... Arguments> \
   Result* method(const Arguments&...) {                       \
     static_assert(kIsSupported, TIERCEL_NO_LAYER_API);        \
@@ -19,6 +16,8 @@
 namespace nvinfer1 {
 
 class ITensor;
+
+namespace plugin {}
 
 class Weights {
  public:
@@ -57,18 +56,19 @@ enum class ActivationType : int32_t { kRELU, kSIGMOID, kTANH, kLEAKY_RELU };
 enum class PoolingType : int32_t { kMAX, kAVERAGE };
 enum class ElementWiseOperation : int32_t { kSUM, kPROD, kMAX, kMIN, kSUB, kDIV, kPOW };
 
+/// There never is one. Programs that parse ONNX often have a helper that walks the layers for int8, and that compiles.
 class ILayer {
  public:
-  TIERCEL_IF_CALLED LayerType getType() const;
-  TIERCEL_IF_CALLED const char* getName() const;
-  TIERCEL_IF_CALLED void setName(const char* name);
-  TIERCEL_IF_CALLED int32_t getNbInputs() const;
-  TIERCEL_IF_CALLED int32_t getNbOutputs() const;
-  TIERCEL_IF_CALLED ITensor* getInput(int32_t index) const;
-  TIERCEL_IF_CALLED ITensor* getOutput(int32_t index) const;
-  TIERCEL_IF_CALLED DataType getPrecision() const;
-  TIERCEL_IF_CALLED void setPrecision(DataType type);
-  TIERCEL_IF_CALLED void setOutputType(int32_t index, DataType type);
+  LayerType getType() const noexcept { return LayerType::kIDENTITY; }
+  const char* getName() const noexcept { return ""; }
+  int32_t getNbInputs() const noexcept { return 0; }
+  int32_t getNbOutputs() const noexcept { return 0; }
+  ITensor* getInput(int32_t /*index*/) const noexcept { return nullptr; }
+  ITensor* getOutput(int32_t /*index*/) const noexcept { return nullptr; }
+
+  TIERCEL_LEFT_OUT(void, setName)
+  TIERCEL_LEFT_OUT(void, setPrecision)
+  TIERCEL_LEFT_OUT(void, setOutputType)
 };
 
 using IActivationLayer = ILayer;
@@ -99,62 +99,58 @@ namespace detail {
 
 class LayerApi {
  public:
-  TIERCEL_IF_CALLED int32_t getNbLayers() const;
-  TIERCEL_IF_CALLED ILayer* getLayer(int32_t index) const;
-
-  TIERCEL_ADDS_A(ITensor, addInput)
-  TIERCEL_ADDS_A(ILayer, addActivation)
-  TIERCEL_ADDS_A(ILayer, addAssertion)
-  TIERCEL_ADDS_A(ILayer, addCast)
-  TIERCEL_ADDS_A(ILayer, addConcatenation)
-  TIERCEL_ADDS_A(ILayer, addConstant)
-  TIERCEL_ADDS_A(ILayer, addConvolution)
-  TIERCEL_ADDS_A(ILayer, addConvolutionNd)
-  TIERCEL_ADDS_A(ILayer, addDeconvolution)
-  TIERCEL_ADDS_A(ILayer, addDeconvolutionNd)
-  TIERCEL_ADDS_A(ILayer, addDequantize)
-  TIERCEL_ADDS_A(ILayer, addEinsum)
-  TIERCEL_ADDS_A(ILayer, addElementWise)
-  TIERCEL_ADDS_A(ILayer, addFill)
-  TIERCEL_ADDS_A(ILayer, addFullyConnected)
-  TIERCEL_ADDS_A(ILayer, addGather)
-  TIERCEL_ADDS_A(ILayer, addGatherV2)
-  TIERCEL_ADDS_A(ILayer, addGridSample)
-  TIERCEL_ADDS_A(ILayer, addIdentity)
-  TIERCEL_ADDS_A(ILayer, addIfConditional)
-  TIERCEL_ADDS_A(ILayer, addLoop)
-  TIERCEL_ADDS_A(ILayer, addLRN)
-  TIERCEL_ADDS_A(ILayer, addMatrixMultiply)
-  TIERCEL_ADDS_A(ILayer, addNMS)
-  TIERCEL_ADDS_A(ILayer, addNonZero)
-  TIERCEL_ADDS_A(ILayer, addNormalization)
-  TIERCEL_ADDS_A(ILayer, addOneHot)
-  TIERCEL_ADDS_A(ILayer, addPadding)
-  TIERCEL_ADDS_A(ILayer, addPaddingNd)
-  TIERCEL_ADDS_A(ILayer, addParametricReLU)
-  TIERCEL_ADDS_A(ILayer, addPluginV2)
-  TIERCEL_ADDS_A(ILayer, addPluginV3)
-  TIERCEL_ADDS_A(ILayer, addPooling)
-  TIERCEL_ADDS_A(ILayer, addPoolingNd)
-  TIERCEL_ADDS_A(ILayer, addQuantize)
-  TIERCEL_ADDS_A(ILayer, addRaggedSoftMax)
-  TIERCEL_ADDS_A(ILayer, addReduce)
-  TIERCEL_ADDS_A(ILayer, addResize)
-  TIERCEL_ADDS_A(ILayer, addReverseSequence)
-  TIERCEL_ADDS_A(ILayer, addScale)
-  TIERCEL_ADDS_A(ILayer, addScaleNd)
-  TIERCEL_ADDS_A(ILayer, addScatter)
-  TIERCEL_ADDS_A(ILayer, addSelect)
-  TIERCEL_ADDS_A(ILayer, addShape)
-  TIERCEL_ADDS_A(ILayer, addShuffle)
-  TIERCEL_ADDS_A(ILayer, addSlice)
-  TIERCEL_ADDS_A(ILayer, addSoftMax)
-  TIERCEL_ADDS_A(ILayer, addTopK)
-  TIERCEL_ADDS_A(ILayer, addUnary)
+  TIERCEL_LEFT_OUT(ITensor, addInput)
+  TIERCEL_LEFT_OUT(ILayer, addActivation)
+  TIERCEL_LEFT_OUT(ILayer, addAssertion)
+  TIERCEL_LEFT_OUT(ILayer, addCast)
+  TIERCEL_LEFT_OUT(ILayer, addConcatenation)
+  TIERCEL_LEFT_OUT(ILayer, addConstant)
+  TIERCEL_LEFT_OUT(ILayer, addConvolution)
+  TIERCEL_LEFT_OUT(ILayer, addConvolutionNd)
+  TIERCEL_LEFT_OUT(ILayer, addDeconvolution)
+  TIERCEL_LEFT_OUT(ILayer, addDeconvolutionNd)
+  TIERCEL_LEFT_OUT(ILayer, addDequantize)
+  TIERCEL_LEFT_OUT(ILayer, addEinsum)
+  TIERCEL_LEFT_OUT(ILayer, addElementWise)
+  TIERCEL_LEFT_OUT(ILayer, addFill)
+  TIERCEL_LEFT_OUT(ILayer, addFullyConnected)
+  TIERCEL_LEFT_OUT(ILayer, addGather)
+  TIERCEL_LEFT_OUT(ILayer, addGatherV2)
+  TIERCEL_LEFT_OUT(ILayer, addGridSample)
+  TIERCEL_LEFT_OUT(ILayer, addIdentity)
+  TIERCEL_LEFT_OUT(ILayer, addIfConditional)
+  TIERCEL_LEFT_OUT(ILayer, addLoop)
+  TIERCEL_LEFT_OUT(ILayer, addLRN)
+  TIERCEL_LEFT_OUT(ILayer, addMatrixMultiply)
+  TIERCEL_LEFT_OUT(ILayer, addNMS)
+  TIERCEL_LEFT_OUT(ILayer, addNonZero)
+  TIERCEL_LEFT_OUT(ILayer, addNormalization)
+  TIERCEL_LEFT_OUT(ILayer, addOneHot)
+  TIERCEL_LEFT_OUT(ILayer, addPadding)
+  TIERCEL_LEFT_OUT(ILayer, addPaddingNd)
+  TIERCEL_LEFT_OUT(ILayer, addParametricReLU)
+  TIERCEL_LEFT_OUT(ILayer, addPluginV2)
+  TIERCEL_LEFT_OUT(ILayer, addPluginV3)
+  TIERCEL_LEFT_OUT(ILayer, addPooling)
+  TIERCEL_LEFT_OUT(ILayer, addPoolingNd)
+  TIERCEL_LEFT_OUT(ILayer, addQuantize)
+  TIERCEL_LEFT_OUT(ILayer, addRaggedSoftMax)
+  TIERCEL_LEFT_OUT(ILayer, addReduce)
+  TIERCEL_LEFT_OUT(ILayer, addResize)
+  TIERCEL_LEFT_OUT(ILayer, addReverseSequence)
+  TIERCEL_LEFT_OUT(ILayer, addScale)
+  TIERCEL_LEFT_OUT(ILayer, addScaleNd)
+  TIERCEL_LEFT_OUT(ILayer, addScatter)
+  TIERCEL_LEFT_OUT(ILayer, addSelect)
+  TIERCEL_LEFT_OUT(ILayer, addShape)
+  TIERCEL_LEFT_OUT(ILayer, addShuffle)
+  TIERCEL_LEFT_OUT(ILayer, addSlice)
+  TIERCEL_LEFT_OUT(ILayer, addSoftMax)
+  TIERCEL_LEFT_OUT(ILayer, addTopK)
+  TIERCEL_LEFT_OUT(ILayer, addUnary)
 };
 
 }  // namespace detail
 }  // namespace nvinfer1
 
-#undef TIERCEL_ADDS_A
-#undef TIERCEL_IF_CALLED
+#undef TIERCEL_LEFT_OUT

@@ -91,6 +91,11 @@ class INetworkDefinition : public detail::Reporting, public detail::LayerApi {
   ITensor* getInput(int32_t index) const noexcept { return pick(inputs_, index, "input"); }
   ITensor* getOutput(int32_t index) const noexcept { return pick(outputs_, index, "output"); }
 
+  int32_t getNbLayers() const noexcept {
+    return reporter_.warn("the network shows no layers, so a loop over them does nothing. " TIERCEL_NO_LAYER_API), 0;
+  }
+  ILayer* getLayer(int32_t /*index*/) const noexcept { return reporter_.refuse(TIERCEL_NO_LAYER_API), nullptr; }
+
   void markOutput(ITensor& tensor) noexcept {
     if (tensor.is_output_ || !reporter_.check(tiercel_network_mark_output(network_.get(), tensor.getName()))) return;
     tensor.is_output_ = true;
