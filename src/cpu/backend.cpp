@@ -21,8 +21,8 @@ class Backend final : public plan::Backend {
         routines_(routines),
         settings_(settings) {}
 
-  [[nodiscard]] ir::Graph optimize(const ir::Graph& graph, const plan::CompileOptions& /*options*/) const override {
-    return passes::optimize(graph, capabilities());
+  [[nodiscard]] ir::Graph optimize(const ir::Graph& graph, const plan::CompileOptions& options) const override {
+    return passes::optimize(graph, capabilities(), options.dump);
   }
 
   std::unique_ptr<plan::Executable> compile(const ir::Graph& graph, const plan::CompileOptions& options) override {
@@ -30,6 +30,7 @@ class Backend final : public plan::Backend {
     const plan::FusionPolicy policy = settings_.imitates_rounding ? rounding_policy(options) : fusion_policy();
     plan::Schedule schedule =
         stage_windows(settings_.optimizes ? plan::fuse(optimize(graph, options), policy) : plan::fuse(graph, policy));
+    if (options.dump) options.dump("schedule.txt", schedule.to_string());
     if (settings_.imitates_rounding) check_narrowing_stores(schedule);
     return std::make_unique<Executable>(update_in_place(hoist_late_readers(std::move(schedule))), routines_, threads_,
                                         options, settings_.banding);

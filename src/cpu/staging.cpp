@@ -144,7 +144,13 @@ passes::Capabilities capabilities() {
   const auto has_wide_pixels = [](const ir::Node& node) {
     return form_of(std::get<ir::Conv>(node.op), node.operands[1]->shape) == ConvForm::wide;
   };
-  return {.takes_patches = has_wide_pixels, .least_merged_depth = kLeastMergedDepth, .takes_resamples = true};
+  const auto takes_attention = [](const ir::Attention& op, const ir::Node& node) {
+    return node.results[0].dtype == DType::float64 ? op == ir::Attention{op.scale} : op.cap == 0 && !op.causal;
+  };
+  return {.takes_attention = takes_attention,
+          .takes_patches = has_wide_pixels,
+          .least_merged_depth = kLeastMergedDepth,
+          .takes_resamples = true};
 }
 
 plan::Schedule stage_windows(plan::Schedule schedule) {

@@ -7,7 +7,6 @@
 #include "core/fail.h"
 #include "cuda/ceilings.h"
 #include "cuda/plan/archive.h"
-#include "cuda/plan/fuse_pools.h"
 #include "cuda/run/executable.h"
 #include "cuda/tune/tuner.h"
 #include "passes/pipeline.h"
@@ -96,6 +95,15 @@ class PlanWriter {
   std::map<const std::string*, int> modules_;
 };
 
+void dump_sources(std::size_t step, const Tactic& tactic, const plan::CompileOptions& options) {
+  for (std::size_t launch = 0; launch < tactic.launches.size(); ++launch) {
+    const auto* kernel = std::get_if<KernelLaunch>(&tactic.launches[launch]);
+    if (kernel == nullptr || kernel->is_plugin()) continue;
+    options.dump(fmt::format("kernel-{:03}.{}-{}.cu", step, launch, kernel->entry),
+                 fmt::format("// {}\n{}", tactic.name, Compiler::expanded(kernel->source)));
+  }
+}
+
 class Backend final : public plan::Backend {
  public:
   Backend(DeviceDescription description, std::shared_ptr<Device> device, bool optimizes = true)
@@ -107,20 +115,22 @@ class Backend final : public plan::Backend {
     const GpuTarget target{description_, options.precision, options.typical_sizes};
     const passes::Capabilities capabilities{
         .takes_attention =
-            [&](const ir::Node& node) { return !options.pins.holds_operands(node) && takes_attention(target, node); },
+            [&](const ir::Attention& /*op*/, const ir::Node& node) { return !options.pins.holds_operands(node) && takes_attention(target, node); },
         .pools_convolutions = true,
-        .swaps_neighbours = true};
-    return passes::optimize(graph, capabilities);
+        .swaps_neighbours = true,
+        .aligns_channels = true, .convolves_before_upsampling = true};
+    return passes::optimize(graph, capabilities, options.dump);
   }
 
   std::unique_ptr<plan::Executable> compile(const ir::Graph& graph, const plan::CompileOptions& options) override {
     const GpuTarget target{description_, options.precision, options.typical_sizes};
     plan::FusionPolicy policy = fusion_policy(target);
     policy.pins = options.pins;
-    plan::Schedule schedule = plan::fuse(optimize(graph, options), policy);
-    fuse_pools(schedule, [&](const plan::Kernel& joined) {
+    policy.takes_pooled = [&](const plan::Schedule& schedule, const plan::Kernel& joined) {
       return decision_for(schedule, joined, target).candidates.tactics.size() > 1;
-    });
+    };
+    const plan::Schedule schedule = plan::fuse(optimize(graph, options), policy);
+    if (options.dump) options.dump("schedule.txt", schedule.to_string());
     std::vector<Decision> decisions = decisions_for(schedule, target);
 
     Compiler compiler(description_.architecture, options, optimizes_);
@@ -139,8 +149,10 @@ class Backend final : public plan::Backend {
     }
     writer.plan.libraries = choices.libraries;
     std::vector<std::vector<int>> predecessors = find_predecessors(choices.selected, schedule.buffers.size());
-    for (std::size_t i = 0; i < predecessors.size(); ++i)
+    for (std::size_t i = 0; i < predecessors.size(); ++i) {
+      if (options.dump) dump_sources(i, choices.selected[i]->tactic(), options);
       writer.add_step(*choices.selected[i], std::move(predecessors[i]));
+    }
     return make_executable(std::move(writer.plan), writer.weights, device_, options.poison_memory);
   }
 

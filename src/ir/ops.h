@@ -168,7 +168,17 @@ struct Norm {
 /// `softmax(scale * Q Kᵀ + bias) V`. Operands: Q [batch..., queries, D], K [batch..., keys, D],
 /// V [batch..., keys, E], and optionally the bias [batch..., queries, keys]. No keys give zeros.
 struct Attention {
+  /// Which rows give zeros where the softmax would give NaN.
+  enum class Zeroes : std::uint8_t { none, blind_rows, nan_rows };
+
   double scale;
+  double cap = 0;  ///< Unless it is zero, each score becomes `cap * tanh(score / cap)` before the bias is added.
+  std::optional<Expr> causal;  ///< A query sees only the keys up to its own position plus this.
+  /// The score wherever the bias is -inf, for a mask that replaces scores instead of adding to them.
+  std::optional<double> hidden_score;
+  Zeroes zeroes = Zeroes::none;  ///< A blind row is one whose every score is -inf.
+
+  [[nodiscard]] bool is_plain() const { return cap == 0 && !causal && !hidden_score; }
   bool operator==(const Attention&) const = default;
 };
 

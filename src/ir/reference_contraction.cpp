@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "ir/reference_ops.h"
 
@@ -100,20 +101,25 @@ Array compute(const Attention& op, const Call& call) {
   const std::int64_t width = v.dims().back();
   Array result(DType::float64, call.dims);
   std::fill_n(result.data<double>(), result.size(), 0.0);
+  constexpr double kHidden = -std::numeric_limits<double>::infinity();
   std::vector<double> weights(keys);
   for (std::int64_t row = 0; keys > 0 && row < batch_count(q.dims()) * queries; ++row) {
     const std::int64_t first_key = row / queries * keys;
     for (std::int64_t key = 0; key < keys; ++key) {
       const double bias = call.operands.size() > 3 ? call.operands[3].get((row * keys) + key).real() : 0;
       const double score = dot(q.data<double>() + (row * depth), k.data<double>() + ((first_key + key) * depth), depth);
-      weights[key] = (op.scale * score) + bias;
+      const double scaled = op.cap != 0 ? op.cap * std::tanh(op.scale * score / op.cap) : op.scale * score;
+      weights[key] = op.hidden_score && bias == kHidden ? *op.hidden_score : scaled + bias;
+      if (op.causal && key > (row % queries) + op.causal->evaluate(call.sizes)) weights[key] = kHidden;
     }
+    if (op.zeroes != Attention::Zeroes::none && std::ranges::count(weights, kHidden) == keys) continue;
     const double greatest = std::ranges::max(weights);
     double sum = 0;
     for (double& weight : weights) {
       weight = std::exp(weight - greatest);
       sum += weight;
     }
+    if (op.zeroes == Attention::Zeroes::nan_rows && std::isnan(sum)) continue;
     double* out = result.data<double>() + (row * width);
     for (std::int64_t key = 0; key < keys; ++key) {
       const double share = weights[key] / sum;

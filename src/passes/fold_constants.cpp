@@ -28,6 +28,7 @@ bool uses_sizes(const ir::Op& op) {
   };
   return std::visit(ir::Overloaded{[](const ir::View& view) { return uses_sizes(view.read); },
                                    [](const ir::Iota& iota) { return iota.value.uses_sizes(); },
+                                   [](const ir::Attention& x) { return x.causal && x.causal->uses_sizes(); },
                                    [&](const ir::Conv& conv) { return in_windows(conv.windows); },
                                    [&](const ir::WindowReduce& pool) { return in_windows(pool.windows); },
                                    [&](const ir::Gather& gather) { return in_addressing(gather.addressing); },

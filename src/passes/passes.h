@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "ir/graph.h"
+#include "passes/pipeline.h"
 
 /// Each pass is in the file of its name. `pipeline.cpp` gives their order.
 namespace tiercel::passes {
@@ -19,10 +19,14 @@ ir::Graph recognize_activations(const ir::Graph& graph);
 /// Finds layer and RMS normalisation where they are written out.
 ir::Graph recognize_norms(const ir::Graph& graph);
 ir::Graph recognize_attention(const ir::Graph& graph);
+/// Makes a causal mask an attribute of its Attention, and computes any other mask before it is broadcast.
+ir::Graph absorb_masks(const ir::Graph& graph, const TakesAttention& takes);
+/// Where an Attention's values are projected up from a narrower tensor, attends to that and projects the result.
+ir::Graph project_after_attending(const ir::Graph& graph);
 /// Turns the slices and the concatenation of an interleaved rotary embedding into a view that swaps neighbours.
 ir::Graph recognize_rotary(const ir::Graph& graph);
 /// Writes out the Attention nodes that a back end does not take whole.
-ir::Graph decompose_attention(const ir::Graph& graph, const std::function<bool(const ir::Node&)>& keeps);
+ir::Graph decompose_attention(const ir::Graph& graph, const TakesAttention& keeps);
 /// Turns a scatter that adds up sliding windows, as Col2Im does, into a sum for each result.
 ir::Graph gather_overlaps(const ir::Graph& graph);
 /// Writes out the Resample nodes that are not to run whole, and asks for channels last where many points are sampled.
@@ -37,6 +41,10 @@ ir::Graph choose_layout(const ir::Graph& graph);
 ir::Graph fold_linear(const ir::Graph& graph);
 /// Takes a max pool before the bias and the ReLU that follow a convolution, which gives the same values.
 ir::Graph hoist_pools(const ir::Graph& graph);
+/// Turns a convolution of an image whose pixels were repeated into one of the image itself.
+ir::Graph convolve_before_upsampling(const ir::Graph& graph);
+/// Pads the depth of products and the heads of attention with zeros, to a multiple of 8.
+ir::Graph align_channels(const ir::Graph& graph);
 /// Makes one matrix product of those that multiply the same tensor by different weights.
 ir::Graph merge_siblings(const ir::Graph& graph, std::int64_t least_depth);
 

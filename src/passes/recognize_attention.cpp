@@ -1,4 +1,7 @@
 #include <algorithm>
+#include <cmath>
+#include <limits>
+#include <ranges>
 
 #include "passes/passes.h"
 #include "passes/patterns.h"
@@ -10,11 +13,13 @@ namespace {
 using ir::ScalarOp;
 using ir::Value;
 
-/// `scale * product + bias`, where the bias may be null.
+constexpr double kMasked = -std::numeric_limits<double>::infinity();
+
+/// A product, and what an Attention would do to it. The bias may be null.
 struct Scores {
   Value* product;
-  double scale;
-  Value* bias;
+  ir::Attention op{1};
+  Value* bias = nullptr;
 };
 
 /// Steps over a reshape that regroups the batch and leaves each matrix as it is.
@@ -33,29 +38,82 @@ Value* skip_float_cast(Value* value) {
   return skips ? value->operand(0) : value;
 }
 
+void add_bias(ir::Builder& builder, Scores& scores, Value* bias) {
+  scores.bias = scores.bias != nullptr ? builder.apply(ScalarOp::add, scores.bias, bias) : bias;
+}
+
+bool multiply(ir::Builder& builder, Scores& scores, double factor) {
+  if (scores.op.hidden_score && factor < 0) return false;
+  scores.op.scale *= factor;
+  scores.op.cap *= factor;
+  if (scores.op.hidden_score) *scores.op.hidden_score *= factor;
+  if (scores.bias != nullptr) scores.bias = builder.apply(ScalarOp::mul, scores.bias, factor);
+  return true;
+}
+
+/// A finite score so low that adding any real one leaves it as it is.
+bool absorbs_scores(double fill) { return fill < -1e30; }
+
+bool is_finite_constant(Value* value) {
+  const auto* view = value->made_by<ir::View>();
+  const auto* constant = source_of(value)->made_by<ir::Constant>();
+  if (constant == nullptr || (view != nullptr && !std::isfinite(view->fill.real()))) return false;
+  const auto is_finite = [&](std::int64_t i) { return std::isfinite(constant->data.get(i).real()); };
+  return std::ranges::all_of(std::views::iota(std::int64_t{0}, constant->data.size()), is_finite);
+}
+
+/// Puts `fill` in the place of the scores where `condition` equals `hides`.
+bool mask(ir::Builder& builder, Scores& scores, Value* condition, bool hides, double fill) {
+  const DType dtype = scores.product->dtype;
+  const bool is_added = std::isfinite(fill) && absorbs_scores(fill);
+  // A bias's own -inf must not be taken for the mask's.
+  const bool bias_can_stay = scores.op.hidden_score ? scores.op.hidden_score == fill
+                                                    : scores.bias == nullptr || fill == kMasked || is_finite_constant(scores.bias);
+  if (!is_added && !bias_can_stay) return false;
+  if (!is_added) scores.op.hidden_score = fill;
+  Value* seen = scores.bias != nullptr ? scores.bias : builder.scalar(dtype, 0.0);
+  Value* hidden = builder.scalar(dtype, is_added ? fill : kMasked);
+  scores.bias = builder.select(builder.reshape(condition, scores.product->shape), hides ? hidden : seen, hides ? seen : hidden);
+  return true;
+}
+
 std::optional<Scores> match_scores(Rewriter& rewriter, Value* value, int depth) {
   if (depth == 0 || !rewriter.has_one_use(value)) return std::nullopt;
   ir::Builder& builder = rewriter.builder();
-  if (value->made_by<ir::MatMul>() != nullptr) return Scores{value, 1, nullptr};
-  if (Value* inner = skip_float_cast(skip_regrouping(value)); inner != value) {
-    return match_scores(rewriter, inner, depth - 1);
-  }
+  const auto inside = [&](Value* inner) { return match_scores(rewriter, inner, depth - 1); };
+  if (value->made_by<ir::MatMul>() != nullptr) return Scores{value};
+  if (Value* inner = skip_float_cast(skip_regrouping(value)); inner != value) return inside(inner);
   if (const WithNumber scaled = peel_scale(value); scaled.value != value) {
-    auto scores = match_scores(rewriter, scaled.value, depth - 1);
-    if (!scores) return std::nullopt;
-    scores->scale *= scaled.number;
-    if (scores->bias != nullptr) scores->bias = builder.apply(ScalarOp::mul, scores->bias, scaled.number);
+    auto scores = inside(scaled.value);
+    return scores && multiply(builder, *scores, scaled.number) ? scores : std::nullopt;
+  }
+  if (is_op(value, ScalarOp::tanh)) {
+    auto scores = inside(value->operand(0));
+    if (!scores || scores->bias != nullptr || scores->op.cap != 0) return std::nullopt;
+    scores->op.cap = 1;
     return scores;
   }
-  if (!is_op(value, ScalarOp::add)) return std::nullopt;
+  const bool selects = is_op(value, ScalarOp::select);
+  if (!selects && !is_op(value, ScalarOp::add)) return std::nullopt;
+  const int first = selects ? 1 : 0;
   for (const int side : {0, 1}) {
-    auto scores = match_scores(rewriter, value->operand(side), depth - 1);
+    Value* other = value->operand(first + 1 - side);
+    const std::optional<double> fill = number_in(other);
+    auto scores = selects && !fill ? std::nullopt : inside(value->operand(first + side));
     if (!scores || value->dtype != scores->product->dtype) continue;
-    Value* bias = builder.reshape(value->operand(1 - side), scores->product->shape);
-    scores->bias = scores->bias != nullptr ? builder.apply(ScalarOp::add, scores->bias, bias) : bias;
+    if (selects) return mask(builder, *scores, value->operand(0), side == 1, fill.value_or(0)) ? scores : std::nullopt;
+    if (scores->op.hidden_score.value_or(kMasked) != kMasked) return std::nullopt;
+    add_bias(builder, *scores, builder.reshape(other, scores->product->shape));
     return scores;
   }
   return std::nullopt;
+}
+
+/// Matches `isnan(weights) ? 0 : weights`, which PyTorch puts after a masked softmax, and gives the weights.
+Value* match_nan_guard(const Value* value) {
+  const bool guards = is_op(value, ScalarOp::select) && is_op(value->operand(0), ScalarOp::is_nan) &&
+                      value->operand(0)->operand(0) == value->operand(2) && number_in(value->operand(1)) == 0.0;
+  return guards ? value->operand(2) : nullptr;
 }
 
 /// Takes a scale off Q or K, on either side of a view.
@@ -68,11 +126,14 @@ WithNumber unscale(ir::Builder& builder, Value* value) {
 }
 
 Value* match_attention(Rewriter& rewriter, Value* value) {
-  constexpr int kLongestChain = 8;
-  Value* weights = skip_regrouping(skip_float_cast(skip_regrouping(value->operand(0))));
+  constexpr int kLongestChain = 12;
+  const auto unwrapped = [](Value* x) { return skip_regrouping(skip_float_cast(skip_regrouping(x))); };
+  Value* used = unwrapped(value->operand(0));
+  Value* guarded = match_nan_guard(used);
+  Value* weights = guarded != nullptr ? unwrapped(guarded) : used;
   const auto* softmax = weights->made_by<ir::Softmax>();
   if (softmax == nullptr || softmax->log || softmax->axis != weights->rank() - 1) return nullptr;
-  if (!rewriter.has_one_use(weights)) return nullptr;
+  if (!rewriter.has_one_use(used)) return nullptr;
   const std::optional<Scores> scores = match_scores(rewriter, weights->operand(0), kLongestChain);
   if (!scores || scores->product->dtype != value->dtype || scores->product->rank() < 2) return nullptr;
 
@@ -96,7 +157,9 @@ Value* match_attention(Rewriter& rewriter, Value* value) {
   std::vector operands{queries.value, fit_batch(keys.value, shape),
                        builder.move_axis(values, values->rank() - 2, values->rank() - 1)};
   if (scores->bias != nullptr) operands.push_back(scores->bias);
-  const ir::Attention attention{scores->scale * queries.number * keys.number};
+  ir::Attention attention = scores->op;
+  attention.scale *= queries.number * keys.number;
+  if (guarded != nullptr) attention.zeroes = ir::Attention::Zeroes::nan_rows;
   return builder.reshape(builder.add(attention, std::move(operands)), value->shape);
 }
 

@@ -9,6 +9,7 @@
 #include "plan/group.h"
 #include "plan/realize.h"
 #include "tiercel/interrupt.h"
+#include "plan/joins.h"
 
 namespace tiercel::plan {
 namespace {
@@ -422,6 +423,8 @@ Schedule fuse(const ir::Graph& graph, const FusionPolicy& policy) {
   Schedule schedule = Fuser(graph, policy).run();
   remove_dead_stores(schedule);
   trim_unread_columns(schedule);
+  if (policy.takes_pooled) fuse_pools(schedule, policy);
+  if (policy.runs_pairs) schedule.pairs = find_pairs(schedule);
   return schedule;
 }
 

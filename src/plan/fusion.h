@@ -32,6 +32,10 @@ struct FusionPolicy {
   bool computes_in_pools = true;
   /// Whether a product takes its own bias and clamp, even where the kernel that reads it could.
   bool finishes_products = false;
+  /// Whether it has a fast kernel for a convolution that `pools_result`. Empty where it has none.
+  std::function<bool(const Schedule&, const Kernel&)> takes_pooled;
+  /// Whether it wants `Schedule::pairs`.
+  bool runs_pairs = false;
   Pins pins;
 };
 

@@ -180,7 +180,7 @@ std::vector<Shape> Kernel::operand_shapes() const {
 }
 
 Kernel Kernel::with_sizes(std::span<const std::int64_t> sizes) const {
-  Kernel result{anchor, {}, epilogue.with_sizes(sizes), origins};
+  Kernel result{anchor, {}, epilogue.with_sizes(sizes), origins, pools_result};
   for (const ScalarProgram& operand : operands) result.operands.push_back(operand.with_sizes(sizes));
   if (!result.anchor) return result;
   std::visit(

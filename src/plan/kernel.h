@@ -41,6 +41,9 @@ struct Address {
   bool operator==(const Address&) const = default;
 };
 
+inline Address dense_address(int buffer, const Shape& space) { return {buffer, flatten(indices_of(space), space), {}, {}}; }
+inline bool is_dense(const Address& address, const Shape& space) { return address == dense_address(address.buffer, space); }
+
 struct Literal {
   Scalar value;
   bool operator==(const Literal&) const = default;
@@ -132,6 +135,8 @@ struct Kernel {
   /// Runs over the anchor's results. It never loads what this kernel stores.
   ScalarProgram epilogue;
   ir::Origins origins;
+  /// For a 2-D convolution: its epilogue runs over the maxima of 2×2 squares of its result.
+  bool pools_result = false;
 
   template <typename T>
   [[nodiscard]] const T* anchored_by() const {
@@ -152,10 +157,18 @@ inline ir::Fault overflow_of_operands(const ir::Origins& origins) {
   return {ir::Fault::Kind::overflow, origins.empty() ? "" : *origins.front(), true};
 }
 
+/// Two kernels in a row that a back end may run as one, if it finds that faster.
+struct KernelPair {
+  std::size_t first;
+  int passed;       ///< The buffer through which the second reads the first's result.
+  bool is_private;  ///< Whether nothing else reads that.
+};
+
 /// A whole graph as kernels, in an order in which they can run. Several kernels may write parts of one buffer.
 struct Schedule {
   std::vector<KernelBuffer> buffers;
   std::vector<Kernel> kernels;
+  std::vector<KernelPair> pairs;
 
   [[nodiscard]] std::string to_string() const;
 };

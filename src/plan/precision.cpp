@@ -13,7 +13,6 @@ using ir::Value;
 
 /// A product over so few terms maps coordinates: rotations, projections and position encodings.
 constexpr std::int64_t kCoordinateTerms = 4;
-/// A layer with so few channels has too few terms for rounding errors to average out, or for tensor cores to pay.
 constexpr std::int64_t kFewChannels = 8;
 
 template <typename... Ops>
@@ -58,10 +57,8 @@ bool maps_coordinates(const ir::Node& node) {
 
 bool has_few_channels(const Value& value) { return value.shape.back().upper() <= kFewChannels; }
 
-/// A convolution from few channels to many is a stem, whose taps give it terms enough.
-bool is_thin_layer(const ir::Node& node) {
-  return is_any<ir::MatMul, ir::Conv>(node) && has_few_channels(*node.operands[0]) &&
-         (is_any<ir::MatMul>(node) || has_few_channels(node.results[0]));
+bool is_thin(const ir::Node& node) {
+  return !node.operands.empty() && is_thin_layer(node.op, node.operands[0]->shape, node.results[0].shape);
 }
 
 bool starts_wide(const ir::Node& node) {
@@ -71,7 +68,7 @@ bool starts_wide(const ir::Node& node) {
   }
   if (const auto* scatter = std::get_if<ir::Scatter>(&node.op)) return scatter->combine.has_value();
   return is_any<ir::Reduce, ir::Scan>(node) ||
-         (is_thin_layer(node) && has_few_channels(node.results[0]));
+         (is_thin(node) && has_few_channels(node.results[0]));
 }
 
 /// A broadcast scale or mask says nothing about the tensor that it meets, unless it is huge.
@@ -87,6 +84,13 @@ bool needs_exact_operands(const ir::Node& node) {
 }
 
 }  // namespace
+
+// A convolution from few channels to many is a stem, whose taps give it terms enough.
+bool is_thin_layer(const ir::Op& op, const Shape& input, const Shape& result) {
+  const bool is_conv = std::holds_alternative<ir::Conv>(op);
+  return (is_conv || std::holds_alternative<ir::MatMul>(op)) && input.back().upper() <= kFewChannels &&
+         (!is_conv || result.back().upper() <= kFewChannels);
+}
 
 PrecisionPolicy::PrecisionPolicy(const ir::Graph& graph, const Pins& pins)
     : stays_wide(graph.value_count()), multiplies_wide(graph.value_count()) {
@@ -119,7 +123,7 @@ void PrecisionPolicy::follow_exact_readers(const ir::Graph& graph) {
     const auto is_wide_weight = [&](const Value* operand) {
       return behind_views(operand)->made_by<ir::Constant>() != nullptr && stays_wide[behind_views(operand)->id];
     };
-    multiplies_wide[id] = is_thin_layer(node) ||
+    multiplies_wide[id] = is_thin(node) ||
                           (is_any<ir::MatMul, ir::Conv>(node) && std::ranges::any_of(node.operands, is_wide_weight));
     const bool passes_exact = (maps_coordinates(node) && stays_wide[id]) ||
                               (exact[id] && (moves_data(node) || is_any<ir::Elementwise>(node)));

@@ -7,6 +7,10 @@
 
 namespace tiercel::plan {
 
+/// Whether a product has so few channels that its rounding errors would not average out, nor tensor cores pay.
+/// Coordinates pass through such layers.
+bool is_thin_layer(const ir::Op& op, const Shape& input, const Shape& result);
+
 /// Which float32 tensors keep their type when the others are stored in 16 bits. Kernels compute in float32 either way.
 struct PrecisionPolicy {
   PrecisionPolicy(const ir::Graph& graph, const Pins& pins);

@@ -64,6 +64,63 @@ TEST_P(Backends, AttentionWithABias) {
   check(g, outputs);
 }
 
+TEST_P(Backends, AttentionWithLargeHeads) {
+  for (const AttentionProblem& problem : {AttentionProblem{1, 200, 700, 256, 64}, {1, 130, 90, 256}, {1, 70, 100, 512}, {2, 70, 70, 40}, {2, 70, 70, 20}}) {
+    Sample g;
+    check(g, {attend(g, problem)});
+  }
+}
+
+TEST_P(Backends, AttentionOfMoreTilesThanMultiprocessors) {
+  Sample g;
+  check(g, {attend(g, {72, 140, 70, 16}), attend(g, {1, 140, 2100, 32})});
+}
+
+TEST_P(Backends, AttentionUnderACausalMask) {
+  for (const auto& [queries, keys] : {std::pair<int64_t, int64_t>{300, 300}, {70, 1100}, {150, 90}}) {
+    Sample g;
+    const ir::Attention op{.scale = 0.2, .causal = keys - queries, .zeroes = ir::Attention::Zeroes::blind_rows};
+    check(g, {g.add(op, {g.input({2, queries, 32}), g.input({2, keys, 32}), g.input({2, keys, 32})})});
+  }
+}
+
+TEST_P(Backends, AttentionWithPaddedKeys) {
+  Sample g;
+  const Shape shape = {3, 140, 1500};
+  Value* counts = g.input({3, 1, 1}, DType::int64, Values::of({1500, 300, 0}));
+  Value* is_seen = g.apply(ScalarOp::less, g.iota({shape[2]}, Expr::index(0, shape[2])), counts);
+  Value* bias = g.select(g.broadcast(is_seen, shape), g.scalar(DType::float32, 0.0), g.scalar(DType::float32, -kInfinity));
+  const std::vector operands{g.input({3, 140, 16}), g.input({3, 1500, 16}), g.input({3, 1500, 16}), bias};
+  check(g, {g.add(ir::Attention{.scale = 0.3, .zeroes = ir::Attention::Zeroes::blind_rows}, operands),
+            g.add(ir::Attention{0.3}, operands), g.add(ir::Attention{.scale = 0.3, .hidden_score = -1e9}, operands)});
+}
+
+TEST_P(Backends, AttentionWrittenOutWithMasksCapsAndGuards) {
+  const Shape shape = {2, 70, 90};
+  const std::vector<Expr> at = indices_of(shape);
+  for (const double fill : {-kInfinity, -3e38, -1e4, 0.5}) {
+    Sample g;
+    const auto attended = [&](Value* is_seen, bool caps, bool guards) {
+      Value* scores = g.apply(ScalarOp::mul, g.matmul(g.input({2, 70, 32}), g.input({2, 32, 90})), 0.4);
+      if (caps) scores = g.apply(ScalarOp::mul, g.apply(ScalarOp::tanh, g.apply(ScalarOp::div, scores, 1.5)), 1.5);
+      Value* weights = g.add(ir::Softmax{2}, {g.select(is_seen, scores, g.scalar(DType::float32, fill))});
+      if (guards) weights = g.select(g.apply(ScalarOp::is_nan, weights), g.scalar(DType::float32, 0.0), weights);
+      return g.matmul(weights, g.input({2, 90, 32}));
+    };
+    Value* is_earlier = g.apply(ScalarOp::less_equal, g.iota(shape, at[2]), g.iota(shape, at[1]));
+    check(g, {attended(is_earlier, true, false), attended(g.input({70, 90}, DType::boolean), false, false),
+              attended(g.input({70, 1}, DType::boolean), false, true)});
+  }
+}
+
+TEST_P(Backends, AttentionToValuesThatAreProjectedUp) {
+  for (const int64_t heads : {1, 2}) {
+    Sample g;
+    Value* values = g.permute(g.reshape(g.linear(g.input({2, 100, 16}), heads * 48), {2, 100, heads, 48}), {0, 2, 1, 3});
+    check(g, {g.attention(g.input({2, heads, 40, 32}), g.input({2, heads, 100, 32}), values)});
+  }
+}
+
 TEST_P(Backends, AttentionWithLargeScores) {
   Sample g;
   const Values large = Values::integers(-12, 12);

@@ -61,6 +61,33 @@ TEST_P(Backends, ConvolutionsWithMoreTilesThanBlocks) {
   }
 }
 
+TEST_P(Backends, ConvolutionsOfOddChannelsFromEverySource) {
+  Sample g;
+  Value* x = g.input({1, 9, 10, 16});
+  Value* layer = g.relu(g.with_bias(g.conv(x, 58, {3, 1, 1})));
+  Value* joined = g.concat({g.conv(x, 32, {1}), g.conv(x, 40, {1}), g.input({1, 9, 10, 2})}, 3);
+  check(g, {g.conv(layer, 24, {3, 1, 1}), g.conv(joined, 24, {3, 1, 1}), g.conv(g.input({1, 9, 10, 21}), 16, {1})});
+}
+
+TEST_P(Backends, ConvolutionsOfRepeatedPixels) {
+  for (const Shape& small : {Shape{2, 5, 7, 16}, Shape{1, 40, 16}, Shape{1, 3, 2, 4, 8}}) {
+    Sample g;
+    Shape large = small;
+    for (Expr& size : std::span(large).subspan(1, large.size() - 2)) size = size * 2;
+    std::vector<Expr> at = indices_of(large);
+    for (Expr& index : std::span(at).subspan(1, at.size() - 2)) index = index / 2;
+    check(g, {g.relu(g.with_bias(g.conv(g.view(g.input(small), large, {at, {}}), 32, {3, 1, 1})))});
+  }
+}
+
+TEST_P(Backends, ConvolutionsWithWideGroupsAndOtherRanks) {
+  for (const Layer& layer :
+       {Layer{{1, 9, 10, 64}, 64, {3, 1, 1}, 2}, {{2, 70, 32}, 48, {5, 2, 2}}, {{1, 4, 5, 6, 16}, 32, {3, 1, 1}}}) {
+    Sample g;
+    check(g, both_forms(g, layer));
+  }
+}
+
 TEST_P(Backends, Convolutions1x1) {
   for (const Layer& layer : {Layer{{2, 14, 13, 64}, 256, {}},
                              {{1, 15, 15, 128}, 64, {1, 2}},

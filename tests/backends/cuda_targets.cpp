@@ -56,12 +56,11 @@ Target on_gpu(Precision precision, double tolerance) {
 }
 
 /// Plans for an H100 and compiles the kernels, which needs NVRTC but no GPU.
-Target for_hopper() {
-  Target target{.name = "CompiledForSm90", .precision = Precision::fp16, .compile_only = true};
+Target for_hopper(std::string name, Precision precision, int turns) {
+  Target target{.name = std::move(name), .precision = precision, .compile_only = true};
   // There are thousands of kernels, so the graphs take turns at the tactics unless all are asked for.
-  constexpr int kTurns = 6;
   const bool wants_all = std::getenv("TIERCEL_EVERY_KERNEL") != nullptr;  // NOLINT(concurrency-mt-unsafe)
-  target.tactic_stride = wants_all ? 1 : kTurns;
+  target.tactic_stride = wants_all ? 1 : turns;
   target.make_backend = [] { return std::make_unique<WithCache>(cuda::make_offline_backend(90, /*optimizes=*/false)); };
   return target;
 }
@@ -69,7 +68,7 @@ Target for_hopper() {
 // Each tolerance is about 16 times the rounding error of its type.
 INSTANTIATE_TEST_SUITE_P(Cuda, Backends,
                          testing::Values(on_gpu(Precision::fp32, 2e-5), on_gpu(Precision::tf32, 8e-3),
-                                         on_gpu(Precision::fp16, 8e-3), on_gpu(Precision::bf16, 6e-2), for_hopper()),
+                                         on_gpu(Precision::fp16, 8e-3), on_gpu(Precision::bf16, 6e-2), for_hopper("CompiledForSm90", Precision::fp16, 8), for_hopper("CompiledForSm90Tf32", Precision::tf32, 24), for_hopper("CompiledForSm90Fp32", Precision::fp32, 24)),
                          Backends::name_of);
 
 }  // namespace

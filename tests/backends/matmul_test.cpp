@@ -38,6 +38,22 @@ TEST_P(Backends, LinearLayersWithAlignedDepths) {
   }
 }
 
+TEST_P(Backends, ProductThatKeepsEveryMultiprocessorBusy) {
+  Sample g;
+  check(g, {g.linear(g.input({8500, 328}), 256)});
+}
+
+TEST_P(Backends, ProductsOfSmallIntegersAndOfInfinities) {
+  Sample g;
+  const auto product = [&](const Values& left) {
+    return g.add(ir::MatMul{}, {g.input({70, 64}, left), g.random({40, 64}, DType::float32, Values::integers(1, 2))});
+  };
+  std::vector<Scalar> special(131, 1.0);
+  special[3] = kInfinity;
+  special[100] = -kInfinity;
+  check_exactly(g, {product(Values::integers(-2, 2)), product(Values::of(special))});
+}
+
 TEST_P(Backends, LinearLayerEpilogues) {
   for (const auto [rows, depth, columns] : {Problem{70, 64, 128}, {11, 600, 29}}) {
     Sample g;

@@ -92,7 +92,7 @@ TEST(Passes, RecogniseNormsAndAttention) {
 TEST(Passes, DecomposeTheAttentionThatABackEndDeclines) {
   Sample g;
   Census census =
-      optimized(g, {written_out_attention(g, 3)}, {.takes_attention = [](const ir::Node&) { return false; }});
+      optimized(g, {written_out_attention(g, 3)}, {.takes_attention = [](const ir::Attention&, const ir::Node&) { return false; }});
   EXPECT_EQ(census, (Census{{"MatMul", 2}, {"Softmax", 1}, {"add", 1}, {"mul", 1}}));
 }
 

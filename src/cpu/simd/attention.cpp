@@ -120,12 +120,24 @@ void start(const QueryPanel& panel, const float* queries, Index stride, float sc
   }
 }
 
+void hide_scores(const KeyBlock& block, const float* bias, Index columns) {
+  for (Index key = 0; key < block.count; ++key) {
+    for (Index at = key * kPanelWidth; at < key * kPanelWidth + columns; at += kLanes) {
+      const auto is_hidden = hn::Eq(load(bias + at), splat(-kInfinity));
+      store(hn::IfThenElse(is_hidden, splat(*block.hidden_score), load(block.scores + at)), block.scores + at);
+    }
+  }
+}
+
 void advance(const QueryPanel& panel, const KeyBlock& block) {
   constexpr auto kShapes = std::make_integer_sequence<int, kStripRows * kPanelVectors>();
   const State state(panel);
   if (block.bias) transpose_into_panel(block.bias, block.bias_stride, panel.queries, block.count, block.scores);
+  float* const kept_bias = block.hidden_score ? block.scores + block.count * kPanelWidth : nullptr;
+  if (kept_bias) std::copy_n(block.scores, block.count * kPanelWidth, kept_bias);
   multiply<false>({block.keys, block.key_stride, panel.depth, state.queries, block.scores, block.bias != nullptr},
                   block.count, state.columns, kShapes);
+  if (kept_bias) hide_scores(block, kept_bias, state.columns);
   for (Index column = 0; column < state.columns; column += kLanes) {
     weigh(state, column, block.scores + column, block.count, block.is_first ? 0 : panel.width);
   }
@@ -133,12 +145,13 @@ void advance(const QueryPanel& panel, const KeyBlock& block) {
                  panel.width, state.columns, kShapes);
 }
 
-void finish(const QueryPanel& panel, float* out, Index stride) {
+const float* finish(const QueryPanel& panel, float* out, Index stride) {
   const State state(panel);
   for (Index column = 0; column < state.columns; column += kLanes) {
     scale_column(state.weighted + column, panel.width, hn::Div(splat(1.0F), load(state.sums + column)));
   }
   transpose_matrix(state.weighted, kPanelWidth, panel.width, panel.queries, out, stride);
+  return state.sums;
 }
 
 }  // namespace

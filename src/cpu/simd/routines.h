@@ -127,13 +127,15 @@ struct KeyBlock {
   bool is_first = true;
   const float* bias = nullptr;  ///< Optional: a row for each query.
   Index bias_stride = 0;
+  const float* hidden_score = nullptr;  ///< Optional, as in `ir::Attention`. It needs twice the room for scores.
   float* scores = nullptr;  ///< Room for `count` rows of a panel.
 };
 
 struct AttentionRoutines {
   void (*start)(const QueryPanel& panel, const float* queries, Index stride, float scale);
   void (*advance)(const QueryPanel& panel, const KeyBlock& block);
-  void (*finish)(const QueryPanel& panel, float* out, Index stride);
+  /// Gives each query's sum of weights.
+  const float* (*finish)(const QueryPanel& panel, float* out, Index stride);
 };
 
 /// How to make one vector of columns out of two vectors of memory.

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <numeric>
 #include <optional>
+#include <cmath>
 
 #include "cpu/steps/row_functions.h"
 #include "cpu/steps/step.h"
@@ -18,7 +19,7 @@ class AttentionStep : public Step {
         k_(make_grid(kernel.operands[1]), environment),
         v_(make_grid(kernel.operands[2]), environment),
         epilogue_(make_grid(kernel.epilogue), environment),
-        scale_(kernel.anchored_by<ir::Attention>()->scale),
+        op_(*kernel.anchored_by<ir::Attention>()),
         batches_(extent_of(kernel.epilogue, axes_between(0, rank_of(kernel.epilogue) - 2))),
         queries_(epilogue_.rows() / batches_),
         keys_(extent_of(kernel.operands[1], {rank_of(kernel.operands[1]) - 2})),
@@ -33,7 +34,7 @@ class AttentionStep : public Step {
   Access v_;
   std::optional<TileProgram> bias_;
   TileProgram epilogue_;
-  double scale_;
+  ir::Attention op_;
   Index batches_;
   Index queries_;
   Index keys_;
@@ -87,6 +88,16 @@ class FlashAttentionStep final : public AttentionStep {
     return copy;
   }
 
+  void finish(const QueryPanel& panel, float* out) const {
+    using Zeroes = ir::Attention::Zeroes;
+    const float* totals = routines_.attention.finish(panel, out, width_);
+    for (Index query = 0; op_.zeroes != Zeroes::none && query < panel.queries; ++query) {
+      if (totals[query] == 0 || (op_.zeroes == Zeroes::nan_rows && std::isnan(totals[query]))) {
+        std::fill_n(out + (query * width_), width_, 0.0F);
+      }
+    }
+  }
+
   void attend(Worker& worker, Index batch, Tile tile) const {
     const Matrix out(worker.scratch.take<float>(tile.rows * width_), width_);
     if (keys_ == 0) {
@@ -108,7 +119,9 @@ class FlashAttentionStep final : public AttentionStep {
       const Matrix keys = fetch(k_, worker, {batch * keys_ + first, count, 0, depth_}, copies);
       const Matrix values = fetch(v_, worker, {batch * keys_ + first, count, 0, width_}, copies);
       KeyBlock block = {keys.row<float>(0), keys.stride, values.row<float>(0), values.stride, count, part == 0};
-      block.scores = worker.scratch.take<float>(count * panel_);
+      const auto hidden_score = static_cast<float>(op_.hidden_score.value_or(0));
+      if (op_.hidden_score && bias_) block.hidden_score = &hidden_score;
+      block.scores = worker.scratch.take<float>((op_.hidden_score ? 2 : 1) * count * panel_);
       for (Index done = 0; done < tile.rows; done += panel_) {
         const Scratch::Scope bias_scope(worker.scratch);
         const QueryPanel panel = {std::min(panel_, tile.rows - done), depth_, width_,
@@ -119,9 +132,9 @@ class FlashAttentionStep final : public AttentionStep {
           block.bias_stride = bias.stride;
         }
         if (part == 0)
-          routines_.attention.start(panel, queries.row<float>(done), queries.stride, static_cast<float>(scale_));
+          routines_.attention.start(panel, queries.row<float>(done), queries.stride, static_cast<float>(op_.scale));
         routines_.attention.advance(panel, block);
-        if (part + 1 == parts) routines_.attention.finish(panel, out.row<float>(done), width_);
+        if (part + 1 == parts) finish(panel, out.row<float>(done));
       }
     }
     epilogue_.run(worker, tile, out);
@@ -153,7 +166,7 @@ class PlainAttentionStep final : public AttentionStep {
         const double* bias = bias_ ? bias_->view(worker, {row, 1, 0, keys_}).row<double>(0) : nullptr;
         for (Index key = 0; key < keys_; ++key) {
           scores[key] =
-              scale_ * std::inner_product(query, query + depth_, keys.row<double>(key), 0.0) + (bias ? bias[key] : 0);
+              op_.scale * std::inner_product(query, query + depth_, keys.row<double>(key), 0.0) + (bias ? bias[key] : 0);
         }
         if (keys_ > 0) softmax_(worker.scratch, {scores, keys_}, 1, {&weights, 1});
         std::fill_n(out, width_, 0.0);

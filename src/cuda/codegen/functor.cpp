@@ -5,14 +5,13 @@
 #include <cmath>
 
 #include "core/fail.h"
+#include "cuda/tactics/arithmetic.h"
 
 namespace tiercel::cuda {
 namespace {
 
 using plan::Address;
 using plan::ScalarProgram;
-
-constexpr int kRunWidth = 8;
 
 /// The program with its last axis split into vectors and lanes.
 ScalarProgram with_lanes(const ScalarProgram& program, int width) {
@@ -299,7 +298,7 @@ std::string epilogue_text(Symbols& symbols, std::string_view name, const ScalarP
 }
 
 std::string locator_text(Symbols& symbols, std::string_view name, const ScalarProgram& program) {
-  const ScalarProgram lanes = with_lanes(program, kRunWidth);
+  const ScalarProgram lanes = with_lanes(program, Arithmetic{symbols.slot(program.as_load()->buffer).dtype}.run());
   const Address& address = *lanes.as_load();
   return fmt::format(
       "struct {} {{\n  static constexpr bool kIsContiguous = true;\n"

@@ -19,7 +19,7 @@ std::string loader_text(Symbols& symbols, std::string_view name, const plan::Sca
 std::string epilogue_text(Symbols& symbols, std::string_view name, const plan::ScalarProgram& program, int width,
                           int results);
 
-/// `locate(args, indices...)` gives the `address` of 8 elements and whether it is `valid`, for a program that
+/// `locate(args, indices...)` gives the `address` of 16 bytes and whether it is `valid`, for a program that
 /// `has_aligned_runs`.
 std::string locator_text(Symbols& symbols, std::string_view name, const plan::ScalarProgram& program);
 

@@ -14,8 +14,8 @@ std::pair<std::string, std::string> product_instruction(DType dtype, int columns
     registers += fmt::format("{}%{}", i == 0 ? "" : ", ", i);
     constraints += fmt::format("{}\"+f\"(sums[{}])", i == 0 ? "" : ", ", i);
   }
-  return {fmt::format("wgmma.mma_async.sync.aligned.m64n{0}k16.f32.{1}.{1} {{{2}}}", columns, stored_type_name(dtype),
-                      registers),
+  return {fmt::format("wgmma.mma_async.sync.aligned.m64n{0}k{3}.f32.{1}.{1} {{{2}}}", columns, dtype == DType::float32 ? "tf32" : stored_type_name(dtype),
+                      registers, Arithmetic{dtype}.elements_in(32)),
           constraints};
 }
 
@@ -37,6 +37,10 @@ bool stays_in_float16_range(const Problem& problem) {
 KernelSource::KernelSource(const Problem& problem, Tactic& tactic)
     : problem_(&problem), tactic_(&tactic), symbols_(tactic) {
   symbols_.anchor_fits_float16 = stays_in_float16_range(problem);
+}
+
+KernelSource& KernelSource::arithmetic(const Arithmetic& arithmetic) {
+  return type("Element", arithmetic.element).constant("kCompensates", arithmetic.compensates ? 1 : 0);
 }
 
 KernelSource& KernelSource::narrowing(std::string_view name, DType from, DType to, const ir::Fault& fault) {
@@ -134,9 +138,9 @@ KernelSource& KernelSource::shared_product(std::string_view name, DType dtype, i
   const int next = columns / 2;
   text_ += fmt::format(
       "INLINE void {}(f32 (&sums)[{}], u64 a, u64 b, bool adds) {{\n"
-      "  asm volatile(\"{{ .reg .pred adds; setp.ne.b32 adds, %{}, 0; {}, %{}, %{}, adds, 1, 1, 0, 0; }}\"\n"
+      "  asm volatile(\"{{ .reg .pred adds; setp.ne.b32 adds, %{}, 0; {}, %{}, %{}, adds, 1, 1{}; }}\"\n"
       "      : {} : \"l\"(a), \"l\"(b), \"r\"(i32(adds)));\n}}\n",
-      name, next, next + 2, instruction, next, next + 1, sums);
+      name, next, next + 2, instruction, next, next + 1, dtype == DType::float32 ? "" : ", 0, 0", sums);
   return *this;
 }
 
@@ -144,10 +148,11 @@ KernelSource& KernelSource::register_product(std::string_view name, DType dtype,
   const auto [instruction, sums] = product_instruction(dtype, columns);
   const int next = columns / 2;
   text_ += fmt::format(
-      "INLINE void {}(f32 (&sums)[{}], const u32* a, u64 b) {{\n"
-      "  asm volatile(\"{}, {{%{}, %{}, %{}, %{}}}, %{}, 1, 1, 1, {:d};\"\n"
-      "      : {} : \"r\"(a[0]), \"r\"(a[1]), \"r\"(a[2]), \"r\"(a[3]), \"l\"(b));\n}}\n",
-      name, next, instruction, next, next + 1, next + 2, next + 3, next + 4, transposes_b, sums);
+      "INLINE void {}(f32 (&sums)[{}], const u32* a, u64 b, bool adds = true) {{\n"
+      "  asm volatile(\"{{ .reg .pred adds; setp.ne.b32 adds, %{}, 0; {}, {{%{}, %{}, %{}, %{}}}, %{}, adds, 1, 1{}; }}\"\n"
+      "      : {} : \"r\"(a[0]), \"r\"(a[1]), \"r\"(a[2]), \"r\"(a[3]), \"l\"(b), \"r\"(i32(adds)));\n}}\n",
+      name, next, next + 5, instruction, next, next + 1, next + 2, next + 3, next + 4,
+      dtype == DType::float32 ? "" : fmt::format(", {:d}", transposes_b), sums);
   return *this;
 }
 

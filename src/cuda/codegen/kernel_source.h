@@ -3,6 +3,7 @@
 #include <string>
 
 #include "cuda/codegen/symbols.h"
+#include "cuda/tactics/arithmetic.h"
 
 namespace tiercel::cuda {
 
@@ -13,10 +14,13 @@ class KernelSource {
   KernelSource(const Problem& problem, Tactic& tactic);
 
   KernelSource& constant(std::string_view name, std::int64_t value);
+  KernelSource& truth(std::string_view name, bool value) { return constant(name, value ? 1 : 0); }
   /// A macro, for a part of a template that needs definitions of its own.
   KernelSource& flag(std::string_view name);
   KernelSource& real(std::string_view name, double value);
   KernelSource& type(std::string_view name, DType stored);
+  /// `Element` and `kCompensates`, for `operands.cuh`.
+  KernelSource& arithmetic(const Arithmetic& arithmetic);
   /// The number of the fault for `check_range`, or -1 where this conversion cannot overflow.
   KernelSource& narrowing(std::string_view name, DType from, DType to, const ir::Fault& fault);
   /// `name(args)` gives the size, the slot's pointer, or the map.
@@ -37,9 +41,9 @@ class KernelSource {
   KernelSource& epilogue(const plan::ScalarProgram& program, int width, int results = 1,
                          std::string_view name = "Epilogue");
 
-  /// `name(sums, a, b, adds)`: a warpgroup's product of 64×16 by 16×`columns`, both in shared memory.
+  /// `name(sums, a, b, adds)`: a warpgroup's product of 64 rows by `columns`, 32 bytes deep, both in shared memory.
   KernelSource& shared_product(std::string_view name, DType dtype, int columns);
-  /// `name(sums, a, b)`: the same with `a` in registers.
+  /// The same with `a` in registers. Only 16-bit elements can be transposed.
   KernelSource& register_product(std::string_view name, DType dtype, int columns, bool transposes_b);
   /// The attribute `CLUSTER`.
   KernelSource& cluster(int blocks);

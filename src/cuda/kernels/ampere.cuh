@@ -1,5 +1,8 @@
 // Asynchronous copies and warp-wide matrix instructions, for sm_80 and later.
+// Given: what operands.cuh needs.
 #pragma once
+
+#include "operands.cuh"
 
 /// Copies 16 bytes, or writes zeros unless `valid`.
 INLINE void copy_async(u32 destination, const void* source, bool valid) {
@@ -26,19 +29,62 @@ INLINE void load_matrices_transposed(u32 (&out)[4], u32 address) {
                : "memory");
 }
 
-/// Adds a 16×16 by 16×8 product to four sums: a thread's two columns of its upper row, then those of its lower.
-template <class Element>
-INLINE void multiply_add(f32* sums, const u32* a, u32 b0, u32 b1) {
-#define MULTIPLY_ADD(type)                                         \
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type       \
+/// Adds a product of 16 rows by 8 columns, 32 bytes deep, to four sums: a thread's two columns of its upper row, then
+/// those of its lower.
+INLINE void multiply_add(f32* sums, const u32* a, const u32* b) {
+#define MULTIPLY_ADD(shape, type)                                  \
+  asm("mma.sync.aligned." shape ".row.col.f32." type "." type      \
       ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "        \
       "{%0, %1, %2, %3};"                                          \
       : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3]) \
-      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
   if constexpr (kSame<Element, f16>) {
-    MULTIPLY_ADD("f16");
+    MULTIPLY_ADD("m16n8k16", "f16");
+  } else if constexpr (kSame<Element, bf16>) {
+    MULTIPLY_ADD("m16n8k16", "bf16");
   } else {
-    MULTIPLY_ADD("bf16");
+    MULTIPLY_ADD("m16n8k8", "tf32");
   }
 #undef MULTIPLY_ADD
 }
+
+/// Four registers of an operand: one left operand, or two right ones.
+struct Fragment {
+  u32 high[4], low[4];
+
+  /// Follows a load into `high`.
+  INLINE void prepare() {
+    UNROLL for (int i = 0; i < 4; ++i) {
+      if constexpr (kCompensates) low[i] = low_part(high[i]);
+      if constexpr (kIsWide && !kCompensates) high[i] = nearest_tf32(high[i]);
+    }
+  }
+  INLINE void load(u32 address) {
+    load_matrices(high, address);
+    prepare();
+  }
+};
+
+/// A thread's sums, four for each instruction's result.
+template <int N>
+struct Sums {
+  f32 values[N] = {};
+  f32 crosses[N] = {};
+
+  INLINE void add(int first, const Fragment& a, const Fragment& b, int half_of_b) {
+    if constexpr (kCompensates) {
+      f32 large[4] = {};
+      multiply_add(large, a.high, b.high + 2 * half_of_b);
+      multiply_add(crosses + first, a.low, b.high + 2 * half_of_b);
+      multiply_add(crosses + first, a.high, b.low + 2 * half_of_b);
+      UNROLL for (int i = 0; i < 4; ++i) values[first + i] += large[i];
+    } else {
+      multiply_add(values + first, a.high, b.high + 2 * half_of_b);
+    }
+  }
+
+  /// After the last `add`.
+  INLINE void finish() {
+    UNROLL for (int i = 0; i < (kCompensates ? N : 0); ++i) values[i] = with_crosses(values[i], crosses[i]);
+  }
+};

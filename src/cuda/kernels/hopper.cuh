@@ -14,6 +14,12 @@ struct Barrier {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals) : "memory");
   }
   INLINE void arrive() const { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory"); }
+  /// At the same barrier of a block of the cluster.
+  INLINE void arrive_in_block(int rank) const {
+    asm volatile(
+        "{ .reg .b32 remote; mapa.shared::cluster.u32 remote, %0, %1; mbarrier.arrive.shared::cluster.b64 _, [remote]; }" ::"r"(address), "r"(rank)
+        : "memory");
+  }
   INLINE void arrive_expecting(int bytes) const {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes) : "memory");
   }
@@ -44,20 +50,51 @@ INLINE void load_box(u32 destination, const TensorMap& map, Coordinates at, Barr
       : "memory");
 }
 
+/// Delivers the box to the same place, and the same barrier, in both blocks of a cluster of two.
+INLINE void multicast_box(u32 destination, const TensorMap& map, Coordinates at, Barrier done) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%0], "
+      "[%1, {%3, %4, %5, %6, %7}], [%2], %8;" ::"r"(destination),
+      "l"(&map), "r"(done.address), "r"(at.c0), "r"(at.c1), "r"(at.c2), "r"(at.c3), "r"(at.c4), "h"(u16(3))
+      : "memory");
+}
+
 INLINE void prefetch_box(const TensorMap& map, Coordinates at) {
   asm volatile("cp.async.bulk.prefetch.tensor.5d.L2.global [%0, {%1, %2, %3, %4, %5}];" ::"l"(&map), "r"(at.c0),
                "r"(at.c1), "r"(at.c2), "r"(at.c3), "r"(at.c4)
                : "memory");
 }
 
-/// Loads one tap of the windows of consecutive output pixels. (x, y) is the corner of the first window.
-INLINE void load_pixels(u32 destination, const TensorMap& map, int channel, int x, int y, int image, int tap_x,
-                        int tap_y, Barrier done) {
-  asm volatile(
-      "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes [%0], "
-      "[%1, {%3, %4, %5, %6}], [%2], {%7, %8};" ::"r"(destination),
-      "l"(&map), "r"(done.address), "r"(channel), "r"(x), "r"(y), "r"(image), "h"(u16(tap_x)), "h"(u16(tap_y))
-      : "memory");
+/// Loads one tap of the windows of consecutive output pixels. `at` is the channel, the corner of the first window along
+/// each of kAxes, and the image.
+template <int kAxes>
+INLINE void load_pixels(u32 destination, const TensorMap& map, Coordinates at, Coordinates tap, Barrier done) {
+#define LOAD_PIXELS(rank, place, offsets)                                                                            \
+  asm volatile("cp.async.bulk.tensor." rank ".shared::cluster.global.im2col.mbarrier::complete_tx::bytes [%0], [%1, " \
+               place "], [%2], " offsets ";" ::"r"(destination),                                                     \
+               "l"(&map), "r"(done.address), "r"(at.c0), "r"(at.c1), "r"(at.c2), "r"(at.c3), "r"(at.c4),             \
+               "h"(u16(tap.c0)), "h"(u16(tap.c1)), "h"(u16(tap.c2))                                                  \
+               : "memory")
+  if constexpr (kAxes == 1) LOAD_PIXELS("3d", "{%3, %4, %5}", "{%8}");
+  if constexpr (kAxes == 2) LOAD_PIXELS("4d", "{%3, %4, %5, %6}", "{%8, %9}");
+  if constexpr (kAxes == 3) LOAD_PIXELS("5d", "{%3, %4, %5, %6, %7}", "{%8, %9, %10}");
+#undef LOAD_PIXELS
+}
+
+/// A warpgroup that only starts copies hands most of its registers to kConsumers others.
+template <int kConsumers, int kProducerRegisters = 40>
+INLINE void give_up_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kConsumers == 2 ? kProducerRegisters : 32));
+}
+template <int kConsumers, int kProducerRegisters = 40>
+INLINE void take_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kConsumers == 2 ? (504 - kProducerRegisters) / 2 : 160));
+}
+
+/// Where byte `offset` of a tile with rows of kRowBytes lies, after TMA's swizzle.
+template <int kRowBytes>
+INLINE u32 swizzled(u32 offset) {
+  return offset ^ (offset >> 3 & (kRowBytes - 16));
 }
 
 INLINE void cluster_arrive_relaxed() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }

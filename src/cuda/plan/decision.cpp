@@ -25,15 +25,6 @@ plan::Kernel with_slots(plan::Kernel kernel, Decision& decision, const plan::Sch
   return kernel;
 }
 
-/// The one buffer that a product hands to the product or the norm after it, if it writes all of it in one store.
-std::optional<int> passed_buffer(const plan::Kernel& first, const plan::Kernel& next, std::span<const int> stores) {
-  std::vector<int> shared;
-  std::ranges::set_intersection(first.writes(), next.reads(), std::back_inserter(shared));
-  const bool may_pair = first.anchored_by<ir::MatMul>() != nullptr &&
-                        (next.anchored_by<ir::MatMul>() != nullptr || next.anchored_by<ir::Norm>() != nullptr);
-  return may_pair && shared.size() == 1 && stores[shared[0]] == 1 ? std::optional(shared[0]) : std::nullopt;
-}
-
 }  // namespace
 
 Decision decision_for(const plan::Schedule& schedule, plan::Kernel kernel, const GpuTarget& target) {
@@ -46,25 +37,18 @@ Decision decision_for(const plan::Schedule& schedule, plan::Kernel kernel, const
 
 std::vector<Decision> decisions_for(const plan::Schedule& schedule, const GpuTarget& target) {
   std::vector<Decision> decisions;
-  std::vector<int> readers(schedule.buffers.size());
-  std::vector<int> stores(schedule.buffers.size());
   for (const plan::Kernel& kernel : schedule.kernels) {
     decisions.push_back(decision_for(schedule, kernel, target));
     decisions.back().kernel = decisions.size() - 1;
-    for (const int buffer : kernel.reads()) ++readers[buffer];
-    for (const plan::Store& store : kernel.epilogue.stores) ++stores[store.address.buffer];
   }
-  for (std::size_t i = 0; target.device.architecture == 90 && i + 1 < schedule.kernels.size(); ++i) {
-    const std::optional<int> passed = passed_buffer(schedule.kernels[i], schedule.kernels[i + 1], stores);
-    if (!passed) continue;
+  for (const auto& [first, passed, is_private] : schedule.pairs) {
     Decision pair;
-    pair.kernel = i;
+    pair.kernel = first;
     pair.problem.target = &target;
-    pair.problem.kernel = with_slots(schedule.kernels[i], pair, schedule);
-    pair.problem.next = with_slots(schedule.kernels[i + 1], pair, schedule);
-    pair.problem.passed = slot_for(pair, schedule, *passed);
-    pair.problem.passes_privately =
-        readers[*passed] == 1 && schedule.buffers[*passed].kind == plan::KernelBuffer::Kind::temporary;
+    pair.problem.kernel = with_slots(schedule.kernels[first], pair, schedule);
+    pair.problem.next = with_slots(schedule.kernels[first + 1], pair, schedule);
+    pair.problem.passed = slot_for(pair, schedule, passed);
+    pair.problem.passes_privately = is_private;
     pair.candidates = candidates_for(pair.problem);
     if (pair.candidates.tactics.size() > 1) decisions.push_back(std::move(pair));
   }

@@ -8,8 +8,6 @@
 namespace tiercel::cuda {
 namespace {
 
-constexpr std::int64_t kElementBytes = 2;
-
 template <typename T>
 std::vector<T> numbers(std::span<const Expr> values, std::span<const std::int64_t> sizes, std::int64_t factor = 1,
                        std::int64_t least = std::numeric_limits<std::int64_t>::min()) {
@@ -21,21 +19,25 @@ std::vector<T> numbers(std::span<const Expr> values, std::span<const std::int64_
 void encode(CUtensorMap& encoded, const TensorMap& map, std::byte* buffer, std::span<const std::int64_t> sizes) {
   // An empty tensor is never read, but its map must be valid.
   const auto dims = numbers<cuuint64_t>(map.dims, sizes, 1, 1);
-  const auto strides = numbers<cuuint64_t>(map.strides, sizes, kElementBytes, 16);
+  const auto strides = numbers<cuuint64_t>(map.strides, sizes, map.element_bytes, 16);
   const std::vector<cuuint32_t> box(map.box.begin(), map.box.end());
   std::vector<cuuint32_t> steps(dims.size(), 1);
   std::ranges::copy(map.window_strides, steps.begin() + 1);
-  const CUtensorMapSwizzle swizzle = box[0] == 64   ? CU_TENSOR_MAP_SWIZZLE_128B
-                                     : box[0] == 32 ? CU_TENSOR_MAP_SWIZZLE_64B
-                                                    : CU_TENSOR_MAP_SWIZZLE_32B;
-  void* start = buffer + (map.offset.evaluate(sizes) * kElementBytes);
+  const auto row_bytes = box[0] * map.element_bytes;
+  const CUtensorMapSwizzle swizzle = row_bytes == 128  ? CU_TENSOR_MAP_SWIZZLE_128B
+                                     : row_bytes == 64 ? CU_TENSOR_MAP_SWIZZLE_64B
+                                                       : CU_TENSOR_MAP_SWIZZLE_32B;
+  const CUtensorMapDataType type = map.rounds_to_tf32       ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32
+                                   : map.element_bytes == 4 ? CU_TENSOR_MAP_DATA_TYPE_UINT32
+                                                            : CU_TENSOR_MAP_DATA_TYPE_UINT16;
+  void* start = buffer + (map.offset.evaluate(sizes) * map.element_bytes);
   const auto rank = static_cast<cuuint32_t>(dims.size());
   if (map.window_strides.empty()) {
-    TIERCEL_CU(cuTensorMapEncodeTiled, &encoded, CU_TENSOR_MAP_DATA_TYPE_UINT16, rank, start, dims.data(),
+    TIERCEL_CU(cuTensorMapEncodeTiled, &encoded, type, rank, start, dims.data(),
                strides.data(), box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
                CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   } else {
-    TIERCEL_CU(cuTensorMapEncodeIm2col, &encoded, CU_TENSOR_MAP_DATA_TYPE_UINT16, rank, start, dims.data(),
+    TIERCEL_CU(cuTensorMapEncodeIm2col, &encoded, type, rank, start, dims.data(),
                strides.data(), numbers<int>(map.first_corner, sizes).data(),
                numbers<int>(map.last_corner, sizes).data(), box[0], box[1], steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
                swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);

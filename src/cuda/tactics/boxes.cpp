@@ -49,16 +49,18 @@ void shuffle_rows(TensorMap& map) {
   map.box = {map.box[0], 2, 4, 4, map.box[1] / 32};
 }
 
-std::optional<Boxes> describe_boxes(const plan::ScalarProgram& operand, int box_rows, int box_columns) {
+std::optional<Boxes> describe_boxes(const plan::ScalarProgram& operand, const Arithmetic& arithmetic, int box_rows, int box_columns) {
   const plan::Address& address = *operand.as_load();
   const Shape& space = operand.space;
-  if (!address.guards.empty() || !has_aligned_runs(address, space, 8)) return std::nullopt;
+  if (!address.guards.empty() || !has_aligned_runs(address, space, arithmetic.run())) return std::nullopt;
   const std::optional<Expr> pitch = space[1] == 1 ? kUnusedStride : plan::stride_along(address.offset, space, 1);
   if (!pitch || !pitch->is_non_negative() || *pitch == 0 || plan::stride_along(address.offset, space, 2) != Expr(1)) {
     return std::nullopt;
   }
   const Expr by_batch = address.offset.with_indices(Shape{Expr::index(0, space[0]), 0, 0});
   Boxes boxes{{address.buffer, by_batch.offset(), {space[2], space[1]}, {*pitch}, {box_columns, box_rows}}, {}};
+  boxes.map.element_bytes = arithmetic.bytes();
+  boxes.map.rounds_to_tf32 = arithmetic.is_tf32();
   for (const Term& term : by_batch.terms()) {
     if (!Expr::of(term).uses_indices()) {
       boxes.map.offset = boxes.map.offset + Expr::of(term);

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "cuda/tactics/tactic.h"
+#include "cuda/tactics/arithmetic.h"
 
 namespace tiercel::cuda {
 
@@ -16,8 +16,8 @@ struct Boxes {
   [[nodiscard]] std::vector<Expr> at(const Expr& row, const Expr& column) const;
 };
 
-/// Describes a load of 16-bit elements over (batch, row, column), if its rows are aligned and evenly spaced.
-std::optional<Boxes> describe_boxes(const plan::ScalarProgram& operand, int box_rows, int box_columns);
+/// Describes a load over (batch, row, column), if its rows are aligned and evenly spaced.
+std::optional<Boxes> describe_boxes(const plan::ScalarProgram& operand, const Arithmetic& arithmetic, int box_rows, int box_columns);
 
 /// Makes a map of one matrix deliver its rows as `column_in_place` in patch.cuh orders them. Its rows and its box's
 /// are multiples of 32, and its last coordinate then counts those.

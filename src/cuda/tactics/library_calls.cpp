@@ -5,7 +5,7 @@
 #include "core/fail.h"
 #include "cuda/codegen/functor.h"
 #include "cuda/codegen/kernel_source.h"
-#include "cuda/tactics/product.h"
+#include "cuda/tactics/products/product.h"
 #include "cuda/tactics/programs.h"
 
 namespace tiercel::cuda {
@@ -157,20 +157,23 @@ bool set_windows(const Problem& problem, const ir::Conv& conv, LibraryCall& call
 void add_library_calls(const Problem& problem, Candidates& candidates) {
   const plan::Kernel& kernel = problem.kernel;
   LibraryCall call;
-  call.allows_tf32 = problem.target->precision == Precision::tf32;
+  call.allows_tf32 = Arithmetic::of(problem).is_tf32();
   std::vector<ScalarProgram> operands = kernel.operands;
   ScalarProgram epilogue = kernel.epilogue;
   const int rank = static_cast<int>(epilogue.space.size());
   if (const auto* conv = kernel.anchored_by<ir::Conv>()) {
     call.kind = LibraryCall::Kind::convolution;
-    if (is_pooled(kernel) || !set_windows(problem, *conv, call)) return;
+    if (kernel.pools_result || !set_windows(problem, *conv, call)) return;
   } else if (const auto* attention = kernel.anchored_by<ir::Attention>()) {
     call.kind = LibraryCall::Kind::attention;
     call.scale = attention->scale;
     // Its plans take long to build, and short sequences are not where it is strong.
     constexpr std::int64_t kFewestTokens = 256;
     const auto is_short = [&](const ScalarProgram& operand) { return operand.space[rank - 2].lower() < kFewestTokens; };
-    if (operands.size() > 3 || std::ranges::any_of(operands, is_short)) return;
+    if (operands.size() > 3 || !attention->is_plain() || !is_16_bit_float(Arithmetic::of(problem).element) ||
+ std::ranges::any_of(operands, is_short)) {
+ return;
+}
     const int heads = std::max(rank - 3, 0);
     const std::vector<std::vector<int>> groups{
         axes_between(0, heads), axes_between(heads, rank - 2), {rank - 2}, {rank - 1}};

@@ -71,10 +71,6 @@ ScalarProgram load_of(const Address& address, const Shape& space, DType dtype) {
   return {space, {{plan::Load{address}, dtype}}, {}};
 }
 
-Address dense_address(int slot, const Shape& space) { return {slot, flatten(indices_of(space), space), {}, {}}; }
-
-bool is_dense(const Address& address, const Shape& space) { return address == dense_address(address.buffer, space); }
-
 std::vector<Address> addresses_of(const ScalarProgram& program) {
   std::vector<Address> addresses;
   for (const plan::Instruction& instruction : program.instructions) {

@@ -23,8 +23,7 @@ void add_window_axis(ir::IndexMap& position, const ir::Window& window, const Exp
                      const Expr& tap);
 
 plan::ScalarProgram load_of(const plan::Address& address, const Shape& space, DType dtype);
-plan::Address dense_address(int slot, const Shape& space);
-bool is_dense(const plan::Address& address, const Shape& space);
+using plan::dense_address;
 
 /// Every address that the program loads from or stores to.
 std::vector<plan::Address> addresses_of(const plan::ScalarProgram& program);

@@ -2,8 +2,23 @@
 
 #include <algorithm>
 #include <cstring>
+#include <bit>
+#include <cmath>
 
 namespace tiercel::cuda {
+
+namespace {
+
+/// Next to the end of the range it cuts off instead.
+float nearest_tf32(float value) {
+  constexpr std::uint32_t kHighBits = 0xFFFFE000;
+  const auto bits = std::bit_cast<std::uint32_t>(value);
+  const auto rounded = std::bit_cast<float>((bits + 0x1000) & kHighBits);
+  if (!std::isfinite(value)) return value;
+  return std::isfinite(rounded) ? rounded : std::bit_cast<float>(bits & kHighBits);
+}
+
+}  // namespace
 
 Array derive(const Slot& slot, const Array& source) {
   const Array converted = source.converted(slot.dtype);
@@ -14,6 +29,11 @@ Array derive(const Slot& slot, const Array& source) {
   for (std::int64_t i = 0; i < converted.size(); i += run) {
     const std::int64_t place = (i / slot.row_length * slot.pitch) + (i % slot.row_length * slot.step);
     std::memcpy(result.data() + (place * item), converted.data() + (i * item), run * item);
+  }
+  if (slot.part == Slot::Part::whole) return result;
+  for (float& value : std::span(result.data<float>(), result.size())) {
+    const float high = nearest_tf32(value);
+    value = slot.part == Slot::Part::high ? high : (std::isfinite(value) ? nearest_tf32(value - high) : 0);
   }
   return result;
 }

@@ -15,6 +15,10 @@ struct GpuTarget {
   DeviceDescription device;
   Precision precision = Precision::fp32;
   Dims typical_sizes;
+
+  [[nodiscard]] bool has_mma() const { return device.architecture >= 80; }
+  /// With TMA and clusters.
+  [[nodiscard]] bool has_wgmma() const { return device.architecture == 90; }
 };
 
 /// A buffer as one kernel sees it. Numbering them afresh in each kernel makes equal layers equal text.
@@ -30,6 +34,8 @@ struct Slot {
   std::int64_t row_length = 0;
   std::int64_t pitch = 0;
   std::int64_t step = 1;
+  /// Of each float32 element, a derived slot may hold only the nearest tf32 value, or only the rest.
+  enum class Part : std::uint8_t { whole, high, low } part = Part::whole;
   ir::Fault overflow;  ///< As in `plan::KernelBuffer`.
 
   [[nodiscard]] bool is_constant() const { return kind == Kind::constant || kind == Kind::derived; }
@@ -53,22 +59,23 @@ struct Problem {
   [[nodiscard]] std::vector<int> writes() const;
 
   [[nodiscard]] std::int64_t typical(const Expr& size) const { return size.evaluate(target->typical_sizes); }
-  [[nodiscard]] int architecture() const { return target->device.architecture; }
   [[nodiscard]] int processors() const { return target->device.multiprocessors; }
 };
 
-/// A descriptor for Hopper's copy engine, over 16-bit elements. Axes are innermost first.
+/// A descriptor for Hopper's tensor memory accelerator (TMA). Axes are innermost first.
 struct TensorMap {
   int slot = 0;
   Expr offset;
   Shape dims;
   Shape strides;  ///< In elements, for each axis but the first.
   Dims box;       ///< Its first entry sets the swizzle. For windows: the channels and the pixels.
-  /// For the windows of a convolution, along x and y: the first window's corner, how far beyond the last pixel the
+  /// For the windows of a convolution, along each spatial axis: the first window's corner, how far beyond the last pixel the
   /// last corner lies, and the stride.
   Shape first_corner;
   Shape last_corner;
   Dims window_strides;
+  int element_bytes = 2;
+  bool rounds_to_tf32 = false;
 };
 
 /// How a plugin's kernel is launched. Its `slots` are the inputs and then the results, with `arguments` between.

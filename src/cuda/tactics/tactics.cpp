@@ -2,26 +2,31 @@
 
 #include "cuda/codegen/functor.h"
 #include "cuda/tactics/programs.h"
+#include "cuda/tactics/arithmetic.h"
 
 namespace tiercel::cuda {
 namespace {
 
-constexpr int kRun = 8;  ///< 16 bytes of 16-bit floats.
-
 using plan::storage_type;
+
+constexpr std::int64_t kFewestAlignedChannels = 8;
 
 bool reads_in_place(const plan::OperandAccess& access) {
   const ir::Node& anchor = *access.anchor;
   const Shape& shape = anchor.operands[access.operand]->shape;
   const plan::Address address{0, access.offset, access.guards, {}};
   const bool has_type = access.stored_as == access.dense_type;
-  if (std::holds_alternative<ir::Attention>(anchor.op)) return has_type && has_aligned_runs(address, shape, kRun);
+  const Arithmetic arithmetic{access.dense_type};
+  const int run = arithmetic.run();
+  if (std::holds_alternative<ir::Attention>(anchor.op)) return has_type && has_aligned_runs(address, shape, run);
 
-  const bool is_half = is_16_bit_float(access.dense_type);
   // A stem has too few channels for vector loads wherever it lies, so it gathers from the caller's tensor.
-  if (access.operand == 0 && access.from_input && is_half && shape.back().upper() < kRun) return true;
+  if (access.operand == 0 && access.from_input && arithmetic.has_tensor_cores() && shape.back().upper() < kFewestAlignedChannels &&
+ (has_type || is_16_bit_float(access.dense_type))) {
+ return true;
+}
   if (!has_type || !access.guards.empty()) return false;
-  if (is_half && shape.back().is_multiple_of(kRun) && !has_aligned_runs(address, shape, kRun)) return false;
+  if (arithmetic.has_tensor_cores() && shape.back().is_multiple_of(run) && !has_aligned_runs(address, shape, run)) return false;
 
   // Libraries and the copy engine want a fixed stride between rows or pixels.
   plan::ScalarProgram load{shape, {{plan::Load{address}, access.dense_type}}, {}};
@@ -59,18 +64,7 @@ Candidates candidates_for(const Problem& problem) {
 }
 
 plan::FusionPolicy fusion_policy(const GpuTarget& target) {
-  return {.storage = storage_type(target.precision), .reads_in_place = reads_in_place, .swaps_neighbours = true};
-}
-
-bool takes_attention(const GpuTarget& target, const ir::Node& attention) {
-  constexpr std::int64_t kLargestHead = 256;
-  const auto fits = [](const Expr& size) {
-    return size.is_constant() && size.is_multiple_of(kRun) && size.constant() > 0 && size.constant() <= kLargestHead;
-  };
-  const DType dtype = attention.results[0].dtype;
-  return target.device.architecture >= 80 &&
-         is_16_bit_float(dtype == DType::float32 ? storage_type(target.precision) : dtype) &&
-         fits(attention.operands[0]->shape.back()) && fits(attention.operands[2]->shape.back());
+  return {.storage = storage_type(target.precision), .reads_in_place = reads_in_place, .swaps_neighbours = true, .runs_pairs = target.has_wgmma()};
 }
 
 }  // namespace tiercel::cuda

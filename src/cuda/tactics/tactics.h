@@ -1,6 +1,7 @@
 #pragma once
 
 #include <vector>
+#include <algorithm>
 
 #include "cuda/tactics/tactic.h"
 #include "plan/fusion.h"
@@ -17,6 +18,7 @@ struct Candidates {
   Tactic& add(const Problem& problem, std::string name) {
     return tactics.emplace_back(Tactic{std::move(name), problem.slots, {}});
   }
+  [[nodiscard]] bool has(const std::string& name) const { return std::ranges::count(tactics, name, &Tactic::name) > 0; }
   void prefer_last() { untuned = static_cast<int>(tactics.size()) - 1; }
 };
 

@@ -81,8 +81,8 @@ std::vector<std::byte*> TestBench::pointers_for(const Tactic& tactic, int copy) 
     const Slot& slot = tactic.slots[i];
     if (slot.kind == Slot::Kind::activation) continue;
     const std::size_t bytes = bytes_of(slot);
-    const std::string name = fmt::format("{} {} {} {} {} {}", i, static_cast<int>(slot.kind), to_string(slot.dtype),
-                                         bytes, slot.source, slot.pitch);
+    const std::string name = fmt::format("{} {} {} {} {} {} {}", i, static_cast<int>(slot.kind), to_string(slot.dtype),
+                                         bytes, slot.source, slot.pitch, static_cast<int>(slot.part));
     std::byte*& first = shared_[name];
     if (first == nullptr && slot.kind == Slot::Kind::workspace) first = take(bytes);
     if (first == nullptr)

@@ -188,7 +188,9 @@ Results import_group_query_attention(Node& node) {
   const double scale = attention_scale(node, q);
   const double cap = node.real("softcap", 0);
   const std::int64_t shown = node.integer("qk_output", 0);
-  if (cap <= 0 && !node.wants_output(3)) return {merge_heads(attend(q, k, v, bias, scale)), present_k, present_v};
+  if (!node.wants_output(3)) {
+    return {merge_heads(attend(q, k, v, bias, {.scale = scale, .cap = std::max(cap, 0.0)})), present_k, present_v};
+  }
   const std::array<Traced, 4> stages = attention_stages(q, k, bias, scale, cap);
   const Traced scores = shown == 2 ? stages[3] : select(less(bias, -greatest_finite(q.dtype())), 0, stages[2]);
   return {merge_heads(matmul(cast(stages[3], q.dtype()), v)), present_k, present_v,

@@ -70,8 +70,8 @@ Results import_attention(Node& node) {
 
   Traced y;
   std::array<Traced, 4> stages;
-  if (cap <= 0 && !needs_double && !node.wants_output(3)) {
-    y = unless_blind(attend(q, k, v, bias, scale));
+  if (!needs_double && !node.wants_output(3)) {
+    y = attend(q, k, v, bias, {.scale = scale, .cap = std::max(cap, 0.0), .zeroes = ir::Attention::Zeroes::blind_rows});
   } else {
     stages = attention_stages(q, k, bias, scale, cap);
     stages[3] = unless_blind(needs_double ? softmax(cast(stages[2], DType::float64), 3) : stages[3]);
@@ -183,11 +183,15 @@ std::array<Traced, 4> attention_stages(const Traced& q, const Traced& k, const T
 }
 
 Traced attend(const Traced& q, const Traced& k, const Traced& v, const Traced& bias, double scale) {
+  return attend(q, k, v, bias, ir::Attention{scale});
+}
+
+Traced attend(const Traced& q, const Traced& k, const Traced& v, const Traced& bias, const ir::Attention& op) {
   const auto shaped = [&](const Expr& rows, const Expr& columns) { return Shape{q.dim(0), q.dim(1), rows, columns}; };
   std::vector operands{q.value(), assume_shape(k, shaped(k.dim(2), q.dim(3))).value(),
                        assume_shape(v, shaped(k.dim(2), v.dim(3))).value()};
   if (bias) operands.push_back(broadcast(bias, shaped(q.dim(2), k.dim(2))).value());
-  return q.with(q.builder().add(ir::Attention{scale}, std::move(operands)));
+  return q.with(q.builder().add(op, std::move(operands)));
 }
 
 std::span<const Operator> attention_operators() {

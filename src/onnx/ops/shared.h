@@ -131,6 +131,7 @@ Traced split_heads(const Traced& x, std::int64_t heads);
 Traced merge_heads(const Traced& x);
 /// Over [batch, heads, steps, size]. The bias may be left out.
 Traced attend(const Traced& q, const Traced& k, const Traced& v, const Traced& bias, double scale);
+Traced attend(const Traced& q, const Traced& k, const Traced& v, const Traced& bias, const ir::Attention& op);
 /// The same written out, in float32 or wider: the scaled scores, those after a soft cap if it is positive, those with
 /// the bias, and the softmax.
 std::array<Traced, 4> attention_stages(const Traced& q, const Traced& k, const Traced& bias, double scale, double cap);

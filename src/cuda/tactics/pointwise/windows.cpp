@@ -5,7 +5,7 @@
 #include "cuda/codegen/functor.h"
 #include "cuda/codegen/kernel_source.h"
 #include "cuda/tactics/pointwise/pointwise.h"
-#include "cuda/tactics/product.h"
+#include "cuda/tactics/products/product.h"
 #include "cuda/tactics/programs.h"
 
 namespace tiercel::cuda {

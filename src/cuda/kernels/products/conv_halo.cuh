@@ -2,7 +2,7 @@
 // 64 output channels, and walks over tiles of pixels 8 wide. Each tile is loaded once, with its halo, and every tap
 // reads it through a shifted descriptor. The weights are the left operand, so that each instruction is a wide one.
 // Two warpgroups take turns: one multiplies while the other stores. With kPooled, each 2×2 square gives its maximum.
-// Given: kTileHeight, kTapsDown, kTapsAcross, kDilationDown, kDilationAcross, kChannels, kTileK, kStages, kPooled,
+// Given: Element, kTileHeight, kTapsDown, kTapsAcross, kDilationDown, kDilationAcross, kChannels, kTileK, kStages, kPooled,
 // kFilters, images(args), height(args) and width(args) of the result, image_map, weight_map,
 // image_box(image, y, x, channel), multiply(sums, a, b, adds), Epilogue(image, y, x, vector).
 #include "hopper.cuh"
@@ -10,7 +10,7 @@
 constexpr int kTileWidth = 8;
 constexpr int kTileFilters = 64;
 constexpr int kFilterGroups = (kFilters + kTileFilters - 1) / kTileFilters;
-constexpr int kRowBytes = 2 * kTileK;
+constexpr int kRowBytes = sizeof(Element) * kTileK;
 constexpr int kSteps = kChannels / kTileK;
 constexpr int kTaps = kTapsDown * kTapsAcross;
 constexpr int kHaloWidth = kTileWidth + (kTapsAcross - 1) * kDilationAcross;

@@ -1,7 +1,7 @@
 // A matrix product or an implicit convolution through mma.sync, for sm_80 and later. Its operands lie anywhere:
-// one whose runs of 8 are aligned in memory is copied asynchronously, and any other is gathered through registers.
+// one whose runs of 16 bytes are aligned in memory is copied asynchronously, and any other is gathered through registers.
 // Where one stage holds the whole depth, a block keeps its right operand for kTurns tiles of rows.
-// Given: Element, kTileM, kTileN, kTileK, kWarpsDown, kWarpsAcross, kStages, kTurns, kRightIsConstant, kLeftFault,
+// Given: Element, kCompensates, kTileM, kTileN, kTileK, kWarpsDown, kWarpsAcross, kStages, kTurns, kRightIsConstant, kLeftFault,
 // depth(args), Left(batch, row, k), Right(batch, column, k), and what patch.cuh needs.
 #include "ampere.cuh"
 #include "patch.cuh"
@@ -9,7 +9,7 @@
 constexpr int kThreads = 32 * kWarpsDown * kWarpsAcross;
 constexpr int kPatchesDown = kTileM / kWarpsDown / 16;
 constexpr int kPatchesAcross = kTileN / kWarpsAcross / kPatchColumns;
-constexpr int kChunks = kTileK / 8;
+constexpr int kChunks = kTileK / kRun;
 /// One chunk of padding spreads the rows of an 8×8 matrix over all banks.
 constexpr int kRowBytes = (kChunks + 1) * 16;
 constexpr int kStageBytes = (kTileM + kTileN) * kRowBytes;
@@ -23,24 +23,24 @@ INLINE void load_tile(const Args& args, u8* tile, Index batch, Index first_line,
     const int place = Operand::kIsContiguous ? i / kChunks : kLines == kThreads ? threadIdx.x : i % kLines;
     const int chunk = Operand::kIsContiguous ? i % kChunks : kLines == kThreads ? step : i / kLines;
     const Index line = least(first_line + (kShuffled ? column_in_place(place) : place), lines - 1);
-    const Index k = first_k + chunk * 8;
+    const Index k = first_k + chunk * kRun;
     u8* destination = tile + place * kRowBytes + chunk * 16;
     if constexpr (Operand::kIsContiguous) {
       const bool inside = k < depth(args);
-      const auto source = Operand::locate(args, batch, line, inside ? k / 8 : 0);
+      const auto source = Operand::locate(args, batch, line, inside ? k / kRun : 0);
       copy_async(shared_address(destination), source.address, inside && source.valid);
     } else {
-      f32 values[8] = {};
-      UNROLL for (int lane = 0; lane < 8; ++lane) {
+      f32 values[kRun] = {};
+      UNROLL for (int lane = 0; lane < kRun; ++lane) {
         if (k + lane < depth(args)) Operand::read(args, batch, line, k + lane, &values[lane]);
       }
-      store<8>(reinterpret_cast<Element*>(destination), values);
-      check_range<8, kFault>(args, values);
+      store<kRun>(reinterpret_cast<Element*>(destination), values);
+      check_range<kRun, kFault>(args, values);
     }
   }
 }
 
-extern "C" __global__ void __launch_bounds__(kThreads, kStages == 1 ? 4 : 1)
+extern "C" __global__ void __launch_bounds__(kThreads, kStages == 1 ? (kIsWide ? 2 : 4) : 1)
     gemm_mma(const __grid_constant__ Args args) {
   extern __shared__ __align__(16) u8 stages[];
   constexpr int kBlockRows = kTurns * kTileM;
@@ -75,7 +75,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, kStages == 1 ? 4 : 1)
       commit_copies();
     }
 
-    f32 sums[kPatchesDown][kPatchesAcross * kPatchSums] = {};
+    Sums<kPatchesAcross * kPatchSums> sums[kPatchesDown];
     ROLLED for (int step = 0; step < steps; ++step) {
       wait_for_copies<kAhead - 1>();
       __syncthreads();
@@ -87,26 +87,25 @@ extern "C" __global__ void __launch_bounds__(kThreads, kStages == 1 ? 4 : 1)
       const u32 stage = shared_address(stages) + step % kStages * kStageBytes;
       const u32 left = stage + (warp_row + lane % 16) * kRowBytes + lane / 16 * 16;
       const u32 right = stage + (kTileM + warp_column + lane / 16 * 8 + lane % 8) * kRowBytes + lane / 8 % 2 * 16;
-      UNROLL for (int k = 0; k < kTileK / 16; ++k) {
-        u32 a[kPatchesDown][4];
-        UNROLL for (int i = 0; i < kPatchesDown; ++i) load_matrices(a[i], left + i * 16 * kRowBytes + k * 32);
+      UNROLL for (int k = 0; k < kChunks / 2; ++k) {
+        Fragment a[kPatchesDown], b;
+        UNROLL for (int i = 0; i < kPatchesDown; ++i) a[i].load(left + i * 16 * kRowBytes + k * 32);
         UNROLL for (int j = 0; j < 2 * kPatchesAcross; ++j) {
-          u32 b[4];
-          load_matrices(b, right + j * 16 * kRowBytes + k * 32);
+          b.load(right + j * 16 * kRowBytes + k * 32);
           UNROLL for (int i = 0; i < kPatchesDown; ++i) {
-            multiply_add<Element>(&sums[i][8 * j], a[i], b[0], b[1]);
-            multiply_add<Element>(&sums[i][8 * j + 4], a[i], b[2], b[3]);
+            UNROLL for (int half = 0; half < 2; ++half) sums[i].add(8 * j + 4 * half, a[i], b, half);
           }
         }
       }
     }
+    UNROLL for (auto& row : sums) row.finish();
 
     UNROLL for (int j = 0; j < kPatchesAcross; ++j) {
       const Index row = first_row + warp_row, column = first_column + warp_column + j * kPatchColumns;
       Patch<> patches[kPatchesDown];
       UNROLL for (int i = 0; i < kPatchesDown; ++i) patches[i].fetch(args, batch, row + 16 * i, column);
       UNROLL for (int i = 0; i < kPatchesDown; ++i) {
-        patches[i].finish(args, batch, row + 16 * i, column, &sums[i][j * kPatchSums]);
+        patches[i].finish(args, batch, row + 16 * i, column, &sums[i].values[j * kPatchSums]);
       }
     }
   }

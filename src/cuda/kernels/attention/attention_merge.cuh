@@ -1,7 +1,8 @@
-// Joins the sums that attention_mma.cuh left for each share of the keys. A team of kSplit threads, one for each share,
+// Joins the sums that an attention kernel left for each share of the keys. A team of kSplit threads, one for each share,
 // finishes two columns. A share's row is its sums, its peak and its total.
 // Given: kThreads, kSplit, kValueSize, batches(args), queries(args), partial_sums(args),
-// Epilogue(batch, query, vector).
+// Epilogue(batch, query, vector), and what this needs:
+#include "normalizer.cuh"
 
 extern "C" __global__ void __launch_bounds__(kThreads) attention_merge(const __grid_constant__ Args args) {
   const Index rows = batches(args) * queries(args);
@@ -19,8 +20,8 @@ extern "C" __global__ void __launch_bounds__(kThreads) attention_merge(const __g
   UNROLL for (int distance = kSplit / 2; distance > 0; distance /= 2) {
     UNROLL for (f32& total : totals) total += shuffle_xor(total, distance);
   }
-  const f32 factor = totals[2] == 0 ? 0 : 1 / totals[2];
-  const f32 results[2] = {totals[0] * factor, totals[1] * factor};
+  const Normalizer normalized(args, totals[2]);
+  const f32 results[2] = {normalized(totals[0]), normalized(totals[1])};
   if (row < rows && threadIdx.x % kSplit == 0)
     Epilogue::run(args, row / queries(args), row % queries(args), pair, results);
 }

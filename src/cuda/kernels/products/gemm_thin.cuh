@@ -1,19 +1,19 @@
 // A product with at most 8 rows a block, where latency is all. The weights are the tensor cores' left operand and go
 // straight to registers, before the kernel's input exists. The warps share out the depth.
-// Given: Element, kWarps, kSteps, rows(args), columns(args), depth(args), Left(batch, row, k),
+// Given: Element, kCompensates, kWarps, kSteps, rows(args), columns(args), depth(args), Left(batch, row, k),
 // Right(batch, column, k), Epilogue(batch, row, column).
 #include "ampere.cuh"
 
 constexpr int kTileM = 8;
 constexpr int kTileN = 16;
-constexpr int kStepDepth = 32;
+constexpr int kStepDepth = 4 * kRun;
 
-/// Eight elements from `k`. Both operands see the depth in the same order, which is all that a sum needs.
+/// 16 bytes from `k`. Both operands see the depth in the same order, which is all that a sum needs.
 template <class Operand>
 INLINE Vector<u32, 4> load_run(const Args& args, Index batch, Index line, Index k) {
   const bool inside = k < depth(args);
-  const auto source = Operand::locate(args, batch, line, inside ? k / 8 : 0);
-  return load<8>(source.address, inside && source.valid).data;
+  const auto source = Operand::locate(args, batch, line, inside ? k / kRun : 0);
+  return load<4>(reinterpret_cast<const u32*>(source.address), inside && source.valid).data;
 }
 
 extern "C" __global__ void __launch_bounds__(32 * kWarps) gemm_thin(const __grid_constant__ Args args) {
@@ -21,7 +21,7 @@ extern "C" __global__ void __launch_bounds__(32 * kWarps) gemm_thin(const __grid
   const Index tiles_across = (columns(args) + kTileN - 1) / kTileN;
   const Index first_column = blockIdx.x % tiles_across * kTileN, first_row = blockIdx.x / tiles_across * kTileM;
   const int warp = threadIdx.x / 32, line = threadIdx.x % 32 / 4, quad = threadIdx.x % 4;
-  const auto k_at = [&](int step) { return (step * kWarps + warp) * kStepDepth + quad * 8; };
+  const auto k_at = [&](int step) { return (step * kWarps + warp) * kStepDepth + quad * kRun; };
 
   Vector<u32, 4> weights[kSteps][2];
   UNROLL for (int step = 0; step < kSteps; ++step) {
@@ -41,15 +41,19 @@ extern "C" __global__ void __launch_bounds__(32 * kWarps) gemm_thin(const __grid
   Epilogue::Inputs fetched;
   if (finishes) fetched = Epilogue::fetch(args, 0, row, column);
 
-  f32 sums[4] = {};
+  Sums<4> sums;
   UNROLL for (int step = 0; step < kSteps; ++step) {
-    UNROLL for (int i = 0; i < 4; i += 2) {
-      const u32 *upper = weights[step][0].lanes + i, *lower = weights[step][1].lanes + i;
-      const u32 a[4] = {upper[0], lower[0], upper[1], lower[1]};
-      multiply_add<Element>(sums, a, inputs[step].lanes[i], inputs[step].lanes[i + 1]);
+    Fragment b = {{inputs[step].lanes[0], inputs[step].lanes[1], inputs[step].lanes[2], inputs[step].lanes[3]}};
+    b.prepare();
+    UNROLL for (int half = 0; half < 2; ++half) {
+      const u32 *upper = weights[step][0].lanes + 2 * half, *lower = weights[step][1].lanes + 2 * half;
+      Fragment a = {{upper[0], lower[0], upper[1], lower[1]}};
+      a.prepare();
+      sums.add(0, a, b, half);
     }
   }
-  UNROLL for (int i = 0; i < 4; ++i) parts[warp][2 * quad + i % 2][line + i / 2 * 8] = sums[i];
+  sums.finish();
+  UNROLL for (int i = 0; i < 4; ++i) parts[warp][2 * quad + i % 2][line + i / 2 * 8] = sums.values[i];
   __syncthreads();
   if (!finishes) return;
   f32 total = 0;

@@ -1,4 +1,4 @@
-#include "cuda/tactics/product.h"
+#include "cuda/tactics/products/product.h"
 
 #include "cuda/codegen/functor.h"
 #include "cuda/codegen/kernel_source.h"
@@ -13,7 +13,7 @@ void view_convolution(Product& product, const plan::Kernel& kernel, const ir::Co
   const ScalarProgram& image = kernel.operands[0];
   const ScalarProgram& weights = kernel.operands[1];
   Shape pixels(kernel.epilogue.space.begin(), kernel.epilogue.space.end() - 1);
-  if (is_pooled(kernel)) pixels.insert(pixels.end(), {2, 2});
+  if (kernel.pools_result) pixels.insert(pixels.end(), {2, 2});
   const Shape taps(weights.space.begin() + 1, weights.space.end());
   const Expr rows = tiercel::product(pixels);
   const Expr depth = tiercel::product(taps);
@@ -24,7 +24,7 @@ void view_convolution(Product& product, const plan::Kernel& kernel, const ir::Co
   std::vector<Expr> tap = unflatten(Expr::index(2, depth), taps);
   ir::IndexMap position{{pixel[0]}, {}};
   for (std::size_t i = 0; i < conv.windows.size(); ++i) {
-    const Expr output = is_pooled(kernel) ? pixel[i + 1] * 2 + pixel[i + 3] : pixel[i + 1];
+    const Expr output = kernel.pools_result ? pixel[i + 1] * 2 + pixel[i + 3] : pixel[i + 1];
     add_window_axis(position, conv.windows[i], image.space[i + 1], output, tap[i]);
   }
   position.coordinates.push_back(group * taps.back() + tap.back());
@@ -40,8 +40,8 @@ void view_convolution(Product& product, const plan::Kernel& kernel, const ir::Co
 
 void add_plain_product(const Problem& problem, const Product& product, Candidates& candidates) {
   constexpr int kTile = 64;
-  KernelSource(problem, candidates.add(problem, "plain product"))
-      .constant("kPooled", is_pooled(problem.kernel) ? 1 : 0)
+  KernelSource(problem, candidates.add(problem, "fallback GEMM"))
+      .constant("kPooled", problem.kernel.pools_result ? 1 : 0)
       .size("rows", product.rows())
       .size("columns", product.columns())
       .size("depth", product.depth())
@@ -53,7 +53,7 @@ void add_plain_product(const Problem& problem, const Product& product, Candidate
 
 }  // namespace
 
-Product::Product(const Problem& problem) {
+Product::Product(const Problem& problem) : arithmetic(Arithmetic::of(problem)) {
   const plan::Kernel& kernel = problem.kernel;
   if (const auto* conv = kernel.anchored_by<ir::Conv>()) {
     view_convolution(*this, kernel, *conv);
@@ -63,41 +63,44 @@ Product::Product(const Problem& problem) {
     right = as_matrices(kernel.operands[1], batch_rank);
     epilogue = as_matrices(kernel.epilogue, batch_rank);
   }
-  element = problem.slots[right.as_load()->buffer].dtype;
 }
 
 bool is_copyable(const std::vector<Slot>& slots, const ScalarProgram& operand, DType element) {
   const plan::Address& address = *operand.as_load();
-  return slots[address.buffer].dtype == element && has_aligned_runs(address, operand.space, 8);
+  return slots[address.buffer].dtype == element && has_aligned_runs(address, operand.space, Arithmetic{element}.run());
 }
 
-ScalarProgram padded_weights(const Product& product, Tactic& tactic, int depth_multiple, int column_multiple) {
-  const ScalarProgram& weights = product.right;
+std::optional<ScalarProgram> derived_weights(const ScalarProgram& weights, Tactic& tactic, int depth_multiple,
+                                             int column_multiple, Slot::Part part) {
   const plan::Address& address = *weights.as_load();
   const Slot& slot = tactic.slots[address.buffer];
-  const Shape space{product.batch(), ceil_div(product.columns(), column_multiple) * column_multiple,
-                    ceil_div(product.depth(), depth_multiple) * depth_multiple};
-  if (space == weights.space || slot.kind != Slot::Kind::constant || !is_static(space) ||
-      !is_dense(address, weights.space) || slot.elements != tiercel::product(weights.space) ||
-      (product.batch() != 1 && space[1] != product.columns())) {
-    return weights;
+  const Shape space{weights.space[0], ceil_div(weights.space[1], column_multiple) * column_multiple,
+                    ceil_div(weights.space[2], depth_multiple) * depth_multiple};
+  if (slot.kind != Slot::Kind::constant || !is_static(space) || !is_dense(address, weights.space) ||
+      slot.elements != product(weights.space) || (space[0] != 1 && space[1] != weights.space[1])) {
+    return std::nullopt;
   }
-  const int padded = tactic.add_slot({Slot::Kind::derived, product.element, tiercel::product(space), address.buffer,
-                                      product.depth().constant(), space[2].constant()});
-  return load_of(dense_address(padded, space), space, weights.instructions[0].dtype);
+  if (space == weights.space && part == Slot::Part::whole) return weights;
+  const int derived = tactic.add_slot({Slot::Kind::derived, slot.dtype, product(space), address.buffer,
+                                       weights.space[2].constant(), space[2].constant(), 1, part});
+  return load_of(dense_address(derived, space), space, weights.instructions[0].dtype);
 }
 
 std::optional<TensorMap> describe_image(const Problem& problem, const Product& product) {
+  constexpr int kHighestRank = 5;
   const ScalarProgram& image = problem.kernel.operands[0];
   const plan::Address& address = *image.as_load();
-  const std::optional<Affine> affine = image.space.size() == 4 ? as_affine(address.offset, 4) : std::nullopt;
-  if (product.batch() != 1 || !affine || !address.guards.empty() || !image.space[3].is_constant() ||
-      !is_copyable(problem.slots, image, product.element)) {
+  const int rank = static_cast<int>(image.space.size());
+  const std::optional<Affine> affine = as_affine(address.offset, rank);
+  if (rank < 3 || rank > kHighestRank || !affine || !address.guards.empty() || !image.space.back().is_constant() ||
+      !is_copyable(problem.slots, image, product.arithmetic.element)) {
     return std::nullopt;
   }
-  TensorMap map{address.buffer, affine->base, {image.space[3]}};
-  Expr packed = image.space[3];
-  for (const int axis : {2, 1, 0}) {
+  TensorMap map{address.buffer, affine->base, {image.space.back()}};
+  map.element_bytes = product.arithmetic.bytes();
+  map.rounds_to_tf32 = product.arithmetic.is_tf32();
+  Expr packed = image.space.back();
+  for (int axis = rank - 2; axis >= 0; --axis) {
     map.dims.push_back(image.space[axis]);
     map.strides.push_back(image.space[axis] == 1 ? packed : affine->strides[axis]);
     if (map.strides.back() == 0 || !map.strides.back().is_non_negative()) return std::nullopt;
@@ -109,7 +112,7 @@ std::optional<TensorMap> describe_image(const Problem& problem, const Product& p
 void add_products(const Problem& problem, Candidates& candidates) {
   const Product product(problem);
   const bool is_narrow = product.batch() != 1 && product.columns().upper() <= 8;
-  if (is_pooled(problem.kernel)) {
+  if (problem.kernel.pools_result) {
     add_plain_product(problem, product, candidates);
     add_halo_convolutions(problem, product, candidates);
     return;
@@ -119,9 +122,9 @@ void add_products(const Problem& problem, Candidates& candidates) {
     return;
   }
   add_plain_product(problem, product, candidates);
-  if (!is_16_bit_float(product.element) || problem.architecture() < 80 || product.depth() == 0) return;
-  if (problem.architecture() == 90) add_wgmma_products(problem, product, candidates);
-  add_mma_products(problem, product, candidates);
+  if (!product.arithmetic.has_tensor_cores() || !problem.target->has_mma() || product.depth() == 0) return;
+  const bool has_wgmma = problem.target->has_wgmma() && add_wgmma_products(problem, product, candidates);
+  add_mma_products(problem, product, has_wgmma, candidates);
   add_halo_convolutions(problem, product, candidates);
 }
 

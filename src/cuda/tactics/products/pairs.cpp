@@ -6,7 +6,7 @@
 #include "cuda/codegen/kernel_source.h"
 #include "cuda/tactics/boxes.h"
 #include "cuda/tactics/hopper_blocks.h"
-#include "cuda/tactics/product.h"
+#include "cuda/tactics/products/product.h"
 #include "cuda/tactics/programs.h"
 
 namespace tiercel::cuda {
@@ -81,15 +81,15 @@ void add_second_product(const Problem& problem, Product first, const Product& se
       first.epilogue.space != second.left.space || first.epilogue.stores[0].address != *second.left.as_load() ||
       !is_constant(first) || !is_constant(second) || !fits_one_tile(first.depth()) ||
       !fits_one_tile(second.columns()) || !first.columns().is_multiple_of(kTileHidden) ||
-      second.element != first.element || !is_copyable(problem.slots, first.left, first.element)) {
+      second.arithmetic.element != first.arithmetic.element || !is_copyable(problem.slots, first.left, first.arithmetic.element)) {
     return;
   }
   const auto depth = static_cast<int>(first.depth().constant());
   const auto columns = static_cast<int>(second.columns().constant());
   const int panel = widest_vector(depth, 64);
-  const auto rows = describe_boxes(first.left, 64 * warpgroups, panel);
-  const auto first_weights = describe_boxes(first.right, kTileHidden, panel);
-  auto second_weights = describe_boxes(second.right, columns, kTileHidden);
+  const auto rows = describe_boxes(first.left, first.arithmetic, 64 * warpgroups, panel);
+  const auto first_weights = describe_boxes(first.right, first.arithmetic, kTileHidden, panel);
+  auto second_weights = describe_boxes(second.right, first.arithmetic, columns, kTileHidden);
   const int fixed_bytes = (128 * warpgroups * depth) + kSharedOverhead;
   const int stage_bytes = 2 * kTileHidden * (depth + columns);
   const auto stages_with = [&](int resident) {
@@ -103,8 +103,8 @@ void add_second_product(const Problem& problem, Product first, const Product& se
 
   const DType hidden_type = first.epilogue.instructions[first.epilogue.stores[0].value].dtype;
   KernelSource(problem, candidates.add(problem, fmt::format("wgmma twice {}", 64 * warpgroups)))
-      .narrowing("kHiddenFault", hidden_type, first.element, problem.slots[problem.passed].overflow)
-      .type("Element", first.element)
+      .narrowing("kHiddenFault", hidden_type, first.arithmetic.element, problem.slots[problem.passed].overflow)
+      .type("Element", first.arithmetic.element)
       .constant("kWarpgroups", warpgroups)
       .constant("kStages", stages_with(resident))
       .constant("kBlocksPerProcessor", resident)
@@ -119,8 +119,8 @@ void add_second_product(const Problem& problem, Product first, const Product& se
       .tensor_map("first_map", first_weights->map)
       .tensor_map("second_map", second_weights->map)
       .coordinates("second_box", 1, Shape{free_index(0)})
-      .shared_product("expand", first.element, kTileHidden)
-      .register_product("contract", first.element, columns, false)
+      .shared_product("expand", first.arithmetic.element, kTileHidden)
+      .register_product("contract", first.arithmetic.element, columns, false)
       .epilogue(first.epilogue, 2, 1, "Hidden")
       .epilogue(second.epilogue, 8)
       .launch("gemm_twice", ceil_div(first.rows(), 64 * warpgroups), 128 * warpgroups,
@@ -132,13 +132,13 @@ void add_second_product(const Problem& problem, Product first, const Product& se
 void add_pairs(const Problem& problem, const plan::Kernel& next, Candidates& candidates) {
   const Product product(problem);
   const auto feeds_epilogue = [&](int slot) { return loads_from(next.epilogue, slot); };
-  if (!is_16_bit_float(product.element) || std::ranges::any_of(problem.kernel.writes(), feeds_epilogue)) return;
+  if (!product.arithmetic.has_tensor_cores() || product.arithmetic.compensates || std::ranges::any_of(problem.kernel.writes(), feeds_epilogue)) return;
 
   const Problem second{next, problem.slots, problem.target};
-  candidates.add(problem, "plain pair");
+  candidates.add(problem, "fallback pair");
   if (next.anchored_by<ir::Norm>() != nullptr) {
     add_norm(problem, next, product, candidates);
-  } else {
+  } else if (is_16_bit_float(product.arithmetic.element)) {
     for (const int warpgroups : {2, 1}) add_second_product(problem, product, Product(second), warpgroups, candidates);
   }
   candidates.untuned = 0;

@@ -5,7 +5,7 @@
 #include "cuda/codegen/kernel_source.h"
 #include "cuda/tactics/boxes.h"
 #include "cuda/tactics/hopper_blocks.h"
-#include "cuda/tactics/product.h"
+#include "cuda/tactics/products/product.h"
 
 namespace tiercel::cuda {
 namespace {
@@ -20,22 +20,24 @@ void add_halo_tile(const Problem& problem, const Product& product, TensorMap ima
   const ir::Window& down = conv.windows[0];
   const ir::Window& across = conv.windows[1];
   const std::int64_t channels = image_map.dims[0].constant();
-  const int depth = widest_vector(channels, 64);
+  const Arithmetic& arithmetic = product.arithmetic;
+  const int depth = widest_vector(channels, arithmetic.elements_in(128));
   const std::int64_t halo_width = kTileWidth + ((across.size - 1) * across.dilation);
   const std::int64_t halo_height = height + ((down.size - 1) * down.dilation);
-  const std::int64_t stage_bytes = ((halo_width * halo_height * depth * 2) + 1023) / 1024 * 1024;
+  const std::int64_t stage_bytes = ((halo_width * halo_height * depth * arithmetic.bytes()) + 1023) / 1024 * 1024;
   const std::int64_t fixed_bytes =
-      (product.depth().constant() * kTileFilters * 2) + (2 * kRoundBytes) + kSharedOverhead;
+      (product.depth().constant() * kTileFilters * arithmetic.bytes()) + (2 * kRoundBytes) + kSharedOverhead;
   const std::int64_t stages = std::min<std::int64_t>((shared_bytes_each(1) - fixed_bytes) / stage_bytes, 6);
-  const std::optional<Boxes> weights = describe_boxes(product.right, kTileFilters, depth);
-  if (stages < 3 || !weights || std::max(halo_width, halo_height) > 256) return;
+  const std::optional<Boxes> weights = describe_boxes(product.right, arithmetic, kTileFilters, depth);
+  if (stages < (arithmetic.is_tf32() ? 2 : 3) || !weights || std::max(halo_width, halo_height) > 256) return;
   image_map.box = {depth, halo_width, halo_height, 1, 1};
 
   const Shape& result = problem.kernel.epilogue.space;
-  const int shrink = is_pooled(problem.kernel) ? 2 : 1;
+  const int shrink = problem.kernel.pools_result ? 2 : 1;
   const Expr groups = ceil_div(result[3], kTileFilters);
   const Expr tiles = result[0] * ceil_div(result[1] * shrink, height) * ceil_div(result[2] * shrink, kTileWidth);
   KernelSource(problem, candidates.add(problem, fmt::format("halo {}x{} stages {}", height, kTileWidth, stages)))
+      .arithmetic(arithmetic)
       .constant("kTileHeight", height)
       .constant("kTapsDown", down.size)
       .constant("kTapsAcross", across.size)
@@ -53,7 +55,7 @@ void add_halo_tile(const Problem& problem, const Product& product, TensorMap ima
       .tensor_map("weight_map", weights->map)
       .coordinates("image_box", 4,
                    Shape{free_index(3), free_index(2) - across.pad, free_index(1) - down.pad, free_index(0)})
-      .shared_product("multiply", product.element, height * kTileWidth)
+      .shared_product("multiply", arithmetic.element, height * kTileWidth)
       .epilogue(problem.kernel.epilogue, 8)
       .launch("conv_halo", groups * min(tiles, max(Expr(problem.processors()) / groups, 1)), (2 * 128) + 32,
               static_cast<int>(fixed_bytes + (stages * stage_bytes)));
@@ -64,10 +66,13 @@ void add_halo_tile(const Problem& problem, const Product& product, TensorMap ima
 
 void add_halo_convolutions(const Problem& problem, const Product& product, Candidates& candidates) {
   const auto* conv = problem.kernel.anchored_by<ir::Conv>();
-  if (conv == nullptr || problem.architecture() != 90 || !is_16_bit_float(product.element)) return;
+  if (conv == nullptr || conv->windows.size() != 2 || conv->groups != 1 || !problem.target->has_wgmma() ||
+ !product.arithmetic.has_tensor_cores() || product.arithmetic.compensates) {
+ return;
+}
   std::optional<TensorMap> image = describe_image(problem, product);
   const auto slides = [](const ir::Window& window) { return window.stride == 1; };
-  if (!image || !image->dims[0].is_multiple_of(16) || !std::ranges::all_of(conv->windows, slides) ||
+  if (!image || !image->dims[0].is_multiple_of(product.arithmetic.elements_in(32)) || !std::ranges::all_of(conv->windows, slides) ||
       !is_static(product.right.space) || !product.columns().is_multiple_of(8) || product.columns().constant() < 32 ||
       !problem.slots[product.right.as_load()->buffer].is_constant()) {
     return;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cuda/plan/fuse_pools.h"
+#include "cuda/tactics/arithmetic.h"
 #include "cuda/tactics/tactics.h"
 
 namespace tiercel::cuda {
@@ -14,7 +14,7 @@ struct Product {
   plan::ScalarProgram left;      ///< Over (batch, row, k).
   plan::ScalarProgram right;     ///< Over (batch, column, k).
   plan::ScalarProgram epilogue;  ///< Over (batch, row, column).
-  DType element;                 ///< The type in which the right operand is stored, and in which the product is taken.
+  Arithmetic arithmetic;
 
   /// A norm of each row that the epilogue leaves in registers, with an epilogue of its own.
   std::optional<std::pair<ir::Norm, plan::ScalarProgram>> norm;
@@ -25,19 +25,21 @@ struct Product {
   [[nodiscard]] const Expr& depth() const { return left.space[2]; }
 };
 
-/// Whether an operand over (batch, line, k) can be copied in aligned runs of 8 elements of the given type.
+/// Whether an operand over (batch, line, k) can be copied in aligned runs of 16 bytes of the given type.
 bool is_copyable(const std::vector<Slot>& slots, const plan::ScalarProgram& operand, DType element);
 
-/// The right operand with its depth and its columns rounded up, as a new constant that is zero there.
-/// It is the operand itself where there is nothing to round, or where it is not a dense constant.
-plan::ScalarProgram padded_weights(const Product& product, Tactic& tactic, int depth_multiple, int column_multiple);
+/// The right operand with its depth and its columns rounded up, as a new constant that is zero there, and holds only
+/// `part` of each element. Nothing where it is not a dense constant, or where a batch's columns would need rounding.
+std::optional<plan::ScalarProgram> derived_weights(const plan::ScalarProgram& weights, Tactic& tactic, int depth_multiple,
+                                                   int column_multiple, Slot::Part part = Slot::Part::whole);
 
-/// A 2-D convolution's input for the copy engine, without its box, if the engine can read it.
+/// A convolution's input for TMA, without its box, if TMA can read it.
 std::optional<TensorMap> describe_image(const Problem& problem, const Product& product);
 
 void add_halo_convolutions(const Problem& problem, const Product& product, Candidates& candidates);
 void add_direct_convolution(const Problem& problem, const Product& product, Candidates& candidates);
-void add_mma_products(const Problem& problem, const Product& product, Candidates& candidates);
-void add_wgmma_products(const Problem& problem, const Product& product, Candidates& candidates);
+void add_mma_products(const Problem& problem, const Product& product, bool has_wgmma, Candidates& candidates);
+/// False where it has none to add.
+bool add_wgmma_products(const Problem& problem, const Product& product, Candidates& candidates);
 
 }  // namespace tiercel::cuda

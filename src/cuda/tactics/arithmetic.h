@@ -1,0 +1,36 @@
+#pragma once
+
+#include "cuda/tactics/tactic.h"
+
+namespace tiercel::cuda {
+
+/// What every kernel loads, copies and swizzles in.
+constexpr int kRunBytes = 16;
+
+/// How tensor cores multiply a kernel's operands. The templates work in bytes, and take the rest from this.
+struct Arithmetic {
+  DType element = DType::float16;  ///< As stored.
+  /// For float32: three tf32 products of the operands' high and low parts, as accurate as one in float32. Else one.
+  bool compensates = false;
+
+  /// For a MatMul, a Conv or an Attention.
+  static Arithmetic of(const Problem& problem);
+
+  [[nodiscard]] bool has_tensor_cores() const { return is_16_bit_float(element) || element == DType::float32; }
+  [[nodiscard]] bool is_tf32() const { return element == DType::float32 && !compensates; }
+  [[nodiscard]] int bytes() const { return static_cast<int>(item_size(element)); }
+  /// How many elements make so many bytes. One instruction multiplies 32 bytes of each row.
+  [[nodiscard]] int elements_in(int byte_count) const { return byte_count / bytes(); }
+  [[nodiscard]] int run() const { return elements_in(kRunBytes); }
+  [[nodiscard]] int parts() const { return compensates ? 2 : 1; }
+  /// Multiply-adds in one cycle of one of Hopper's multiprocessors.
+  [[nodiscard]] double rate() const { return 4096.0 / bytes() / (compensates ? 3 : 1); }
+};
+
+/// A program that gives what tensor cores leave out of the operand's float32 values, of which they read the top 19 bits.
+plan::ScalarProgram low_part(plan::ScalarProgram operand);
+
+/// Adds a launch that writes the operand densely into a workspace, and gives the load of that.
+plan::ScalarProgram staged(const Problem& problem, Tactic& tactic, plan::ScalarProgram operand);
+
+}  // namespace tiercel::cuda

@@ -1,0 +1,135 @@
+#include "cuda/tactics/products/wgmma_tiles.h"
+
+#include <algorithm>
+#include <cmath>
+#include <array>
+#include <utility>
+
+#include "core/fail.h"
+
+namespace tiercel::cuda {
+namespace {
+
+using Tiles = std::vector<WgmmaTile>;
+
+/// Chooses the stages and the blocks that share a multiprocessor, and estimates the time. False if it cannot run.
+bool complete(WgmmaTile& tile, const Problem& problem, const Product& product, const Expr& all_steps) {
+  const double each = std::ceil(static_cast<double>(problem.typical(tile.blocks_for(product))) / problem.processors());
+  const std::int64_t steps = problem.typical(ceil_div(all_steps, tile.split));
+  if (tile.split > 1 && (each > 2 || steps < 2 || tile.sums() > 64)) return false;
+  if (product.norm && (product.columns() != tile.columns || tile.split > 1)) return false;
+  constexpr std::int64_t kMostStages = 12;
+  const auto useful = static_cast<int>(
+      std::clamp<std::int64_t>(ceil_div(all_steps * (tile.persists ? 3 : 1), tile.split).upper(), 1, kMostStages));
+  // Even a lone block leaves room for a second, so that the next kernel's can start early.
+  for (tile.resident = tile.moves_registers ? 1 : (each > 2 ? 4 : 2); tile.resident >= 1; --tile.resident) {
+    const int room = shared_bytes_each(tile.resident) - tile.exchange_bytes() - kSharedOverhead;
+    tile.stages = std::min(room / tile.stage_bytes(), useful);
+    if (tile.stages >= std::min(useful, tile.resident > 2 ? 4 : 3) && tile.spare_registers() >= 0) break;
+  }
+  if (tile.resident == 0 || (tile.persists && each <= (tile.moves_registers && !tile.takes_turns ? 0 : tile.resident))) return false;
+
+  constexpr double kBytesACycleFromL2 = 45;
+  const double area = static_cast<double>(tile.rows) * tile.columns;
+  const double loaded = tile.left_bytes() + (static_cast<double>(tile.right_bytes()) / tile.sharers);
+  const double step = std::max({area * tile.depth / tile.arithmetic.rate(), loaded / kBytesACycleFromL2, 120.0});
+  const double multiplying = static_cast<double>(steps) * step;
+  const double finish = area / tile.split * (4.0 + static_cast<double>(product.epilogue.instructions.size())) / 100;
+  const double latency = 1500 + (tile.split > 1 ? 3500 + (area / 8) : 0);
+  if (tile.takes_turns) {
+    tile.cycles = latency + (each * std::max(multiplying, (multiplying + finish) / 2)) + finish;
+  } else if (tile.moves_registers && tile.persists) {
+    tile.cycles = latency + (each * (multiplying + finish));
+  } else {
+    tile.cycles = (each * multiplying) + (std::ceil(each / std::min<double>(tile.resident, each)) * (latency + finish));
+  }
+  return true;
+}
+
+Tiles fastest(Tiles tiles, std::size_t count) {
+  std::ranges::stable_sort(tiles, {}, &WgmmaTile::cycles);
+  tiles.resize(std::min(tiles.size(), count));
+  return tiles;
+}
+
+/// Tiles that are small enough for several blocks to share a multiprocessor, or for a block to have only one.
+Tiles plain_tiles(const Problem& problem, const Product& product, int depth, const Expr& steps) {
+  Tiles tiles;
+  for (const auto& [rows, warpgroups] : {std::pair{64, 1}, {128, 2}, {128, 1}, {256, 2}}) {
+    for (const int columns : {32, 64, 96, 128, 192, 256}) {
+      for (const int split : {1, 2, 4, 8}) {
+        WgmmaTile tile{product.arithmetic, rows, columns, depth, warpgroups, split};
+        const bool has_two_slabs = rows > 64 * warpgroups;
+        if (tile.sums() > 128 || (has_two_slabs && (split > 1 || product.arithmetic.compensates))) continue;
+        tile.moves_registers = product.arithmetic.compensates && warpgroups == 2 && columns > 64;
+        if (complete(tile, problem, product, steps)) tiles.push_back(tile);
+      }
+    }
+  }
+  return fastest(std::move(tiles), 8);
+}
+
+/// For a product that keeps every multiprocessor busy for long: one block on each, with all its registers.
+Tiles large_tiles(const Problem& problem, const Product& product, int depth, const Expr& steps, bool takes_turns) {
+  constexpr std::int64_t kLeastStepsToShare = 6;
+  Tiles tiles;
+  for (const int rows : takes_turns ? std::array{64, 128} : std::array{128, 256}) {
+    for (const int columns : {64, 96, 128, 192, 256}) {
+      WgmmaTile tile{product.arithmetic, rows, columns, depth, 2};
+      tile.persists = tile.moves_registers = true;
+      tile.takes_turns = takes_turns;
+      const bool fills_gpu = 4 * problem.typical(tile.blocks_for(product)) >= 3 * problem.processors();
+      if (!fills_gpu || tile.sums() < 64 || (!takes_turns && tile.sums() < 96)) continue;
+      const bool shares = columns % (2 * kPatchColumns) == 0 && problem.typical(steps) >= kLeastStepsToShare;
+      tile.sharers = shares ? 2 : 1;
+      if (complete(tile, problem, product, steps)) tiles.push_back(tile);
+    }
+  }
+  tiles = fastest(std::move(tiles), 3);
+  // Blocks that share also wait for each other, which the estimate does not see.
+  for (WgmmaTile tile : fastest(tiles, 2)) {
+    if (std::exchange(tile.sharers, 1) > 1 && complete(tile, problem, product, steps)) tiles.push_back(tile);
+  }
+  return tiles;
+}
+
+}  // namespace
+
+int WgmmaTile::spare_registers() const {
+  constexpr int kMovedRegisters = 232;
+  constexpr int kOtherRegisters = 32;
+  const int fragments = depth;  // Of the left operand, in two parts.
+  return (moves_registers ? kMovedRegisters : registers_each(resident, warps())) - kOtherRegisters -
+         (arithmetic.compensates ? (3 * sums()) + fragments : sums());
+}
+
+int WgmmaTile::exchange_bytes() const {
+  const int patches = rows / 16 * columns / kPatchColumns;
+  return split > 1 ? (patches + split - 1) / split * split * 16 * kPatchColumns * 4 : 0;
+}
+
+Expr WgmmaTile::blocks_for(const Product& product) const {
+  return product.batch() * ceil_div(product.rows(), rows * sharers) * ceil_div(product.columns(), columns) * (sharers * split);
+}
+
+std::string WgmmaTile::name() const {
+  return fmt::format("wgmma {}x{}x{} warpgroups {} stages {} split {}{}{}", rows, columns, depth, warpgroups, stages, split,
+                     takes_turns ? " in turns" : (persists ? (moves_registers ? " resident" : " persistent") : ""),
+                     sharers > 1 ? " multicast" : "");
+}
+
+std::vector<WgmmaTile> promising_tiles(const Problem& problem, const Product& product, int depth, const Expr& steps) {
+  Tiles tiles;
+  for (WgmmaTile tile : plain_tiles(problem, product, depth, steps)) {
+    tiles.push_back(tile);
+    tile.persists = true;
+    if (tile.split == 1 && complete(tile, problem, product, steps)) tiles.push_back(tile);
+  }
+  for (const bool takes_turns : {true, false}) {
+    if (product.arithmetic.compensates) break;
+    std::ranges::copy(large_tiles(problem, product, depth, steps, takes_turns), std::back_inserter(tiles));
+  }
+  return tiles;
+}
+
+}  // namespace tiercel::cuda
