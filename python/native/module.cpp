@@ -190,6 +190,13 @@ void define_engines(nb::module_& module) {
            [](const Engine& self, const WorkingMemory& memory) {
              return unlocked([&] { return self.create_context(memory); });
            })
+      .def("weights", without_gil(&Engine::weights))
+      .def("refit",
+           [](Engine& self, const std::map<std::string, Tensor>& tensors) {
+             const Inputs weights = to_inputs(tensors);
+             unlocked([&] { self.refit(weights); });
+           })
+      .def("refit_from_file", [](Engine& self, const Path& model) { unlocked([&] { self.refit(model); }); })
       .def("save", without_gil(&Engine::save))
       .def("describe", without_gil(&Engine::describe))
       .def("serialize", [](const Engine& self) {

@@ -192,6 +192,12 @@ void define_network(nb::module_& module) {
       .def("mark_output", [](Network& self, const std::string& tensor) { self.mark_output(tensor); })
       .def("unmark_output", &Network::unmark_output)
       .def("rename", &Network::rename)
+      .def("set_metadata", &Network::set_metadata)
+      .def("set_shape", &Network::set_shape)
+      .def("set_type", [](Network& self, const std::string& tensor,
+                          int dtype) { self.set_type(tensor, static_cast<DType>(dtype)); })
+      .def("make_input", &Network::make_input)
+      .def("copy", [](const Network& self) { return self; })
       .def("serialize", [](const Network& self) {
         const std::vector<std::byte> bytes = self.serialize();
         return nb::bytes(bytes.data(), bytes.size());
@@ -200,6 +206,7 @@ void define_network(nb::module_& module) {
   module.def("build", [](Network network, const BuildOptions& options) {
     return unlocked([&] { return build(network, options); });
   });
+  module.def("refit", [](Engine& engine, Network network) { unlocked([&] { engine.refit(network); }); });
   module.def("build_async", [](Network network, const BuildOptions& options) {
     return unlocked([&] { return build_async(network, options); });
   });

@@ -2,9 +2,12 @@ from __future__ import annotations
 
 import functools
 import json
+import os
 import pathlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias, cast
+
+import numpy as np
 
 from tiercel import _native
 from tiercel._arrays import ShapeLike, to_dims
@@ -15,19 +18,21 @@ from tiercel._errors import invalid
 from tiercel._formats import CameraWarp, Preprocess, set_adapters
 from tiercel._memory import WorkingMemory
 from tiercel._network import Network
+from tiercel._sources import ModelProto, Source, to_path, to_source
 from tiercel._sources import Path as Path  # noqa: PLC0414
-from tiercel._sources import Source, to_path, to_source
+from tiercel._tensor import DEFAULT_STREAM, borrow
 from tiercel._tensor_info import Profile, TensorInfo, describe_tensor
 
 _to_path = to_path
 Shapes: TypeAlias = Mapping[str, "Sequence[int] | Sequence[ShapeLike]"]
+Model: TypeAlias = "Source | ModelProto | Network"
 Progress: TypeAlias = Callable[[str, int, int], object]
 
 _PRECISIONS = ("fp32", "tf32", "fp16", "bf16")
 
 
 class Engine:
-    """A compiled model, from `build` or `load`. It never changes, and threads may share it."""
+    """A compiled model, from `build` or `load`. Only `refit` changes it, and threads may share it."""
 
     def __init__(self, native: _native.Engine) -> None:
         self._native = native
@@ -68,6 +73,26 @@ class Engine:
         return self._native.metadata()
 
     @property
+    def weights(self) -> list[TensorInfo]:
+        """The ONNX model's initializers, which `refit` can replace."""
+        return list(map(describe_tensor, self._native.weights()))
+
+    def refit(self, weights: Mapping[str, Any] | Model) -> None:
+        """Takes arrays or tensors by initializer name, or all the weights of another model of the same structure.
+
+        It holds for every context, and tunes nothing. A run sees the old weights or the new, never a mixture, and a
+        failure changes nothing.
+        """
+        if isinstance(weights, Mapping):
+            self._native.refit({name: _to_weight(name, values) for name, values in weights.items()})
+        elif isinstance(weights, (str, os.PathLike)):
+            self._native.refit_from_file(to_path(weights))
+        else:
+            _native.refit(self._native, (weights if isinstance(weights, Network) else Network(weights))._native)
+        for cached in ("_metadata", "_dimension_names"):
+            vars(self).pop(cached, None)
+
+    @property
     def dimension_names(self) -> dict[str, tuple[str, ...]]:
         """For each input and output, what the model calls its axes, such as "batch". An axis with no name has ""."""
         return dict(self._dimension_names)
@@ -105,7 +130,7 @@ class Engine:
 
 
 def build(
-    model: Source | Network,
+    model: Model,
     *,
     device: str = "auto",
     precision: str = "fp32",
@@ -121,7 +146,7 @@ def build(
     cache_directory: Path | None = None,
     progress: Progress | None = None,
 ) -> Engine:
-    """Compiles an ONNX model, given as a path, bytes or a `Network`. Only one from a path can have external data.
+    """Compiles an ONNX model, given as a path, bytes, a `ModelProto` or a `Network`. Only a path brings external data.
 
     Args:
         device: "auto", "cpu", "cuda" or "cuda:1".
@@ -147,7 +172,7 @@ def build(
 
 
 def build_async(
-    model: Source | Network,
+    model: Model,
     *,
     device: str = "auto",
     precision: str = "fp32",
@@ -236,6 +261,15 @@ def _to_profile(name: str, given: Any) -> _native.Profile:
     return _native.Profile(*map(to_dims, given))
 
 
-def _to_model(model: Source | Network) -> str | _native.Tensor | _native.Network:
+def _to_weight(name: object, values: Any) -> _native.Tensor:
+    if not isinstance(name, str):
+        raise invalid(f"a weight's name is a str, not {name!r}")
+    if isinstance(values, np.ndarray) or not hasattr(values, "__dlpack__"):
+        values = np.asarray(values, order="C")
+        values = values.astype(values.dtype.newbyteorder("="), copy=False)
+    return borrow(values, f"the weight '{name}'", DEFAULT_STREAM)
+
+
+def _to_model(model: Model) -> str | _native.Tensor | _native.Network:
     native = getattr(model, "_native", None)
     return native if isinstance(native, _native.Network) else to_source(cast("Source", model))

@@ -12,7 +12,7 @@ from tiercel import _native
 from tiercel._arrays import ShapeLike, to_dims
 from tiercel._data_types import element_number
 from tiercel._errors import invalid
-from tiercel._sources import Source, to_source
+from tiercel._sources import ModelProto, Source, to_source
 from tiercel._tensor import borrow_array
 from tiercel._tensor_info import TensorInfo, describe_tensor
 
@@ -80,7 +80,7 @@ class PluginNode:
 class Network:
     """An ONNX model that can be added to before it goes to `build`. It starts empty, or from a path or bytes."""
 
-    def __init__(self, model: Source | None = None) -> None:
+    def __init__(self, model: Source | ModelProto | None = None) -> None:
         self._native = _native.Network() if model is None else _native.Network(to_source(model))
         self._tensors: dict[str, NetworkTensor] = {}
 
@@ -163,12 +163,40 @@ class Network:
         self._tensors[name] = self._tensors.pop(handle.name)
         handle._name = name
 
+    def set_shape(self, tensor: TensorRef, shape: ShapeLike) -> None:
+        """Declares an input with another shape, whatever the model says. A dimension of -1 is dynamic."""
+        self._native.set_shape(self._resolve(tensor).name, to_dims(shape))
+        self._forget_types()
+
+    def set_type(self, tensor: TensorRef, dtype: Any) -> None:
+        """Gives an input or an output another type, with a Cast between it and the other nodes."""
+        self._native.set_type(self._resolve(tensor).name, element_number(dtype))
+        self._forget_types()
+
+    def make_input(self, initializer: TensorRef) -> None:
+        """Turns an initializer into an input of its type and shape."""
+        self._native.make_input(self._resolve(initializer).name)
+        self._forget_types()
+
+    def set_metadata(self, key: str, value: str) -> None:
+        """Sets one of the model's `metadata_props`, which `Engine.metadata` gives."""
+        self._native.set_metadata(key, value)
+
+    def __copy__(self) -> Network:
+        other = Network()
+        other._native = self._native.copy()
+        return other
+
     def serialize(self) -> bytes:
         """An ONNX file's bytes. External data stays where the loaded model has it."""
         return self._native.serialize()
 
     def __repr__(self) -> str:
         return f"<Network: {self._native.inputs()} -> {self._native.outputs()}>"
+
+    def _forget_types(self) -> None:
+        for tensor in self._tensors.values():
+            tensor._info = None
 
     def _handle(self, name: str) -> NetworkTensor:
         if name not in self._tensors:

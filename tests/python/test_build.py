@@ -83,8 +83,7 @@ def test_a_model_and_an_engine_are_told_apart() -> None:
         tiercel.load(dense(), device="cpu")
     with fails("invalid_model", "Tiercel engine"):
         tiercel.build(tiercel.build(dense(), device="cpu").serialize(), device="cpu")
-    with fails("invalid_argument", "SerializeToString"):
-        tiercel.build(dense_proto(), device="cpu")
+    assert tiercel.build(dense_proto(), device="cpu").serialize() == tiercel.build(dense(), device="cpu").serialize()
 
 
 def test_unreadable_paths_are_io_errors(tmp_path: Path) -> None:

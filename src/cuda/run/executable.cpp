@@ -62,7 +62,33 @@ class Executable final : public plan::Executable {
     return plan_.place(plan_.blocks(plan_.typical_sizes)).bytes;
   }
 
+  [[nodiscard]] bool has_plan_of(const plan::Executable& other) const override {
+    return outline() == dynamic_cast<const Executable&>(other).outline();
+  }
+
+  void take_weights(const plan::Executable& other, bool was_captured) const override {
+    const auto& source = dynamic_cast<const Executable&>(other);
+    if (!loaded_.device) {
+      host_weights_ = source.host_weights_;
+      return;
+    }
+    const Device::Scope scope(*loaded_.device);
+    const RelaxedCapture relaxed;
+    if (was_captured) check(driver().cuCtxSynchronize(), "waiting for the GPU before a refit");
+    copy_and_wait(loaded_.weights.get(), source.loaded_.weights.get(), plan_.weight_bytes,
+                  Stream(loaded_.device).get());
+  }
+
  private:
+  /// The plan without what only describes it.
+  [[nodiscard]] std::vector<std::byte> outline() const {
+    Plan bare = plan_;
+    for (PlanStep& step : bare.steps) step.info = {};
+    std::vector<std::byte> bytes;
+    append_bytes(bytes, bare);
+    return bytes;
+  }
+
   void load_steps() {
     const DeviceDescription& gpu = loaded_.device->description();
     if (gpu.architecture != plan_.architecture) {
@@ -103,7 +129,7 @@ class Executable final : public plan::Executable {
   Plan plan_;
   std::optional<Loader> loader_;
   LoadedPlan loaded_;
-  std::vector<std::byte> host_weights_;
+  mutable std::vector<std::byte> host_weights_;
 };
 
 }  // namespace

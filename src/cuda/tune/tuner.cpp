@@ -9,6 +9,7 @@
 #include "core/fail.h"
 #include "core/log.h"
 #include "cuda/plan/archive.h"
+#include "cuda/tune/earlier_tactics.h"
 #include "cuda/tune/test_bench.h"
 
 namespace tiercel::cuda {
@@ -215,6 +216,7 @@ class Tuner {
 
 Choices choose_tactics(std::span<Decision> decisions, const std::shared_ptr<Device>& device, Compiler& compiler,
                        const plan::CompileOptions& options) {
+  const bool follows = options.earlier_steps != nullptr;
   std::optional<Tuner> tuner;
   if (device) tuner.emplace(device, compiler, options);
   for (Decision& decision : decisions) {
@@ -223,13 +225,15 @@ Choices choose_tactics(std::span<Decision> decisions, const std::shared_ptr<Devi
       auto* kernel = std::get_if<KernelLaunch>(&launch);
       if (kernel != nullptr && kernel->is_plugin()) compiler.adopt_plugin(*kernel);
     }
-    if (tuner) tuner->drop_missing_libraries(decision);
+    if (tuner && !follows) tuner->drop_missing_libraries(decision);
     const int count = static_cast<int>(decision.candidates.tactics.size());
     decision.chosen = options.forced_tactic ? *options.forced_tactic % count : decision.candidates.untuned;
   }
-  if (tuner && !options.forced_tactic) tuner->tune(decisions);
+  if (follows) follow_earlier_tactics(decisions, *options.earlier_steps);
+  const bool is_forced = follows || options.forced_tactic;
+  if (tuner && !is_forced) tuner->tune(decisions);
 
-  Choices choices{select_decisions(decisions, options.forced_tactic.has_value()), ""};
+  Choices choices{select_decisions(decisions, is_forced), ""};
   const auto compile_chosen = [&] {
     for (Decision* decision : choices.selected) request(compiler, decision->tactic());
     compiler.finish();

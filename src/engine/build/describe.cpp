@@ -69,7 +69,8 @@ Json describe_pins(const std::vector<detail::Pin>& pins) {
 
 Json describe_plugins(const detail::Model& model) {
   Json list = Json::array();
-  for (const auto& call : model.portable().plugins) {
+  const detail::Portable portable = model.portable();
+  for (const auto& call : portable.plugins) {
     if ((call->architecture == 0) != (model.target().device().kind == DeviceKind::cpu)) continue;
     list.push_back({{"id", call->signature.id},
                     {"aot", call->kernel.has_value()},

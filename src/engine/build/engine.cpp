@@ -13,6 +13,7 @@
 #include "engine/build/describe.h"
 #include "engine/build/model.h"
 #include "engine/build/network.h"
+#include "engine/build/weights.h"
 #include "engine/file/dimension_names.h"
 #include "tiercel/tiercel.h"
 
@@ -141,8 +142,8 @@ std::string_view version() { return TIERCEL_VERSION; }
 const std::vector<TensorInfo>& Engine::inputs() const { return model_->interface().inputs; }
 const std::vector<TensorInfo>& Engine::outputs() const { return model_->interface().outputs; }
 const std::vector<TensorInfo>& Engine::state() const { return model_->interface().state; }
-const std::map<std::string, Preprocess>& Engine::preprocess() const { return model_->portable().adapters.preprocess; }
-const std::map<std::string, CameraWarp>& Engine::warps() const { return model_->portable().adapters.warps; }
+const std::map<std::string, Preprocess>& Engine::preprocess() const { return model_->adapters().preprocess; }
+const std::map<std::string, CameraWarp>& Engine::warps() const { return model_->adapters().warps; }
 Device Engine::device() const { return model_->target().device(); }
 Precision Engine::precision() const { return model_->portable().precision; }
 std::string Engine::describe() const { return detail::describe(*model_); }
@@ -157,7 +158,7 @@ std::map<std::string, std::vector<std::string>> Engine::dimension_names() const 
   for (const std::vector<TensorInfo>* side : {&inputs(), &outputs(), &state()}) {
     for (const TensorInfo& info : *side) {
       const std::vector<std::string>& names = declared[info.name];
-      const bool are_its_own = names.size() == info.shape.size() && !model_->portable().adapters.replaces(info.name);
+      const bool are_its_own = names.size() == info.shape.size() && !model_->adapters().replaces(info.name);
       by_tensor.emplace(info.name, are_its_own ? names : std::vector<std::string>(info.shape.size()));
     }
   }
@@ -211,6 +212,27 @@ std::vector<std::byte> Engine::serialize() const {
     bytes.reserve(size);
     for (const detail::Bytes& piece : pieces) bytes.insert(bytes.end(), piece.data.begin(), piece.data.end());
     return bytes;
+  });
+}
+
+std::vector<TensorInfo> Engine::weights() const {
+  return detail::guarded([&] { return detail::weights_of(model_->portable()); });
+}
+
+void Engine::refit(const Inputs& weights) {
+  detail::guarded([&] { model_->refit([&](const auto& old) { return detail::with_weights(old, weights); }); });
+}
+
+void Engine::refit(const fs::path& model) {
+  detail::guarded([&] {
+    model_->refit([&](const auto& old) { return detail::with_model(old, detail::read_file(model), model); });
+  });
+}
+
+void Engine::refit(const Network& model) {
+  detail::guarded([&] {
+    const detail::NetworkFile file = detail::NetworkAccess::file_of(model);
+    model_->refit([&](const auto& old) { return detail::with_model(old, file.model, file.path); });
   });
 }
 

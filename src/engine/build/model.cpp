@@ -6,6 +6,7 @@
 #include "core/log.h"
 #include "engine/build/backends.h"
 #include "engine/build/probe.h"
+#include "engine/build/weights.h"
 #include "engine/file/stored_plan.h"
 #include "engine/plugins/plugin_tuner.h"
 #include "plugin/lower.h"
@@ -50,6 +51,29 @@ Variant make_variant(const onnx::ImportedModel& imported, const ir::Graph& graph
   return variant;
 }
 
+std::vector<const RunSegment*> compiled_segments(const Variant& variant) {
+  return variant.program.last.executable ? segments_of(variant.program) : std::vector<const RunSegment*>();
+}
+
+/// Contexts hold on to the tensors that the engine was built with.
+void require_same_tensors(const Variant& old, const Variant& refitted) {
+  const auto same = [](const TensorInfo& a, const TensorInfo& b) {
+    return a.name == b.name && a.dtype == b.dtype && a.shape == b.shape && a.has_rank == b.has_rank;
+  };
+  if (std::ranges::equal(old.inputs, refitted.inputs, same) &&
+      std::ranges::equal(old.outputs, refitted.outputs, same) && old.needs == refitted.needs) {
+    return;
+  }
+  fail(ErrorCode::invalid_argument,
+       "this refit would change the types or shapes of the engine's inputs or outputs; build a new engine instead");
+}
+
+bool have_same_plan(const Variant& old, const Variant& refitted) {
+  const auto same = [](const RunSegment* a, const RunSegment* b) { return a->executable->has_plan_of(*b->executable); };
+  return old.needs.empty() && std::ranges::equal(segments_of(old.program), segments_of(refitted.program), same) &&
+         outline_of(old) == outline_of(refitted);
+}
+
 }  // namespace
 
 std::unique_ptr<plan::Backend> Target::backend() const {
@@ -65,7 +89,9 @@ Model::Model(Portable portable, const std::optional<std::filesystem::path>& path
     if (!kept) kept = blob_of(read_external_file(*path, location));
     return kept();
   };
-  compile_general(path ? OpenExternal(read_and_keep) : nullptr, progress);
+  onnx::Source source{portable_.name, portable_.model()};
+  if (path) source.open_external = read_and_keep;
+  compile_general(source, progress);
 }
 
 Model::Model(EngineFile file, const std::string& name, Target target, const ProgressCallback& progress)
@@ -76,7 +102,7 @@ Model::Model(EngineFile file, const std::string& name, Target target, const Prog
   }
   portable_.model = blob_of(portable_.model());
   for (auto& [location, blob] : portable_.external_files) blob = blob_of(blob());
-  compile_general(stored_external_files(), progress);
+  compile_general(source_of(portable_), progress);
 }
 
 std::optional<Variant> Model::restore(const StoredPlan& plan, const std::string& name) {
@@ -117,20 +143,67 @@ std::shared_ptr<const Variant> Model::compiled() const {
   return compiled_;
 }
 
+Portable Model::portable() const {
+  const std::lock_guard lock(variants_mutex_);
+  return portable_;
+}
+
+void Model::replace_variants(std::shared_ptr<const Variant> general) {
+  compiled_ = std::move(general);
+  variants_.clear();
+  ++edition_;
+}
+
 bool Model::widen(std::span<const Pin> pins, int edition) {
   const std::lock_guard compiling(compiler_mutex_);
   if (edition != edition_) return false;
-  Portable repaired = portable();
-  repaired.pins.insert(repaired.pins.end(), pins.begin(), pins.end());
-  Variant general = compile(read_graph(general_options(), stored_external_files()), repaired.pins, nullptr);
+  std::vector<Pin> all = portable_.pins;
+  all.insert(all.end(), pins.begin(), pins.end());
+  Variant general = compile(read_graph(source_of(portable_), general_options()), all, nullptr);
   general.inputs = general_->inputs;
 
   const std::lock_guard lock(variants_mutex_);
-  compiled_ = std::make_shared<const Variant>(std::move(general));
-  variants_.clear();
-  latest_portable_ = &repaired_portables_.emplace_back(std::move(repaired));
-  ++edition_;
+  portable_.pins = std::move(all);
+  replace_variants(std::make_shared<const Variant>(std::move(general)));
   return true;
+}
+
+void Model::refit(const std::function<Portable(const Portable&)>& change) {
+  std::unique_lock compiling(compiler_mutex_);
+  Portable changed = change(portable_);
+  std::shared_ptr<const Variant> general = compiled();
+  Variant refitted = compile(read_graph(source_of(changed), general_options()), changed.pins, nullptr, general.get());
+  require_same_tensors(*general, refitted);
+  refitted.inputs = general_->inputs;
+
+  const bool is_in_place = have_same_plan(*general, refitted);
+  if (is_in_place) {
+    const std::vector<const RunSegment*> targets = segments_of(general->program);
+    const std::vector<const RunSegment*> sources = compiled_segments(refitted);
+    gate_.close_for([&] {
+      for (std::size_t i = 0; i < targets.size(); ++i) {
+        targets[i]->executable->take_weights(*sources[i]->executable, gate_.was_captured());
+      }
+    });
+  } else {
+    general = std::make_shared<const Variant>(std::move(refitted));
+  }
+
+  std::unique_lock lock(variants_mutex_);
+  portable_.name.swap(changed.name);
+  portable_.model.swap(changed.model);
+  portable_.external_files.swap(changed.external_files);
+  portable_.source.swap(changed.source);
+  const bool has_other_variants = variants_.find([](const auto&) { return true; }) != nullptr;
+  if (is_in_place && !has_other_variants) return;
+  replace_variants(std::move(general));
+  lock.unlock();
+  compiling.unlock();
+  if (gate_.was_captured()) {
+    log_warning("the refit has changed the engine's plan; CUDA graphs that captured its runs must be captured again");
+  } else if (target_.device().kind != DeviceKind::cpu) {
+    log_info("the refit has changed the engine's plan");
+  }
 }
 
 onnx::ImportOptions Model::general_options() const {
@@ -139,31 +212,27 @@ onnx::ImportOptions Model::general_options() const {
   return options;
 }
 
-Model::OpenExternal Model::stored_external_files() const {
-  return [this, opened = std::map<std::string, Bytes>()](const std::string& location) mutable {
-    const auto stored = portable_.external_files.find(location);
-    if (stored == portable_.external_files.end()) {
-      fail(ErrorCode::invalid_engine, "the engine lacks the external data '{}' of '{}'; build it again", location,
-           portable_.name);
-    }
-    if (!opened.contains(location)) opened[location] = stored->second();
-    return opened[location];
-  };
+onnx::ImportedModel Model::read_graph(const onnx::Source& source, const onnx::ImportOptions& options) const {
+  return adapt(onnx::import_model(source, options), portable_.adapters);
 }
 
-onnx::ImportedModel Model::read_graph(const onnx::ImportOptions& options, OpenExternal open_external) const {
-  return adapt(onnx::import_model({portable_.name, portable_.model(), std::move(open_external)}, options),
-               portable_.adapters);
-}
-
-Variant Model::compile(const onnx::ImportedModel& imported, std::span<const Pin> pins,
-                       const ProgressCallback& progress) {
+Variant Model::compile(const onnx::ImportedModel& imported, std::span<const Pin> pins, const ProgressCallback& progress,
+                       const Variant* earlier) {
   const plan::CompileOptions settings{.precision = portable_.precision,
                                       .pins = to_plan(pins),
                                       .typical_sizes = imported.typical_sizes,
                                       .cache_directory = target_.cache_directory,
                                       .progress = progress};
-  const auto compile_segment = [&](const ir::Graph& segment) { return backend_->compile(segment, settings); };
+  // Segments are compiled in the order in which they are listed.
+  const auto earlier_segments = earlier != nullptr ? compiled_segments(*earlier) : std::vector<const RunSegment*>();
+  std::size_t position = 0;
+  const auto compile_segment = [&](const ir::Graph& segment) {
+    std::vector<plan::StepInfo> steps;
+    if (position < earlier_segments.size()) steps = earlier_segments[position++]->executable->steps();
+    plan::CompileOptions options = settings;
+    if (earlier != nullptr) options.earlier_steps = &steps;
+    return backend_->compile(segment, options);
+  };
   if (!plugin::has_plugins(imported.graph)) return make_variant(imported, imported.graph, compile_segment);
 
   TunedPlugins tuned = tune_plugins(imported.graph, target_, *backend_, settings, portable_.plugins);
@@ -174,9 +243,9 @@ Variant Model::compile(const onnx::ImportedModel& imported, std::span<const Pin>
   return variant;
 }
 
-void Model::compile_general(const OpenExternal& open_external, const ProgressCallback& progress) {
+void Model::compile_general(const onnx::Source& source, const ProgressCallback& progress) {
   if (progress) progress("reading", 0, 1);
-  const onnx::ImportedModel imported = read_graph(general_options(), open_external);
+  const onnx::ImportedModel imported = read_graph(source, general_options());
   if (progress) progress("reading", 1, 1);
   try {
     adopt(compile(imported, portable_.pins, progress));
@@ -186,7 +255,7 @@ void Model::compile_general(const OpenExternal& open_external, const ProgressCal
     log_warning(fmt::format("using the CPU instead of {}: {}", to_string(target_.device()), error.what()));
     target_.platform = cpu_platform();
     backend_ = target_.backend();
-    compile_general(open_external, progress);
+    compile_general(source, progress);
   }
 }
 
@@ -249,13 +318,13 @@ std::shared_ptr<const Variant> Model::obtain(const std::string& facts, const onn
   const std::lock_guard compiling(compiler_mutex_);
   if (auto known = recall(facts)) return known;
 
-  const onnx::ImportedModel imported = read_graph(options, stored_external_files());
+  const onnx::ImportedModel imported = read_graph(source_of(portable_), options);
   if (imported.needs.empty()) {
     static_cast<void>(
         make_variant(imported, imported.graph, [](const ir::Graph&) { return nullptr; }).sizes_for(shapes));
     log_info(fmt::format("compiling '{}' for these inputs, because {}", portable_.name, reason));
   }
-  auto variant = std::make_shared<const Variant>(compile(imported, portable().pins, nullptr));
+  auto variant = std::make_shared<const Variant>(compile(imported, portable_.pins, nullptr));
   const std::lock_guard lock(variants_mutex_);
   return variants_.add({facts, std::move(variant)}).second;
 }
@@ -267,11 +336,8 @@ std::shared_ptr<const Variant> Model::recall(const std::string& facts) {
 }
 
 EngineFile Model::to_file() const {
-  std::unique_lock lock(variants_mutex_);
-  const std::shared_ptr<const Variant> variant = compiled_;
-  const Portable& matching = portable();
-  lock.unlock();
-  return {matching, {plan_format(), kind_of(target_), store_plan(*variant)}};
+  const std::lock_guard compiling(compiler_mutex_);  // So that no refit comes between the model and its plan.
+  return {portable_, {plan_format(), kind_of(target_), store_plan(*compiled())}};
 }
 
 }  // namespace tiercel::detail

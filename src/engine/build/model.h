@@ -1,7 +1,6 @@
 #pragma once
 
 #include <atomic>
-#include <deque>
 #include <filesystem>
 #include <functional>
 #include <memory>
@@ -12,6 +11,7 @@
 
 #include "core/recent.h"
 #include "device/platform.h"
+#include "engine/build/run_gate.h"
 #include "engine/build/variant.h"
 #include "engine/file/engine_file.h"
 
@@ -50,15 +50,16 @@ class Model {
         const ProgressCallback& progress);
   Model(EngineFile file, const std::string& name, Target target, const ProgressCallback& progress);
 
-  /// With the repairs so far.
-  [[nodiscard]] const Portable& portable() const { return *latest_portable_; }
+  /// With the repairs and refits so far.
+  [[nodiscard]] Portable portable() const;
+  [[nodiscard]] const Adapters& adapters() const { return portable_.adapters; }
   [[nodiscard]] const Target& target() const { return target_; }
   /// The tensors and the steps of the variant that takes no facts for granted, without its executables. It never
   /// changes.
   [[nodiscard]] const std::shared_ptr<const Variant>& general() const { return general_; }
-  /// That variant whole, with the repairs so far.
+  /// That variant whole, with the repairs and refits so far.
   [[nodiscard]] std::shared_ptr<const Variant> compiled() const;
-  /// How many repairs there have been.
+  /// How often the compiled variants have been replaced.
   [[nodiscard]] int edition() const { return edition_; }
   [[nodiscard]] const Interface& interface() const { return interface_; }
 
@@ -70,16 +71,22 @@ class Model {
   /// `edition`.
   bool widen(std::span<const Pin> pins, int edition);
 
+  /// Compiles what `change` makes of the portable part, with the tactics that are in use. Where that gives the same
+  /// plan, the new weights go where the old ones lie.
+  void refit(const std::function<Portable(const Portable&)>& change);
+  [[nodiscard]] RunGate& gate() { return gate_; }
+
   [[nodiscard]] EngineFile to_file() const;
 
  private:
-  using OpenExternal = std::function<Bytes(const std::string& location)>;
-
   [[nodiscard]] onnx::ImportOptions general_options() const;
-  [[nodiscard]] OpenExternal stored_external_files() const;
-  [[nodiscard]] onnx::ImportedModel read_graph(const onnx::ImportOptions& options, OpenExternal open_external) const;
-  Variant compile(const onnx::ImportedModel& imported, std::span<const Pin> pins, const ProgressCallback& progress);
-  void compile_general(const OpenExternal& open_external, const ProgressCallback& progress);
+  [[nodiscard]] onnx::ImportedModel read_graph(const onnx::Source& source, const onnx::ImportOptions& options) const;
+  /// With an `earlier` variant, its tactics are taken and nothing is timed.
+  Variant compile(const onnx::ImportedModel& imported, std::span<const Pin> pins, const ProgressCallback& progress,
+                  const Variant* earlier = nullptr);
+  void compile_general(const onnx::Source& source, const ProgressCallback& progress);
+  /// Makes `general` the variant of all later runs. The caller holds both mutexes.
+  void replace_variants(std::shared_ptr<const Variant> general);
   std::optional<Variant> restore(const StoredPlan& plan, const std::string& name);
   void adopt(Variant general);
 
@@ -90,15 +97,15 @@ class Model {
                                             bool assume_equal_sizes);
   std::shared_ptr<const Variant> recall(const std::string& facts);
 
+  /// Its name, model, files and pins change, under both mutexes. The rest may be read without either.
   Portable portable_;
   Target target_;
   std::unique_ptr<plan::Backend> backend_;
   std::shared_ptr<const Variant> general_;
   Interface interface_;
 
-  std::mutex compiler_mutex_;
-  std::deque<Portable> repaired_portables_;
-  std::atomic<const Portable*> latest_portable_ = &portable_;
+  RunGate gate_;
+  mutable std::mutex compiler_mutex_;
   std::atomic<int> edition_ = 0;
 
   mutable std::mutex variants_mutex_;

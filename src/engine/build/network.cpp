@@ -27,6 +27,12 @@ onnx::Draft read_draft(const detail::Bytes& bytes, const std::string& name) {
 
 bool lists(const std::vector<std::string>& names, std::string_view name) { return std::ranges::count(names, name) > 0; }
 
+void check_input_shape(const std::string& name, const Dims& shape) {
+  if (std::ranges::all_of(shape, [](std::int64_t dim) { return dim >= -1; })) return;
+  fail(ErrorCode::invalid_argument, "input '{}' cannot have the shape {}; write -1 for a dynamic dimension", name,
+       detail::format_dims(shape));
+}
+
 TensorInfo info_of(std::string name, const onnx::Port& port, bool is_input) {
   return {.name = std::move(name),
           .dtype = port.dtype,
@@ -94,6 +100,9 @@ std::int64_t Network::opset() const { return state_->draft.opset(); }
 std::map<std::string, std::string> Network::metadata() const {
   return detail::guarded([&] { return state_->draft.metadata(); });
 }
+void Network::set_metadata(const std::string& key, const std::string& value) {
+  detail::guarded([&] { state_->draft.set_metadata(key, value); });
+}
 std::vector<std::string> Network::inputs() const { return state_->draft.inputs(); }
 std::vector<std::string> Network::outputs() const { return state_->draft.outputs(); }
 bool Network::contains(std::string_view tensor) const { return state_->draft.defines(tensor); }
@@ -120,11 +129,8 @@ std::vector<TensorInfo> Network::describe() const {
 
 std::string Network::add_input(const std::string& name, DType dtype, const Dims& shape) {
   state_->require_unused(name);
-  if (std::ranges::any_of(shape, [](std::int64_t dim) { return dim < -1; })) {
-    fail(ErrorCode::invalid_argument, "input '{}' cannot have the shape {}; write -1 for a dynamic dimension", name,
-         detail::format_dims(shape));
-  }
-  state_->draft.add_input(name, {dtype, shape});
+  check_input_shape(name, shape);
+  state_->draft.set_input(name, {dtype, shape});
   return name;
 }
 
@@ -183,6 +189,34 @@ void Network::rename(const std::string& tensor, const std::string& name) {
   if (name == tensor) return;
   state_->require_unused(name);
   state_->draft.rename(tensor, name);
+}
+
+void Network::set_shape(const std::string& input, const Dims& shape) {
+  if (!lists(inputs(), input)) fail(ErrorCode::invalid_argument, "'{}' is not an input of the network", input);
+  check_input_shape(input, shape);
+  state_->draft.set_input(input, {describe(input).dtype, shape});
+}
+
+void Network::set_type(const std::string& tensor, DType dtype) {
+  const bool is_input = lists(inputs(), tensor);
+  const bool is_output = lists(outputs(), tensor);
+  if (!is_input && !is_output) {
+    fail(ErrorCode::invalid_argument, "'{}' is neither an input nor an output of the network; add a Cast", tensor);
+  }
+  const DType inner = describe(tensor).dtype;
+  if (inner == dtype) return;
+  if (is_input && is_output) {
+    fail(ErrorCode::invalid_argument, "'{}' is both an input and an output, so its type cannot change", tensor);
+  }
+  state_->draft.cast_port(tensor, is_input, dtype, inner);
+}
+
+void Network::make_input(const std::string& initializer) {
+  const std::vector<TensorInfo> all = state_->draft.initializers();
+  const auto found = std::ranges::find(all, initializer, &TensorInfo::name);
+  if (found == all.end()) fail(ErrorCode::invalid_argument, "the network has no initializer '{}'", initializer);
+  state_->draft.remove_initializer(initializer);
+  state_->draft.set_input(initializer, {found->dtype, found->shape});
 }
 
 std::vector<std::byte> Network::serialize() const {

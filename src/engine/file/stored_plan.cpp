@@ -18,14 +18,25 @@ using flatbuffers::Offset;
 class Writer {
  public:
   std::vector<Blob> store(const Variant& variant) {
-    builder_.Finish(stored::CreateVariant(builder_, write(variant.inputs), write(variant.outputs), variant.size_count,
-                                          write(variant.program)));
+    const std::span<const std::byte> front = finish(variant);
     if (!complete_) return {};
-    blobs_.front() = blob_of(copy_bytes(std::as_bytes(std::span(builder_.GetBufferPointer(), builder_.GetSize()))));
+    blobs_.front() = blob_of(copy_bytes(front));
     return blobs_;
   }
 
+  std::vector<std::byte> outline(const Variant& variant) {
+    with_executables_ = false;
+    const std::span<const std::byte> front = finish(variant);
+    return {front.begin(), front.end()};
+  }
+
  private:
+  std::span<const std::byte> finish(const Variant& variant) {
+    builder_.Finish(stored::CreateVariant(builder_, write(variant.inputs), write(variant.outputs), variant.size_count,
+                                          write(variant.program)));
+    return std::as_bytes(std::span(builder_.GetBufferPointer(), builder_.GetSize()));
+  }
+
   Offset<stored::Expr> write(const Expr& expr) {
     return stored::CreateExpr(builder_, builder_.CreateVector(encode_expr(expr)));
   }
@@ -46,7 +57,7 @@ class Writer {
   }
 
   Offset<stored::RunSegment> write(const RunSegment& segment) {
-    std::vector<std::byte> plan = segment.executable->serialize();
+    std::vector<std::byte> plan = with_executables_ ? segment.executable->serialize() : std::vector<std::byte>();
     complete_ &= !plan.empty();
     blobs_.push_back(blob_of(take_bytes(std::move(plan))));
     return stored::CreateRunSegmentDirect(builder_, blobs_.size() - 1, &segment.inputs, &segment.outputs);
@@ -104,6 +115,7 @@ class Writer {
   flatbuffers::FlatBufferBuilder builder_;
   std::vector<Blob> blobs_{1};
   bool complete_ = true;
+  bool with_executables_ = true;
 };
 
 void require(bool holds) {
@@ -255,6 +267,8 @@ std::string plan_format() { return fmt::format("{}+{}", version(), plan_digest()
 std::vector<Blob> store_plan(const Variant& variant) {
   return variant.needs.empty() ? Writer().store(variant) : std::vector<Blob>();
 }
+
+std::vector<std::byte> outline_of(const Variant& variant) { return Writer().outline(variant); }
 
 Variant restore_plan(const std::vector<Blob>& blobs, plan::Backend& backend) {
   return PlanReader(blobs, backend).restore();

@@ -17,6 +17,9 @@ std::string plan_format();
 /// No blobs where the back end would rather compile again, or nothing was compiled.
 std::vector<Blob> store_plan(const Variant& variant);
 
+/// All but the executables, as bytes that are only for comparing.
+std::vector<std::byte> outline_of(const Variant& variant);
+
 /// Throws `unsupported` where the back end cannot use it. The inputs come without their profiles.
 Variant restore_plan(const std::vector<Blob>& blobs, plan::Backend& backend);
 

@@ -198,7 +198,7 @@ struct Context::State {
     Inputs sample;
     for (std::size_t position = 0; position < inputs.size(); ++position) {
       const TensorInfo& info = general.inputs[position];
-      if (states.holds(info) && !model->portable().adapters.state.contains(info.name)) continue;
+      if (states.holds(info) && !model->adapters().state.contains(info.name)) continue;
       const TensorView input(request.inputs[position].address, info.dtype, request.shapes[position], platform.device());
       sample[info.name] = Tensor(input).to({});
     }
@@ -216,7 +216,9 @@ struct Context::State {
     queued_edition = current->request().edition;
     latest_signal = nullptr;
     try {
+      const auto seated = model->gate().enter(*seat);
       latest_signal = detail::guarded([&] { return watch.submit(*lane, on, current); });
+      if (platform.device().kind != DeviceKind::cpu) model->gate().note_run(*seat, latest_signal);
     } catch (...) {
       latest = nullptr;
       attend_to_faults();
@@ -314,6 +316,7 @@ struct Context::State {
     Run run(*model, executor, states, request_for(tensors, on));
     std::vector<Tensor> results;
     try {
+      const auto seated = model->gate().enter(*seat);
       lane->run_now([&] { run.run(on); });
       std::vector<TensorView> views;
       views.reserve(outputs.size());
@@ -359,6 +362,7 @@ struct Context::State {
   int stream_depth = -1;  ///< The `fork_depth` at which `stream` was made.
   std::unique_ptr<detail::Lane> lane;
   std::atomic<bool> busy = false;
+  std::shared_ptr<detail::RunGate::Seat> seat = model->gate().add_seat();
 
   std::vector<Binding> inputs;
   std::vector<Binding> outputs;

@@ -16,12 +16,12 @@ using Writer = protozero::pbf_writer;
 using Names = std::set<std::string, std::less<>>;
 
 // Fields of onnx.proto.
-constexpr int kIrVersion = 1, kGraph = 7, kOpset = 8;                                         // ModelProto
+constexpr int kIrVersion = 1, kGraph = 7, kOpset = 8, kMetadata = 14;                         // ModelProto
 constexpr int kNode = 1, kGraphName = 2, kInitializer = 5, kInput = 11, kOutput = 12;         // GraphProto
 constexpr int kValueInfo = 13, kSparseInitializer = 15;                                       // GraphProto
 constexpr int kNodeInput = 1, kNodeOutput = 2, kOpType = 4, kNodeAttribute = 5, kDomain = 7;  // NodeProto
 constexpr int kSubgraph = 6;                                                                  // AttributeProto
-constexpr int kTensorName = 8;                                                                // TensorProto
+constexpr int kTensorName = 8, kExternalData = 13, kDataLocation = 14;                        // TensorProto
 
 /// Calls `visit` with each field's number, its contents and its whole encoding. One that holds a number has the number
 /// 0.
@@ -135,7 +135,9 @@ struct Renamer {
   }
 };
 
-std::string encode_tensor(const std::string& name, const TensorView& values) {
+/// With `keep_outside`, the values go there.
+std::string encode_tensor(const std::string& name, const TensorView& values,
+                          const Draft::KeepOutside& keep_outside = nullptr) {
   if (values.device.kind != DeviceKind::cpu) {
     fail(ErrorCode::invalid_argument, "the values of '{}' are on a GPU; copy them to the host", name);
   }
@@ -148,14 +150,40 @@ std::string encode_tensor(const std::string& name, const TensorView& values) {
   writer.add_int32(2, static_cast<int>(values.dtype));
   writer.add_string(kTensorName, name);
   const unsigned bits = bit_width(supported(values.dtype));
-  std::string raw(((count * bits) + 7) / 8, '\0');
-  if (bits >= 8) std::copy_n(data, raw.size(), raw.begin());
+  std::string packed(bits < 8 ? ((count * bits) + 7) / 8 : 0, '\0');
   for (std::size_t bit = 0; bits < 8 && bit < count * bits; ++bit) {
     const unsigned value = (static_cast<unsigned char>(data[bit / bits]) >> (bit % bits)) & 1U;
-    raw[bit / 8] = static_cast<char>(static_cast<unsigned char>(raw[bit / 8]) | (value << (bit % 8)));
+    packed[bit / 8] = static_cast<char>(static_cast<unsigned char>(packed[bit / 8]) | (value << (bit % 8)));
   }
-  return message + field_header(9, raw.size()) + raw;
+  const std::string_view raw = bits < 8 ? std::string_view(packed) : std::string_view(data, count * bits / 8);
+  if (!keep_outside) {
+    message.append(field_header(9, raw.size())).append(raw);
+    return message;
+  }
+  std::string location;
+  Writer(location).add_string(1, "location");
+  Writer(location).add_string(2, keep_outside(name, std::as_bytes(std::span(raw))));
+  writer.add_message(kExternalData, location);
+  writer.add_int32(kDataLocation, 1);
+  return message;
 }
+
+/// The numbers in one field of a message.
+Dims integers_of(std::string_view message, unsigned field) {
+  Dims numbers;
+  proto::Reader reader(message.data(), message.size());
+  while (reader.next(field)) {
+    if (reader.tag_and_type() == proto::varint(static_cast<int>(field)) ||
+        reader.tag_and_type() == proto::delimited(static_cast<int>(field))) {
+      proto::read_integers(reader, numbers);
+    } else {
+      reader.skip();
+    }
+  }
+  return numbers;
+}
+
+bool is_initializer(int field) { return field == kInitializer || field == kSparseInitializer; }
 
 std::string encode_attribute(const std::string& name, const Attribute& value) {
   enum Type : std::uint8_t { real = 1, integer, text, tensor, reals = 6, integers, texts };
@@ -286,7 +314,6 @@ std::vector<std::string> Draft::inputs() const {
 std::vector<std::string> Draft::outputs() const { return names_in(kOutput); }
 
 std::map<std::string, std::string> Draft::metadata() const {
-  constexpr int kMetadata = 14;
   std::map<std::string, std::string> entries;
   for (const std::string_view entry : fields_of(header_, kMetadata)) {
     const auto text = [&](int field) {
@@ -298,6 +325,17 @@ std::map<std::string, std::string> Draft::metadata() const {
   return entries;
 }
 
+void Draft::set_metadata(const std::string& key, const std::string& value) {
+  std::string header;
+  for_each_field(header_, [&](int field, std::string_view contents, std::string_view whole) {
+    if (field != kMetadata || std::ranges::count(fields_of(contents, 1), key) == 0) header += whole;
+  });
+  std::string entry;
+  Writer(entry).add_string(1, key);
+  Writer(entry).add_string(2, value);
+  header_ = header + field_header(kMetadata, entry.size()) + entry;
+}
+
 std::string Draft::new_name(std::string_view stem) {
   while (true) {
     std::string name = fmt::format("{}_{}", stem, names_made_++);
@@ -305,13 +343,73 @@ std::string Draft::new_name(std::string_view stem) {
   }
 }
 
-void Draft::add_input(const std::string& name, const Port& type) { append(own(kInput, encode_value_info(name, type))); }
+std::vector<TensorInfo> Draft::initializers() const {
+  std::vector<TensorInfo> infos;
+  for (const Entry& entry : graph_) {
+    const auto names =
+        is_initializer(entry.field) ? names_of(entry.field, entry.message) : std::vector<std::string_view>();
+    if (names.empty()) continue;
+    const bool is_sparse = entry.field == kSparseInitializer;
+    const Dims type = integers_of(is_sparse ? fields_of(entry.message, 1)[0] : entry.message, 2);
+    if (type.empty() || !is_supported(to_dtype(type.back()))) continue;
+    infos.push_back({std::string(names.back()), to_dtype(type.back()), integers_of(entry.message, is_sparse ? 3 : 1)});
+  }
+  return infos;
+}
+
+std::vector<Draft::Entry>::iterator Draft::find(int field, std::string_view name) {
+  return std::ranges::find_if(graph_, [&](const Entry& entry) {
+    return entry.field == field && std::ranges::count(names_of(field, entry.message), name) > 0;
+  });
+}
+
+void Draft::set_input(const std::string& name, const Port& type) {
+  const auto known = find(kInput, name);
+  (known != graph_.end() ? *known : graph_.emplace_back()) = own(kInput, encode_value_info(name, type));
+  defined_.insert(name);
+}
 
 void Draft::set_output(const std::string& name, const std::optional<Port>& type) {
-  const auto known = std::ranges::find_if(graph_, [&](const Entry& entry) {
-    return entry.field == kOutput && std::ranges::count(names_of(kOutput, entry.message), name) > 0;
-  });
+  const auto known = find(kOutput, name);
   (known != graph_.end() ? *known : graph_.emplace_back()) = own(kOutput, encode_value_info(name, type));
+}
+
+void Draft::cast_port(const std::string& name, bool is_input, DType outer, DType inner) {
+  const int field = is_input ? kInput : kOutput;
+  const auto port = find(field, name);
+  // Of two values for one field the later holds, so all else in the declaration can stay.
+  const Change retype = [&](int part, std::string_view contents) -> std::optional<std::string> {
+    if (part != 1) return std::nullopt;
+    std::string tensor(contents);
+    Writer(tensor).add_int32(1, static_cast<int>(outer));
+    return tensor;
+  };
+  const auto declaration = changed(
+      port->message, [&](int part, std::string_view type) { return part == 2 ? changed(type, retype) : std::nullopt; });
+  const Entry retyped = declaration ? own(field, *declaration) : *port;
+  const std::string hidden = new_name(name);
+  rename(name, hidden);
+  *port = retyped;
+  defined_.insert(name);
+  add_node("", "Cast", {is_input ? name : hidden}, {is_input ? hidden : name}, {{"to", is_input ? inner : outer}});
+  if (is_input) std::ranges::rotate(graph_, graph_.end() - 1);
+}
+
+void Draft::remove_initializer(std::string_view name) {
+  std::erase_if(graph_, [&](const Entry& entry) {
+    return is_initializer(entry.field) && std::ranges::count(names_of(entry.field, entry.message), name) > 0;
+  });
+}
+
+void Draft::replace_initializers(const Inputs& values, const KeepOutside& keep_outside) {
+  for (Entry& entry : graph_) {
+    const auto names =
+        is_initializer(entry.field) ? names_of(entry.field, entry.message) : std::vector<std::string_view>();
+    const auto given = names.empty() ? values.end() : values.find(std::string(names.back()));
+    if (given == values.end()) continue;
+    const bool is_external = entry.field == kInitializer && integers_of(entry.message, kDataLocation) == Dims{1};
+    entry = own(kInitializer, encode_tensor(given->first, given->second, is_external ? keep_outside : nullptr));
+  }
 }
 
 void Draft::remove_output(std::string_view name) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <set>
@@ -21,19 +22,28 @@ class Draft {
 
   [[nodiscard]] std::int64_t opset() const { return opset_; }
   [[nodiscard]] std::map<std::string, std::string> metadata() const;
+  void set_metadata(const std::string& key, const std::string& value);
   /// Without the initializers that exporters list as inputs.
   [[nodiscard]] std::vector<std::string> inputs() const;
   [[nodiscard]] std::vector<std::string> outputs() const;
+  /// Those of the main graph. Their values are not read.
+  [[nodiscard]] std::vector<TensorInfo> initializers() const;
   /// Whether the main graph has the tensor, and whether any graph does.
   [[nodiscard]] bool defines(std::string_view name) const { return defined_.contains(name); }
   [[nodiscard]] bool is_taken(std::string_view name) const { return defines(name) || nested_.contains(name); }
   [[nodiscard]] std::string new_name(std::string_view stem);
 
-  void add_input(const std::string& name, const Port& type);
-  /// An output that is there already keeps its place.
+  /// An input or an output that is there already keeps its place.
+  void set_input(const std::string& name, const Port& type);
   void set_output(const std::string& name, const std::optional<Port>& type);
   void remove_output(std::string_view name);
   void add_initializer(const std::string& name, const TensorView& values);
+  void remove_initializer(std::string_view name);
+  /// Gives the location of a new file that holds these bytes, for an initializer that had external data.
+  using KeepOutside = std::function<std::string(const std::string& name, std::span<const std::byte> data)>;
+  void replace_initializers(const Inputs& values, const KeepOutside& keep_outside);
+  /// Gives an input or an output the type `outer`, while the nodes go on with `inner`.
+  void cast_port(const std::string& name, bool is_input, DType outer, DType inner);
   void add_node(std::string_view domain, std::string_view op_type, const std::vector<std::string>& inputs,
                 const std::vector<std::string>& outputs, const Attributes& attributes);
   void rename(const std::string& from, const std::string& to);
@@ -52,6 +62,8 @@ class Draft {
 
   static Entry own(int field, std::string message);
   void append(Entry entry);
+  /// The end, where there is none.
+  std::vector<Entry>::iterator find(int field, std::string_view name);
   [[nodiscard]] std::vector<std::string> names_in(int field) const;
 
   std::string header_;  ///< The model's other fields.

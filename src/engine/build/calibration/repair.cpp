@@ -30,7 +30,7 @@ bool covers(std::span<const Pin> pins, const Pin& wanted) {
 }  // namespace
 
 std::vector<Pin> repair(Model& model, int edition, const ir::Fault& overflow, const Inputs& sample) {
-  const Portable& portable = model.portable();
+  const Portable portable = model.portable();
   if (model.edition() != edition) return {};
   std::vector<Pin> pins;
   const auto add = [&](Pin pin) {
