@@ -242,7 +242,7 @@ def test_trtexec_takes_a_quoted_name_with_a_colon() -> None:
     ("flags", "status", "message"),
     [
         ("", 2, "--onnx=FILE"),
-        ("--onnx=m.onnx --useDLACore=0", 2, "--useDLACore is not supported"),
+        ("--onnx=m.onnx --stripWeights", 2, "--stripWeights is not supported"),
         ("--onnx=m.onnx --fp16 --stronglyTyped", 2, "excludes"),
         ("--onnx=m.onnx --maxShapes=x:8x4", 2, "needs --optShapes"),
         ("--onnx=m.onnx --shapes=8x4", 2, "name:value"),

@@ -306,7 +306,7 @@ def test_the_builder_reports_what_it_cannot_do(selected: str, log: Recorder) -> 
         "WARNING BuilderFlag.INT8 has no effect",
     ]
     with pytest.raises(AttributeError):
-        config.int8_calibrator = object()
+        config.no_such_option = object()
     with pytest.raises(AttributeError, match="from ONNX models and plugins"):
         network.add_convolution_nd()
 

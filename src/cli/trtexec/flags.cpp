@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <charconv>
 #include <optional>
 
@@ -20,6 +21,9 @@ Building:
   --fp16  --bf16  --best  --noTF32  --stronglyTyped
   --minShapes=SPEC  --optShapes=SPEC  --maxShapes=SPEC  --shapes=SPEC
       SPEC is name:1x3x256x256,'other:0':scalar. With none, each dynamic dimension is 1.
+  --inputIOFormats=fp16:chw,...  --outputIOFormats=fp16:chw,...   one for all, or one for each
+  --layerPrecisions=name:fp32,...   with --fp16 or --bf16; a name may hold *
+  --dumpLayerInfo  --exportLayerInfo=FILE
 
 Timing:
   --loadInputs=name:FILE,...   raw bytes; other inputs are made up
@@ -27,8 +31,8 @@ Timing:
   --percentile=P,... (90,95,99)  --noDataTransfers
   --dumpOutput  --dumpProfile  --exportTimes=FILE  --exportOutput=FILE  --exportProfile=FILE
 
-Always so:          --explicitBatch  --useCudaGraph  --useSpinWait
-Ignored, saying so: --timingCacheFile=  --builderOptimizationLevel=  --memPoolSize=  --workspace=  --int8
+Always so: --explicitBatch  --useCudaGraph  --useSpinWait  --refit  --versionCompatible  --separateProfileRun
+Flags that cannot change the answer, such as --memPoolSize= and --tacticSources=, are ignored with a warning.
 )";
 
 namespace {
@@ -68,6 +72,9 @@ class Arguments {
     if (flags_.count(name) > 1) throw UsageError(fmt::format("{} is given twice", name));
     return take_list(name);
   }
+
+  /// With a value or without.
+  bool take_any(const char* name) { return flags_.erase(name) > 0; }
 
   template <typename Number>
   std::optional<Number> take_number(const char* name, Number least, Number most) {
@@ -156,15 +163,71 @@ void take_precision(Arguments& arguments, TrtexecFlags& flags) {
   if (fp16) flags.precision = Precision::fp16;
 }
 
+std::vector<DType> take_formats(Arguments& arguments, const char* flag) {
+  const std::map<std::string_view, DType> types{
+      {"fp32", DType::float32}, {"fp16", DType::float16}, {"bf16", DType::bfloat16}, {"int32", DType::int32},
+      {"int64", DType::int64},  {"uint8", DType::uint8},  {"bool", DType::boolean},  {"int8", DType::int8}};
+  std::vector<DType> chosen;
+  const std::string list = arguments.take_list(flag);
+  if (list.empty()) return chosen;
+  for (const std::string_view item : split(list, ',')) {
+    const std::size_t colon = item.find(':');
+    const auto type = types.find(item.substr(0, colon));
+    if (colon == std::string_view::npos || type == types.end()) {
+      throw UsageError(fmt::format("{} takes a type and a format, such as fp16:chw, not '{}'", flag, item));
+    }
+    const auto formats = split(item.substr(colon + 1), '+');
+    if (std::ranges::count(formats, "chw") == 0) {
+      throw UsageError(fmt::format("{}: inputs and outputs are row-major, so write chw in place of '{}'", flag,
+                                   item.substr(colon + 1)));
+    }
+    chosen.push_back(type->second);
+  }
+  return chosen;
+}
+
+void take_types(Arguments& arguments, TrtexecFlags& flags) {
+  flags.input_types = take_formats(arguments, "--inputIOFormats");
+  flags.output_types = take_formats(arguments, "--outputIOFormats");
+  const bool is_16_bit = flags.precision == Precision::fp16 || flags.precision == Precision::bf16;
+  for (const char* flag : {"--layerPrecisions", "--layerOutputTypes"}) {
+    const auto layers = split_pairs(arguments.take_list(flag), flag);
+    for (const auto& [name, type] : layers) {
+      if (type != "fp32" && type != to_string(flags.precision)) {
+        warn(fmt::format("{}: '{}' can be kept in fp32, but not be given {}", flag, name, type));
+      }
+      if (type == "fp32" && is_16_bit) flags.fp32_layers.push_back(name);
+    }
+  }
+}
+
 void take_idle_flags(Arguments& arguments) {
-  for (const char* always_so : {"--explicitBatch", "--useCudaGraph", "--useSpinWait"}) arguments.take_switch(always_so);
-  const auto ignore = [&](const char* name, const char* reason) {
-    if (!arguments.take_list(name).empty()) warn(fmt::format("{} has no effect: {}", name, reason));
+  for (const char* always_so : {"--explicitBatch", "--useCudaGraph", "--useSpinWait", "--refit", "--versionCompatible",
+                                "--vc", "--separateProfileRun", "--directIO"}) {
+    arguments.take_switch(always_so);
+  }
+  const auto ignore = [&](std::initializer_list<const char*> names, const char* reason) {
+    for (const char* name : names) {
+      if (arguments.take_any(name)) warn(fmt::format("{} has no effect: {}", name, reason));
+    }
   };
-  ignore("--timingCacheFile", "tuning results are always cached, in a folder that TIERCEL_CACHE_DIR can move");
-  ignore("--builderOptimizationLevel", "Tiercel has one level");
-  ignore("--memPoolSize", "Tiercel plans its own memory");
-  ignore("--workspace", "Tiercel plans its own memory");
+  ignore({"--timingCacheFile", "--noBuilderCache", "--noCompilationCache", "--errorOnTimingCacheMiss"},
+         "tuning results are cached in a folder, which TIERCEL_CACHE_DIR can move or turn off");
+  ignore({"--builderOptimizationLevel"}, "Tiercel has one level");
+  ignore({"--memPoolSize", "--workspace", "--allocationStrategy", "--useManagedMemory", "--persistentCacheRatio"},
+         "Tiercel plans its own memory");
+  ignore({"--tacticSources", "--sparsity", "--maxAuxStreams", "--minTiming", "--avgTiming", "--heuristic", "--preview",
+          "--maxTactics", "--tilingOptimizationLevel"},
+         "Tiercel chooses its own kernels");
+  ignore({"--precisionConstraints"}, "the layers that --layerPrecisions keeps in fp32 always stay so");
+  ignore({"--profilingVerbosity", "--nvtxMode"}, "an engine always names its kernels");
+  ignore({"--hardwareCompatibilityLevel", "--excludeLeanRuntime", "--runtimePlatform", "--pluginInstanceNorm", "--pi"},
+         "an engine is compiled again where its plan does not fit");
+  ignore({"--allowGPUFallback", "--useDLACore"}, "Tiercel does not use a DLA");
+  ignore({"--calib"}, "Tiercel does not read calibration tables");
+  ignore({"--maxBatch"}, "the batch is a dimension");
+  ignore({"--avgRuns", "--threads", "--exposeDMA", "--sleepTime", "--idleTime"},
+         "each stream has a thread, its runs follow at once, and the summary covers them all");
 }
 
 void take_timing(Arguments& arguments, TrtexecFlags& flags) {
@@ -184,6 +247,8 @@ void take_timing(Arguments& arguments, TrtexecFlags& flags) {
   flags.schedule.with_transfers = !arguments.take_switch("--noDataTransfers");
   flags.dump_output = arguments.take_switch("--dumpOutput");
   flags.dump_profile = arguments.take_switch("--dumpProfile");
+  flags.dump_layers = arguments.take_switch("--dumpLayerInfo");
+  flags.export_layers = arguments.take_value("--exportLayerInfo");
   flags.export_times = arguments.take_value("--exportTimes");
   flags.export_output = arguments.take_value("--exportOutput");
   flags.export_profile = arguments.take_value("--exportProfile");
@@ -219,6 +284,7 @@ TrtexecFlags parse_trtexec_flags(const std::vector<std::string>& arguments) {
   load_plugins(plugins);
   take_profiles(given, flags);
   take_precision(given, flags);
+  take_types(given, flags);
   take_idle_flags(given);
   take_timing(given, flags);
   given.refuse_the_rest();

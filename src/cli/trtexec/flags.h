@@ -16,6 +16,10 @@ struct TrtexecFlags {
   std::string device = "auto";
   Precision precision = Precision::tf32;
   std::map<std::string, Profile> profiles;
+  /// In the tensors' order. One stands for all of them.
+  std::vector<DType> input_types;
+  std::vector<DType> output_types;
+  std::vector<std::string> fp32_layers;
 
   bool skip_inference = false;
   std::map<std::string, Dims> run_shapes;
@@ -25,6 +29,8 @@ struct TrtexecFlags {
 
   bool dump_output = false;
   bool dump_profile = false;
+  bool dump_layers = false;
+  std::string export_layers;
   std::string export_times;
   std::string export_output;
   std::string export_profile;

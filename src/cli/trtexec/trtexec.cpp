@@ -11,6 +11,7 @@
 #include "cli/trtexec/flags.h"
 #include "core/fail.h"
 #include "core/files.h"
+#include "tiercel/network.h"
 
 namespace tiercel::cli {
 namespace {
@@ -24,12 +25,29 @@ void export_json(const std::string& path, const Json& json) {
 }
 
 void check_output_paths(const TrtexecFlags& flags) {
-  for (const std::string& path : {flags.save_engine, flags.export_times, flags.export_output, flags.export_profile}) {
+  for (const std::string& path :
+       {flags.save_engine, flags.export_times, flags.export_output, flags.export_profile, flags.export_layers}) {
     if (path.empty()) continue;
     check_writable(path);
     refuse_to_overwrite(flags.onnx, path);
     if (path != flags.save_engine) refuse_to_overwrite(flags.load_engine, path);
     for (const auto& [name, file] : flags.input_files) refuse_to_overwrite(file, path);
+  }
+}
+
+void set_types(Network& network, const std::vector<std::string>& tensors, const std::vector<DType>& types,
+               const char* flag) {
+  if (types.size() > 1 && types.size() != tensors.size()) {
+    throw UsageError(
+        fmt::format("{} has {} entries for {} tensors; give one, or one for each", flag, types.size(), tensors.size()));
+  }
+  for (std::size_t position = 0; !types.empty() && position < tensors.size(); ++position) {
+    const std::string& name = tensors[position];
+    const DType type = types[types.size() == 1 ? 0 : position];
+    if (type == DType::int8 && network.describe(name).dtype != type) {
+      throw UsageError(fmt::format("{}: int8 would need a scale for '{}', which the model does not give", flag, name));
+    }
+    network.set_type(name, type);
   }
 }
 
@@ -47,8 +65,16 @@ Engine make_engine(const TrtexecFlags& flags) {
     warn(fmt::format("input '{}' is dynamic and has no shape in the flags, so it is fixed at {}", input.name,
                      format_shape(default_shape(input))));
   }
-  return build(flags.onnx,
-               {.device = flags.device, .precision = flags.precision, .shapes = profiles, .progress = show_progress});
+  const BuildOptions options{.device = flags.device,
+                             .precision = flags.precision,
+                             .shapes = profiles,
+                             .progress = show_progress,
+                             .fp32_nodes = flags.fp32_layers};
+  if (flags.input_types.empty() && flags.output_types.empty()) return build(flags.onnx, options);
+  Network network{std::filesystem::path(flags.onnx)};
+  set_types(network, network.inputs(), flags.input_types, "--inputIOFormats");
+  set_types(network, network.outputs(), flags.output_types, "--outputIOFormats");
+  return build(network, options);
 }
 
 Tensor read_raw(const std::string& path, const TensorInfo& input, const Dims& shape) {
@@ -133,14 +159,19 @@ void report_outputs(const Engine& engine, const Inputs& inputs, const TrtexecFla
   export_json(flags.export_output, exported);
 }
 
+std::string layer_name(const Json& kernel) {
+  std::string name = kernel["kind"];
+  for (const Json& node : kernel["nodes"]) name += " " + node.get<std::string>();
+  return name;
+}
+
 void report_profile(const Engine& engine, const TrtexecFlags& flags) {
   warn("the profile gives each kernel's time as the tuner measured it, and no time where nothing was tuned");
   const Json kernels = Json::parse(engine.describe())["kernels"];
   std::vector<std::vector<std::string>> table{{"[I]", "Avg.(ms)", "Layer"}};
   Json exported = Json::array({{{"count", 1}}});
   for (const Json& kernel : kernels) {
-    std::string name = kernel["kind"];
-    for (const Json& node : kernel["nodes"]) name += " " + node.get<std::string>();
+    const std::string name = layer_name(kernel);
     const Json& time = kernel["tuned_microseconds"];
     const Json milliseconds = time.is_null() ? time : Json(time.get<double>() / 1e3);
     exported.push_back({{"name", name}, {"timeMs", milliseconds}, {"averageMs", milliseconds}});
@@ -148,6 +179,20 @@ void report_profile(const Engine& engine, const TrtexecFlags& flags) {
   }
   if (flags.dump_profile) print_table(table);
   export_json(flags.export_profile, exported);
+}
+
+void report_layers(const Engine& engine, const TrtexecFlags& flags) {
+  const Json kernels = Json::parse(engine.describe())["kernels"];
+  Json layers = Json::array();
+  Json bindings = Json::array();
+  for (const Json& kernel : kernels) {
+    layers.push_back({{"Name", layer_name(kernel)}, {"LayerType", kernel["kind"]}, {"TacticName", kernel["tactic"]}});
+    if (flags.dump_layers) fmt::print("[I] Layer: {}\n", printable(layer_name(kernel)));
+  }
+  for (const auto* side : {&engine.inputs(), &engine.outputs()}) {
+    for (const TensorInfo& tensor : *side) bindings.push_back(tensor.name);
+  }
+  export_json(flags.export_layers, {{"Layers", layers}, {"Bindings", bindings}});
 }
 
 void run_trtexec(const TrtexecFlags& flags) {
@@ -161,6 +206,7 @@ void run_trtexec(const TrtexecFlags& flags) {
                  to_string(tensor.dtype), format_shape(tensor.shape));
     }
   }
+  if (flags.dump_layers || !flags.export_layers.empty()) report_layers(engine, flags);
   if (!flags.skip_inference) {
     const Inputs inputs = gather_trtexec_inputs(engine, flags);
     report_times(engine, inputs, flags);

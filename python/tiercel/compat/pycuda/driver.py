@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import builtins
 import contextlib
+import ctypes
 import math
 import operator
+import os
+import re
 from collections.abc import Iterator
 from typing import Any, Literal, SupportsIndex
 
@@ -50,10 +53,21 @@ class Device:
         return max(1, sum(part["name"].startswith("cuda:") for part in tiercel.describe_system()["components"]))
 
     def name(self) -> str:
-        parts = tiercel.describe_system()["components"]
-        return next(str(part["detail"]).split(",")[0] for part in parts if part["name"] == self._find())
+        return self._detail().split(",")[0]
 
-    def make_context(self) -> Context:
+    def compute_capability(self) -> tuple[int, int]:
+        """(0, 0) for the CPU."""
+        found = re.search(r"sm_(\d+)", self._detail())
+        return divmod(int(found[1]) if found else 0, 10)
+
+    def total_memory(self) -> int:
+        return _memory_of(self._find())[1]
+
+    def _detail(self) -> str:
+        parts = tiercel.describe_system()["components"]
+        return next(str(part["detail"]) for part in parts if part["name"] == self._find())
+
+    def make_context(self, flags: int = 0) -> Context:
         context = Context(self)
         context.push()
         return context
@@ -78,6 +92,16 @@ class Context:
     @staticmethod
     def pop() -> None:
         del _device.selection.stack[-1:]
+
+    @staticmethod
+    def get_current() -> Context:
+        return Context(Context.get_device())
+
+    attach = get_current
+
+    @staticmethod
+    def get_device() -> Device:
+        return Device(int(_device.current().partition(":")[2] or 0))
 
     def detach(self) -> None:
         self.synchronize()
@@ -176,6 +200,70 @@ def pagelocked_zeros(shape: Any, dtype: DTypeLike, order: Literal["C", "F"] = "C
     return array
 
 
+def pagelocked_empty_like(array: NDArray[Any]) -> NDArray[Any]:
+    return pagelocked_empty(array.shape, array.dtype)
+
+
+def pagelocked_zeros_like(array: NDArray[Any]) -> NDArray[Any]:
+    return pagelocked_zeros(array.shape, array.dtype)
+
+
+def to_device(buffer: Any) -> DeviceAllocation:
+    memory = mem_alloc(_bytes_of(buffer).size)
+    memcpy_htod(memory, buffer)
+    return memory
+
+
+def from_device(devptr: SupportsIndex, shape: Any, dtype: DTypeLike, order: Literal["C", "F"] = "C") -> NDArray[Any]:
+    array = np.empty(shape, dtype, order)
+    memcpy_dtoh(array, devptr)
+    return array
+
+
+def from_device_like(devptr: SupportsIndex, other_ary: NDArray[Any]) -> NDArray[Any]:
+    return from_device(devptr, other_ary.shape, other_ary.dtype)
+
+
+def memset_d8(dest: SupportsIndex, data: int, count: int, stream: Stream | None = None) -> None:
+    memcpy_htod_async(dest, np.full(count, data, np.uint8), stream)
+
+
+def memset_d16(dest: SupportsIndex, data: int, count: int, stream: Stream | None = None) -> None:
+    memcpy_htod_async(dest, np.full(count, data, np.uint16), stream)
+
+
+def memset_d32(dest: SupportsIndex, data: int, count: int, stream: Stream | None = None) -> None:
+    memcpy_htod_async(dest, np.full(count, data, np.uint32), stream)
+
+
+memset_d8_async, memset_d16_async, memset_d32_async = memset_d8, memset_d16, memset_d32
+
+
+def mem_get_info() -> tuple[int, int]:
+    """The free bytes, and all of them."""
+    return _memory_of(_device.current())
+
+
+def _memory_of(device: str) -> tuple[int, int]:
+    if device == "cpu":
+        page = os.sysconf("SC_PAGE_SIZE")
+        return page * os.sysconf("SC_AVPHYS_PAGES"), page * os.sysconf("SC_PHYS_PAGES")
+    driver, ordinal = ctypes.CDLL("libcuda.so.1"), int(device.partition(":")[2])
+    context, free, total = ctypes.c_void_p(), ctypes.c_size_t(), ctypes.c_size_t()
+
+    def call(function: str, *arguments: object) -> None:
+        if status := getattr(driver, function)(*arguments):
+            raise LogicError(f"{function} failed with the status {status}")
+
+    with contextlib.ExitStack() as undo:
+        call("cuDevicePrimaryCtxRetain", ctypes.byref(context), ordinal)
+        undo.callback(call, "cuDevicePrimaryCtxRelease_v2", ordinal)
+        call("cuCtxPushCurrent_v2", context)
+        undo.callback(call, "cuCtxPopCurrent_v2", ctypes.byref(context))
+        call("cuMemGetInfo_v2", ctypes.byref(free), ctypes.byref(total))
+    return free.value, total.value
+
+
 def memcpy_htod(dest: SupportsIndex, src: Any) -> None:
     memcpy_htod_async(dest, src)
 
@@ -214,6 +302,13 @@ def memcpy_dtod_async(dest: SupportsIndex, src: SupportsIndex, size: int, stream
     done = queue.copy(_device_bytes(dest, size, queue), _device_bytes(src, size, queue))
     if stream is None:
         done.wait()
+
+
+def __getattr__(name: str) -> object:
+    raise AttributeError(
+        f"Tiercel's stand-in for pycuda has no '{name}': it covers memory, copies, streams and events. "
+        "Install the real pycuda for the rest, and it is used in the stand-in's place"
+    )
 
 
 def _stream_or_default(stream: Stream | None) -> tiercel.Stream:

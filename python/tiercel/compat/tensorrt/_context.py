@@ -7,6 +7,8 @@ from typing import Any, Protocol, SupportsIndex
 
 import tiercel
 from tiercel.compat import _device
+from tiercel.compat.tensorrt._callbacks import IProfiler
+from tiercel.compat.tensorrt._inspector import layer_name
 from tiercel.compat.tensorrt._logger import ILogger, logged, refusal
 from tiercel.compat.tensorrt._types import Dims, Scoped
 
@@ -23,6 +25,9 @@ class _Engine(Protocol):
     def _description(self) -> dict[str, Any]: ...
     def _find(self, name: str) -> tiercel.TensorInfo: ...
     def _name_of(self, binding: int | str) -> str: ...
+    def _check_profile(self, index: int) -> int: ...
+    @property
+    def num_optimization_profiles(self) -> int: ...
     def __len__(self) -> int: ...
     def __iter__(self) -> Iterator[str]: ...
 
@@ -44,7 +49,10 @@ class IOutputAllocator:
 
 class IExecutionContext(Scoped):
     def __init__(self, engine: _Engine) -> None:
-        self.engine = engine
+        self.engine, self.name, self._profile = engine, "", 0
+        self.profiler: IProfiler | None = None
+        self.enqueue_emits_profile = True
+        self.device_memory, self.nvtx_verbosity, self.debug_sync = 0, None, False
         self._logger, self._device = engine._logger, engine._engine.device
         self._context = engine._engine.create_context()
         self._addresses: dict[str, int] = {}
@@ -54,6 +62,12 @@ class IExecutionContext(Scoped):
         self._data_dependent: set[str] = set()
         self._late_outputs: list[str] | None = None
         """Those that are copied out after the run. None until what has been set is bound."""
+
+    def __setattr__(self, name: str, value: object) -> None:
+        """An option that it does not know is refused."""
+        if not name.startswith("_") and "_late_outputs" in vars(self):
+            getattr(self, name)
+        super().__setattr__(name, value)
 
     def set_input_shape(self, name: str, shape: Iterable[SupportsIndex]) -> bool:
         dims = tuple(Dims(shape))
@@ -69,6 +83,13 @@ class IExecutionContext(Scoped):
             info = self.engine._find(name)
             return Dims(self._context.shape(name) if info.is_input or not self._unshaped() else info.shape)
         return Dims()
+
+    def get_tensor_strides(self, name: str) -> Dims:
+        shape = self.get_tensor_shape(name)
+        return Dims(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+    def update_device_memory_size_for_shapes(self) -> int:
+        return int(self.engine._description["context_bytes"])
 
     def infer_shapes(self) -> list[str]:
         """The inputs that still need a shape."""
@@ -117,12 +138,24 @@ class IExecutionContext(Scoped):
 
     @property
     def active_optimization_profile(self) -> int:
-        return 0
+        return self._profile
 
     @active_optimization_profile.setter
     def active_optimization_profile(self, index: int) -> None:
-        if operator.index(index) != 0:
-            raise IndexError(f"the engine has one profile, so none has the index {index}")
+        """The engine covers all profiles at once, so this only says which of TensorRT 8's bindings count."""
+        self._profile = self.engine._check_profile(index)
+
+    def report_to_profiler(self) -> bool:
+        """Times the kernels one by one, on the inputs that are set, in a run of its own."""
+        if self.profiler is None:
+            return True
+        with logged(self._logger):
+            self._bind()
+            inputs = {name: self._view(name, self._addresses[name], shape) for name, shape in self._shapes.items()}
+            for kernel in tiercel.profile(self.engine._engine, inputs, runs=1)["kernels"]:
+                self.profiler.report_layer_time(layer_name(kernel), kernel["microseconds"] / 1e3)
+            return True
+        return False
 
     def execute_async_v3(self, stream_handle: int) -> bool:
         return self._execute(operator.index(stream_handle), wait=False)
@@ -134,6 +167,9 @@ class IExecutionContext(Scoped):
 
     def get_binding_shape(self, binding: int) -> Dims:
         return self.get_tensor_shape(self.engine._name_of(binding))
+
+    def get_strides(self, binding: int) -> Dims:
+        return self.get_tensor_strides(self.engine._name_of(binding))
 
     @property
     def all_binding_shapes_specified(self) -> bool:
@@ -155,7 +191,10 @@ class IExecutionContext(Scoped):
         return self._set_addresses(bindings) and self._execute(0, wait=True)
 
     def _set_addresses(self, bindings: Sequence[SupportsIndex]) -> bool:
-        if len(bindings) != len(self.engine):
+        count = len(self.engine)
+        if len(bindings) > count and len(bindings) == count * self.engine.num_optimization_profiles:
+            bindings = bindings[count * self._profile :][:count]
+        if len(bindings) != count:
             problem = f"the engine has {len(self.engine)} bindings, and {len(bindings)} were given"
             self._logger.log(self._logger.ERROR, problem)
             return False
@@ -179,12 +218,13 @@ class IExecutionContext(Scoped):
             done = self._context.enqueue(handle)
             for name in late_outputs:
                 self._deliver(name, handle)
-            if wait:
+            is_profiled = self.profiler is not None and (wait or self.enqueue_emits_profile)
+            if wait or is_profiled:
                 done.wait()
         except tiercel.Error as error:
             self._logger.log(self._logger.ERROR, str(error))
             return False
-        return True
+        return not is_profiled or self.report_to_profiler()
 
     def _bind(self) -> list[str]:
         engine = self.engine._engine

@@ -10,15 +10,28 @@ import tiercel
 from tiercel._data_types import DataType, TensorFormat
 from tiercel.compat import _device
 from tiercel.compat.tensorrt._context import IExecutionContext
+from tiercel.compat.tensorrt._enums import EngineCapability, ExecutionContextAllocationStrategy, ProfilingVerbosity
+from tiercel.compat.tensorrt._inspector import EngineInspector
 from tiercel.compat.tensorrt._logger import ILogger, forwarded, logged, refusal, require_logger
-from tiercel.compat.tensorrt._types import Dims, IHostMemory, Scoped, TensorIOMode, TensorLocation, data_type_of
+from tiercel.compat.tensorrt._profiles import Profiles, profiles_of
+from tiercel.compat.tensorrt._types import (
+    Dims,
+    IHostMemory,
+    Scoped,
+    TensorIOMode,
+    TensorLocation,
+    data_type_of,
+    missing,
+)
 
 
 class Runtime(Scoped):
-    __slots__ = ("logger",)
+    __slots__ = ("engine_host_code_allowed", "logger")
+
+    num_DLA_cores = 0
 
     def __init__(self, logger: ILogger) -> None:
-        self.logger = require_logger(logger)
+        self.logger, self.engine_host_code_allowed = require_logger(logger), False
 
     def deserialize_cuda_engine(self, serialized_engine: Any) -> ICudaEngine | None:
         with forwarded(self.logger):
@@ -29,7 +42,11 @@ class Runtime(Scoped):
 class ICudaEngine(Scoped):
     """Its tensors are in the ONNX file's order, inputs first."""
 
-    num_optimization_profiles = 1
+    name = "Unnamed Network 0"
+    refittable = True
+    num_aux_streams = 0
+    engine_capability = EngineCapability.STANDARD
+    profiling_verbosity = ProfilingVerbosity.DETAILED
     max_batch_size = 1
     has_implicit_batch_dimension = False
 
@@ -43,6 +60,15 @@ class ICudaEngine(Scoped):
     def _description(self) -> dict[str, Any]:
         return self._engine.describe()
 
+    @functools.cached_property
+    def _profiles(self) -> Profiles:
+        return profiles_of(self._engine)
+
+    def _check_profile(self, index: int) -> int:
+        if operator.index(index) != 0 and not 0 < index < len(self._profiles):
+            raise IndexError(f"the engine has {len(self._profiles)} profiles, so none has the index {index}")
+        return index
+
     def _find(self, name: str) -> tiercel.TensorInfo:
         if not isinstance(name, str):
             raise TypeError(f"a tensor's name is a str, not a {type(name).__name__}")
@@ -51,7 +77,11 @@ class ICudaEngine(Scoped):
         return self._by_name[name]
 
     def _name_of(self, binding: int | str) -> str:
-        return binding if isinstance(binding, str) else self.get_tensor_name(binding)
+        """TensorRT 8 has a set of bindings for each profile, and marks the later ones' names."""
+        if isinstance(binding, str):
+            return binding if binding in self._by_name else binding.partition(" [profile ")[0]
+        is_repeated = len(self) <= binding < len(self) * len(self._profiles)
+        return self.get_tensor_name(binding % len(self) if is_repeated else binding)
 
     def __len__(self) -> int:
         return len(self._tensors)
@@ -62,10 +92,28 @@ class ICudaEngine(Scoped):
     def __getitem__(self, key: int | str) -> int | str:
         return self.get_binding_index(key) if isinstance(key, str) else self._tensors[key].name
 
-    def create_execution_context(self) -> IExecutionContext | None:
+    def create_execution_context(
+        self, strategy: ExecutionContextAllocationStrategy = ExecutionContextAllocationStrategy.STATIC
+    ) -> IExecutionContext | None:
+        if strategy == ExecutionContextAllocationStrategy.USER_MANAGED:
+            self._logger.log(ILogger.WARNING, "a context has its own memory; tiercel.WorkingMemory shares yours")
         with logged(self._logger):
             return IExecutionContext(self)
         return None
+
+    def create_execution_context_without_device_memory(self) -> IExecutionContext | None:
+        return self.create_execution_context(ExecutionContextAllocationStrategy.USER_MANAGED)
+
+    def create_engine_inspector(self) -> EngineInspector:
+        return EngineInspector(self._engine)
+
+    @property
+    def num_layers(self) -> int:
+        return len(self._description["kernels"])
+
+    @property
+    def num_optimization_profiles(self) -> int:
+        return len(self._profiles)
 
     def serialize(self) -> IHostMemory | None:
         with logged(self._logger):
@@ -74,6 +122,12 @@ class ICudaEngine(Scoped):
 
     @property
     def device_memory_size(self) -> int:
+        return int(self._description["context_bytes"])
+
+    device_memory_size_v2 = device_memory_size
+
+    def get_device_memory_size_for_profile(self, profile_index: int) -> int:
+        self._check_profile(profile_index)
         return int(self._description["context_bytes"])
 
     @property
@@ -105,6 +159,18 @@ class ICudaEngine(Scoped):
             self._find(name)
         return TensorFormat.LINEAR
 
+    def get_tensor_format_desc(self, name: str, profile_index: int = 0) -> str:
+        return f"Row major linear {self.get_tensor_dtype(name).name} format"
+
+    def get_tensor_vectorized_dim(self, name: str, profile_index: int = 0) -> int:
+        return -1
+
+    def get_tensor_components_per_element(self, name: str, profile_index: int = 0) -> int:
+        return 1
+
+    def get_tensor_bytes_per_component(self, name: str, profile_index: int = 0) -> int:
+        return self.get_tensor_dtype(name).itemsize
+
     def get_tensor_location(self, name: str) -> TensorLocation:
         with logged(self._logger):
             self._find(name)
@@ -115,13 +181,12 @@ class ICudaEngine(Scoped):
         return False
 
     def get_tensor_profile_shape(self, name: str, profile_index: int) -> list[Dims]:
-        if operator.index(profile_index) != 0:
-            raise IndexError(f"the engine has one profile, so none has the index {profile_index}")
+        profile = self._profiles[self._check_profile(profile_index)]
         with logged(self._logger):
             info = self._find(name)
-            if not info.is_input or (info.profile is None and -1 in info.shape):
+            if not info.is_input or (name not in profile and -1 in info.shape):
                 raise refusal(f"'{name}' has no profile")
-            return [Dims(shape) for shape in info.profile or [info.shape] * 3]
+            return [Dims(shape) for shape in profile.get(name) or [info.shape] * 3]
         return []
 
     # TensorRT 8's names.
@@ -130,19 +195,30 @@ class ICudaEngine(Scoped):
     def num_bindings(self) -> int:
         """Scripts that find this take their branch for TensorRT 8, where some size their outputs too small for 10."""
         if not sys.modules["tiercel.compat.tensorrt"].__version__.startswith("8."):
-            raise AttributeError(
-                "TensorRT 10 has no num_bindings; use num_io_tensors, or run a script that was written for TensorRT 8 "
-                "with `python -m tiercel.compat --tensorrt 8 SCRIPT.py` or `tiercel.compat.install(version=8)`"
-            )
-        return len(self)
+            raise missing("ICudaEngine", "num_bindings")
+        return len(self) * len(self._profiles)
 
     def get_binding_name(self, index: int) -> str:
-        return self.get_tensor_name(index)
+        return self._name_of(index) + (f" [profile {index // len(self)}]" if index >= len(self) else "")
 
     def get_binding_index(self, name: str) -> int:
         with logged(self._logger):
-            return self._tensors.index(self._find(name))
+            first = self._tensors.index(self._find(self._name_of(name)))
+            indices = range(first, len(self) * (1 if name in self._by_name else len(self._profiles)), len(self))
+            return next((index for index in indices if self.get_binding_name(index) == name), -1)
         return -1
+
+    def get_location(self, binding: int | str) -> TensorLocation:
+        return self.get_tensor_location(self._name_of(binding))
+
+    def get_binding_format(self, binding: int | str) -> TensorFormat:
+        return self.get_tensor_format(self._name_of(binding))
+
+    def is_shape_binding(self, binding: int | str) -> bool:
+        return self.is_shape_inference_io(self._name_of(binding))
+
+    def is_execution_binding(self, binding: int | str) -> bool:
+        return not self.is_shape_binding(binding)
 
     def binding_is_input(self, binding: int | str) -> bool:
         return self.get_tensor_mode(self._name_of(binding)) == TensorIOMode.INPUT
