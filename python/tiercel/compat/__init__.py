@@ -1,6 +1,7 @@
-"""Lets scripts that were written for TensorRT and pycuda run on Tiercel, unchanged.
+"""Lets scripts that were written for TensorRT, pycuda or ONNX Runtime run on Tiercel, unchanged.
 
-Run `python -m tiercel.compat SCRIPT.py`, or call `install()` before the script's imports.
+Run `python -m tiercel.compat [--onnxruntime] SCRIPT.py`, or call `install()` or `install_onnxruntime()` before the
+script's imports.
 """
 
 from __future__ import annotations
@@ -11,7 +12,7 @@ import sys
 
 from tiercel._errors import invalid
 
-__all__ = ["install"]
+__all__ = ["install", "install_onnxruntime"]
 
 VERSIONS = {8: "8.6.1", 10: "10.0.0"}
 
@@ -31,3 +32,12 @@ def install(version: int = 10) -> None:
         sys.modules[name] = importlib.import_module(f"{__name__}.{name}")
     sys.modules["tensorrt.plugin"] = sys.modules["tensorrt"].plugin
     vars(sys.modules["tensorrt"])["__version__"] = VERSIONS[version]
+
+
+def install_onnxruntime() -> None:
+    """Makes `import onnxruntime` give Tiercel's stand-in."""
+    stand_in = sys.modules["onnxruntime"] = importlib.import_module(f"{__name__}.onnxruntime")
+    # Scripts reach the exceptions and some classes through the inner modules.
+    for inner in ("", "._pybind_state", ".onnxruntime_pybind11_state", ".onnxruntime_inference_collection"):
+        sys.modules[f"onnxruntime.capi{inner}"] = stand_in
+        vars(stand_in)[inner[1:] or "capi"] = stand_in
