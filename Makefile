@@ -31,7 +31,7 @@ export TIERCEL_LIB_DIR := $(abspath $(BUILD))/lib
 export CCACHE_BASEDIR ?= $(CURDIR)
 
 .NOTPARALLEL:
-.PHONY: all demo check test test-sanitize test-kernels test-cpu-only test-install test-ray fuzz lint format wheel deb packages lint-packages rust-packages deb-packages configure clean
+.PHONY: all demo check test test-sanitize test-kernels test-cpu-only test-install test-ray test-doors fuzz lint format wheel deb packages lint-packages rust-packages deb-packages configure clean
 
 all: configure
 	cmake --build $(BUILD) -j $(JOBS) --target tiercel_command tiercel_python
@@ -47,7 +47,7 @@ endif
 check: configure rust-packages deb-packages
 	cmake --build $(BUILD) -j $(JOBS)
 	ctest --test-dir $(BUILD) --output-on-failure -j $(JOBS) & cpp=$$!; \
-	  $(BIN)/python -m pytest -q -rs -n $(JOBS) -m "not install and not ray"; python=$$?; wait $$cpp && exit $$python
+	  $(BIN)/python -m pytest -q -rs -n $(JOBS) -m "not install and not ray and not doors"; python=$$?; wait $$cpp && exit $$python
 
 test: export TIERCEL_EVERY_KERNEL := 1
 test: check lint test-cpu-only
@@ -82,6 +82,14 @@ test-ray: all
 	$(PYTHON) -m venv $(BUILD)/ray-venv
 	$(BUILD)/ray-venv/bin/pip install -q onnx pytest psutil "ray[data,serve]" "tritonclient[http]"
 	$(BUILD)/ray-venv/bin/python -m pytest -q -m ray tests/python/test_ray_cluster.py
+
+# PyTorch is large too. RapidOCR's own list of needs has the OpenCV that wants a display.
+test-doors: all
+	$(PYTHON) -m venv $(BUILD)/doors-venv
+	$(BUILD)/doors-venv/bin/pip install -q pytest pytest-xdist torch onnx onnxscript onnxruntime magika \
+	  opencv-python-headless pillow pyclipper pyyaml shapely six tqdm
+	$(BUILD)/doors-venv/bin/pip install -q --no-deps rapidocr-onnxruntime
+	$(BUILD)/doors-venv/bin/python -m pytest -q -rs -n $(JOBS) tests/python/test_torch.py tests/python/test_published_packages.py
 
 fuzz: all
 	@scripts/install-packages clang-19 libclang-rt-19-dev llvm-19

@@ -324,6 +324,17 @@ TIERCEL_CHECKED tiercel_error* tiercel_engine_output_bound(const tiercel_engine*
 TIERCEL_CHECKED tiercel_error* tiercel_engine_metadata_count(const tiercel_engine* engine, size_t* count);
 TIERCEL_CHECKED tiercel_error* tiercel_engine_metadata(const tiercel_engine* engine, size_t position, const char** key,
                                                        const char** value);
+/* The model's initializers. They and the metadata stay as this handle first read them, whatever is refitted. */
+TIERCEL_CHECKED tiercel_error* tiercel_engine_weight_count(const tiercel_engine* engine, size_t* count);
+TIERCEL_CHECKED tiercel_error* tiercel_engine_weight_info(const tiercel_engine* engine, size_t position,
+                                                          const tiercel_tensor_info** info);
+/* Replaces some initializers for every context, from memory on any device, and tunes nothing. A run sees the old
+ * weights or the new, never a mixture. A failure changes nothing. Other threads may use the engine meanwhile. */
+TIERCEL_CHECKED tiercel_error* tiercel_engine_refit(const tiercel_engine* engine, const char* const* names,
+                                                    const tiercel_view* weights, size_t count);
+/* The same with all the weights of another ONNX model that has the same structure. */
+TIERCEL_CHECKED tiercel_error* tiercel_engine_refit_file(const tiercel_engine* engine, const char* path);
+TIERCEL_CHECKED tiercel_error* tiercel_engine_refit_bytes(const tiercel_engine* engine, const void* data, size_t size);
 TIERCEL_API void tiercel_engine_destroy(tiercel_engine* engine);
 
 /* ---- Contexts ---- */

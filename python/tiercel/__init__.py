@@ -6,6 +6,9 @@
 Its messages go to the logger named "tiercel".
 """
 
+import importlib
+import types
+
 from tiercel import _native, _process, plugin
 from tiercel._completion import Completion, Event, Future
 from tiercel._context import Context
@@ -56,6 +59,14 @@ __all__ = [
     "profile",
     "verify",
 ]
+
+
+def __getattr__(name: str) -> types.ModuleType:
+    """`tiercel.torch` is imported at first use, since PyTorch is optional and slow to import."""
+    if name != "torch":
+        raise AttributeError(f"module 'tiercel' has no attribute '{name}'")
+    return importlib.import_module("tiercel.torch")
+
 
 _process.start()
 for _name in __all__:

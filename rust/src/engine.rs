@@ -196,6 +196,45 @@ impl Engine {
             .await
     }
 
+    /// The model's initializers, which [`refit`](Self::refit) can replace.
+    pub async fn weights(&self) -> Result<Vec<TensorInfo>> {
+        self.off_thread(|engine| unsafe {
+            let info_at =
+                |at| TensorInfo::from_c(&*ffi::get(|info| sys::tiercel_engine_weight_info(engine.raw(), at, info))?);
+            (0..ffi::get(|count| sys::tiercel_engine_weight_count(engine.raw(), count))?).map(info_at).collect()
+        })
+        .await
+    }
+
+    /// Replaces some initializers, for every context and clone, and tunes nothing. A run sees the old weights or the
+    /// new, never a mixture. A failure changes nothing.
+    pub async fn refit<'a>(&self, weights: impl IntoIterator<Item = (&'a str, Tensor)>) -> Result<()> {
+        let named = |(name, tensor)| Ok((ffi::c_text(name)?, tensor));
+        let weights: Vec<(_, Tensor)> = weights.into_iter().map(named).collect::<Result<_>>()?;
+        self.off_thread(move |engine| unsafe {
+            let names: Vec<_> = weights.iter().map(|(name, _)| name.as_ptr()).collect();
+            let views: Vec<_> = weights.iter().map(|(_, tensor)| *tensor.0.view()).collect();
+            check(sys::tiercel_engine_refit(engine.raw(), names.as_ptr(), views.as_ptr(), views.len()))
+        })
+        .await
+    }
+
+    /// The same with all the weights of another ONNX model that has the same structure.
+    pub async fn refit_from_file(&self, model: impl AsRef<Path>) -> Result<()> {
+        let path = c_path(model.as_ref())?;
+        self.off_thread(move |engine| unsafe { check(sys::tiercel_engine_refit_file(engine.raw(), path.as_ptr())) })
+            .await
+    }
+
+    /// The same from the bytes of a model with no external data.
+    pub async fn refit_from_bytes(&self, model: impl Into<Vec<u8>>) -> Result<()> {
+        let bytes: Vec<u8> = model.into();
+        self.off_thread(move |engine| unsafe {
+            check(sys::tiercel_engine_refit_bytes(engine.raw(), bytes.as_ptr().cast(), bytes.len()))
+        })
+        .await
+    }
+
     /// One with working memory of its own.
     pub async fn create_context(&self) -> Result<Context> {
         self.off_thread(|engine| Context::new(engine, None)).await

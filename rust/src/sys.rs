@@ -199,6 +199,11 @@ extern "C" {
     pub fn tiercel_engine_output_bound(engine: *const tiercel_engine, index: usize, bytes: *mut i64) -> *mut tiercel_error;
     pub fn tiercel_engine_metadata_count(engine: *const tiercel_engine, count: *mut usize) -> *mut tiercel_error;
     pub fn tiercel_engine_metadata(engine: *const tiercel_engine, position: usize, key: *mut *const c_char, value: *mut *const c_char) -> *mut tiercel_error;
+    pub fn tiercel_engine_weight_count(engine: *const tiercel_engine, count: *mut usize) -> *mut tiercel_error;
+    pub fn tiercel_engine_weight_info(engine: *const tiercel_engine, position: usize, info: *mut *const tiercel_tensor_info) -> *mut tiercel_error;
+    pub fn tiercel_engine_refit(engine: *const tiercel_engine, names: *const *const c_char, weights: *const tiercel_view, count: usize) -> *mut tiercel_error;
+    pub fn tiercel_engine_refit_file(engine: *const tiercel_engine, path: *const c_char) -> *mut tiercel_error;
+    pub fn tiercel_engine_refit_bytes(engine: *const tiercel_engine, data: *const c_void, size: usize) -> *mut tiercel_error;
     pub fn tiercel_engine_destroy(engine: *mut tiercel_engine);
     pub fn tiercel_working_memory_create(view: *const tiercel_view, memory: *mut *mut tiercel_working_memory) -> *mut tiercel_error;
     pub fn tiercel_working_memory_destroy(memory: *mut tiercel_working_memory);

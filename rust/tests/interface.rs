@@ -11,7 +11,7 @@ use std::task::{self, Wake, Waker};
 use std::time::Duration;
 use std::{env, fs, mem, process, thread};
 
-use models::{lookup, running_sum, square};
+use models::{lookup, running_sum, scale, square};
 use tiercel::*;
 
 fn options() -> Options {
@@ -55,6 +55,22 @@ fn values_and_futures_cross_threads() {
         context.infer([("x", vector(&[1f32]))]).await?;
         ContextPool::new(&engine, 1, 1).await?.infer([("x", vector(&[1f32]))]).await
     });
+}
+
+#[test]
+fn an_engine_is_refitted() -> Result<()> {
+    block_on(async {
+        let engine = build(scale(2.)).await?;
+        let mut context = engine.create_context().await?;
+        assert_eq!(engine.weights().await?[0].name, "factor");
+        engine.refit([("factor", vector(&[3f32]))]).await?;
+        assert_eq!(context.infer([("x", vector(&[2f32]))]).await?["y"].as_slice::<f32>()?, [6.]);
+        engine.refit_from_bytes(scale(5.)).await?;
+        assert_fails(engine.refit_from_bytes(square()).await, ErrorCode::InvalidArgument, "structure");
+        assert_fails(engine.refit_from_file("missing.onnx").await, ErrorCode::Io, "missing.onnx");
+        assert_eq!(context.infer([("x", vector(&[2f32]))]).await?["y"].as_slice::<f32>()?, [10.]);
+        Ok(())
+    })
 }
 
 #[test]

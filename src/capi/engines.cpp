@@ -32,6 +32,19 @@ const auto& metadata_entries(const tiercel_engine* engine) {
   });
 }
 
+const Ports& weights_of(const tiercel_engine* engine) {
+  return *present(engine, "engine")->weights.get([&] {
+    return std::make_shared<const Ports>(engine->engine.weights());
+  });
+}
+
+std::size_t weight_count_of(const tiercel_engine* engine) {
+  std::size_t inputs = 0;
+  std::size_t others = 0;
+  weights_of(engine).count(&inputs, &others);
+  return others;
+}
+
 /// By the output's position.
 std::vector<std::int64_t> output_bounds_of(const tiercel::Engine& engine) {
   const auto report = nlohmann::json::parse(engine.describe());
@@ -168,6 +181,41 @@ tiercel_error* tiercel_engine_metadata(const tiercel_engine* engine, size_t posi
     *key = entries[position].first.c_str();
     *value = entries[position].second.c_str();
   });
+}
+
+tiercel_error* tiercel_engine_weight_count(const tiercel_engine* engine, size_t* count) {
+  return give(count, "count", [&] { return weight_count_of(engine); });
+}
+
+tiercel_error* tiercel_engine_weight_info(const tiercel_engine* engine, size_t position,
+                                          const tiercel_tensor_info** info) {
+  return give(info, "info", [&] {
+    const std::size_t count = weight_count_of(engine);
+    if (position >= count) refuse("the engine has {} weights, and so none at {}", count, position);
+    return &weights_of(engine).c_info_at(position);
+  });
+}
+
+tiercel_error* tiercel_engine_refit(const tiercel_engine* engine, const char* const* names, const tiercel_view* weights,
+                                    size_t count) {
+  return guard([&] {
+    tiercel::Inputs given;
+    for (std::size_t position = 0; position < count; ++position) {
+      const char* name = present(present(names, "names")[position], "names");
+      if (!given.emplace(name, view_from_c(present(weights, "weights") + position, "weights")).second) {
+        refuse("the weight '{}' is given twice", name);
+      }
+    }
+    tiercel::Engine(engine_of(engine)).refit(given);
+  });
+}
+
+tiercel_error* tiercel_engine_refit_file(const tiercel_engine* engine, const char* path) {
+  return guard([&] { tiercel::Engine(engine_of(engine)).refit(path_from_c(path)); });
+}
+
+tiercel_error* tiercel_engine_refit_bytes(const tiercel_engine* engine, const void* data, size_t size) {
+  return guard([&] { tiercel::Engine(engine_of(engine)).refit(tiercel::Network(bytes_from_c(data, size))); });
 }
 
 void tiercel_engine_destroy(tiercel_engine* engine) { delete engine; }

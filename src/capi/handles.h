@@ -111,6 +111,7 @@ struct tiercel_engine {
   tiercel::capi::Lazy<std::vector<std::pair<std::string, std::string>>> metadata;
   tiercel::capi::Lazy<std::map<std::string, std::vector<std::string>>> dimension_names;
   tiercel::capi::Lazy<std::vector<std::int64_t>> output_bounds;
+  tiercel::capi::Lazy<std::shared_ptr<const tiercel::capi::Ports>> weights;
 };
 
 struct tiercel_working_memory {

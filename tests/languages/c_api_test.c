@@ -168,6 +168,35 @@ static void an_engine_is_saved_and_loaded(void) {
   tiercel_options_destroy(options);
 }
 
+static void an_engine_is_refitted(void) {
+  static float zeros[1024];
+  tiercel_engine* engine = two_layers();
+  tiercel_context* context = context_of(engine, NULL);
+  const tiercel_tensor_info* info;
+  const char* names[8];
+  tiercel_view views[8];
+  tiercel_tensor* y;
+  size_t count;
+  OK(tiercel_engine_weight_count(engine, &count));
+  EXPECT(count >= 2 && count <= 8);
+  for (size_t position = 0; position < count; ++position) {
+    OK(tiercel_engine_weight_info(engine, position, &info));
+    names[position] = info->name;
+    views[position] = (tiercel_view){.data = zeros, .shape = info->shape, .rank = info->rank, .dtype = info->dtype};
+  }
+  OK(tiercel_engine_refit(engine, names, views, count));
+  OK(tiercel_context_infer(context, &rows_view, 1, &y, 1));
+  EXPECT(holds(y, zeros, sizeof(answer)));
+  tiercel_context_destroy(context);
+
+  OK(tiercel_engine_refit_file(engine, "two_layers.onnx"));
+  names[1] = names[0];
+  REFUSED(tiercel_engine_refit(engine, names, views, 2), "given twice");
+  REFUSED(tiercel_engine_weight_info(engine, count, &info), "none at");
+  FAILS(tiercel_engine_refit_bytes(engine, "no model", 8), TIERCEL_INVALID_MODEL, "");
+  EXPECT(answers(engine));
+}
+
 static void a_network_is_cut_and_renamed(void) {
   tiercel_network* network;
   tiercel_engine* engine;
@@ -455,6 +484,7 @@ int main(int argc, char** argv) {
   OK(tiercel_find_device(device_name, &device));
   an_engine_describes_itself();
   an_engine_is_saved_and_loaded();
+  an_engine_is_refitted();
   a_network_is_cut_and_renamed();
   a_build_is_cancelled();
   runs_are_queued_on_streams();

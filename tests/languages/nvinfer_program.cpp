@@ -143,6 +143,28 @@ void profiles_are_merged_and_enforced() {
   EXPECT(answers(*context));
 }
 
+void weights_are_refitted() {
+  Project project("two_layers.onnx");
+  project.add_profile(Dims2(2, 4), Dims2(2, 4));
+  const auto engine = project.engine();
+  const unique_ptr<IExecutionContext> context(engine->createExecutionContext());
+  const unique_ptr<IRefitter> refitter(createInferRefitter(*engine, logger));
+  std::vector<const char*> names(static_cast<size_t>(refitter->getAllWeights(0, nullptr)));
+  refitter->getAllWeights(static_cast<int32_t>(names.size()), names.data());
+  const std::vector<float> zeros(1024);
+  EXPECT(!refitter->setNamedWeights(names.at(0), Weights{DataType::kFLOAT, zeros.data(), 1024}) && logger.said("1024"));
+  EXPECT(refitter->getWeightsPrototype("none").count == -1 && logger.said("no weight 'none'"));
+  for (const char* name : names) {
+    Weights weights = refitter->getWeightsPrototype(name);
+    weights.values = zeros.data();
+    EXPECT(refitter->setNamedWeights(name, weights));
+  }
+  EXPECT(answers(*context) && refitter->refitCudaEngineAsync(stream));
+  const Memory x(kRows), y(kAnswer);
+  void* bindings[] = {x.address, y.address};
+  EXPECT(context->executeV2(bindings) && y.holds(std::vector<float>(kAnswer.size())));
+}
+
 void an_input_is_given_a_fixed_shape() {
   Project project("two_layers.onnx");
   project.network->getInput(0)->setDimensions(Dims2(2, 4));
@@ -267,6 +289,7 @@ void a_monitor_cancels_the_build() {
 int main() {
   EXPECT(initLibNvInferPlugins(&logger, "") && cudaStreamCreate(&stream) == cudaSuccess);
   profiles_are_merged_and_enforced();
+  weights_are_refitted();
   an_input_is_given_a_fixed_shape();
   failures_are_logged();
   outputs_that_depend_on_data();

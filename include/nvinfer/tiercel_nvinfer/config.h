@@ -222,7 +222,7 @@ class IBuilderConfig : public detail::Object {
     BuilderFlags others = flags_;
     for (const BuilderFlag flag : {BuilderFlag::kINT8, BuilderFlag::kFP16, BuilderFlag::kBF16, BuilderFlag::kTF32,
                                    BuilderFlag::kDISABLE_TIMING_CACHE, BuilderFlag::kDISABLE_COMPILATION_CACHE,
-                                   BuilderFlag::kVERSION_COMPATIBLE, BuilderFlag::kGPU_FALLBACK}) {
+                                   BuilderFlag::kVERSION_COMPATIBLE, BuilderFlag::kGPU_FALLBACK, BuilderFlag::kREFIT}) {
       others &= ~detail::bit_of(flag);
     }
     for (int number = 0; others != 0; ++number, others >>= 1) {

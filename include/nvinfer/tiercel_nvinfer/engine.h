@@ -112,7 +112,7 @@ class ICudaEngine : public detail::Reporting {
     return static_cast<int32_t>(count);
   }
   int32_t getNbAuxStreams() const noexcept { return 0; }
-  bool isRefittable() const noexcept { return false; }
+  bool isRefittable() const noexcept { return true; }
   bool hasImplicitBatchDimension() const noexcept { return false; }
   EngineCapability getEngineCapability() const noexcept { return EngineCapability::kSTANDARD; }
   ProfilingVerbosity getProfilingVerbosity() const noexcept { return ProfilingVerbosity::kDETAILED; }
@@ -147,6 +147,7 @@ class ICudaEngine : public detail::Reporting {
 
  private:
   friend class IExecutionContext;
+  friend class IRefitter;
 
   ICudaEngine(tiercel_engine* handle, const detail::Reporter& reporter)
       : Reporting(reporter), engine_(handle, tiercel_engine_destroy) {}

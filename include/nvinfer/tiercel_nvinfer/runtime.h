@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tiercel_nvinfer/engine.h"
+#include "tiercel_nvinfer/refitter.h"
 
 namespace nvinfer1 {
 
@@ -51,14 +51,6 @@ class IRuntime : public detail::Reporting {
  private:
   bool allows_host_code_ = false;
 };
-
-/// Programs' helpers name it, whether or not they refit.
-class IRefitter : public detail::Object {};
-
-inline IRefitter* createInferRefitter(ICudaEngine& /*engine*/, ILogger& logger) noexcept {
-  detail::Reporter(logger).refuse("IRefitter is not supported; use tiercel::Engine::refit");
-  return nullptr;
-}
 
 inline IRuntime* createInferRuntime(ILogger& logger) noexcept { return new IRuntime(logger); }
 

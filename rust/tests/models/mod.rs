@@ -37,6 +37,11 @@ pub fn square() -> Vec<u8> {
     model(&[input("x"), node("y", "Mul", "x", "x"), output("y")])
 }
 
+pub fn scale(factor: f32) -> Vec<u8> {
+    let weight = [number(1, 1), number(2, DType::Float32 as u8), nested(8, "factor"), nested(9, factor.to_le_bytes())];
+    model(&[input("x"), nested(5, weight.concat()), node("y", "Mul", "x", "factor"), output("y")])
+}
+
 pub fn lookup() -> Vec<u8> {
     let table = vector(11, "table", DType::Float32, "entries");
     model(&[table, vector(11, "indices", DType::Int64, "length"), node("y", "Gather", "table", "indices"), output("y")])

@@ -100,7 +100,9 @@ class InferenceSession:
         names = self._outputs_named(output_names)
         try:
             shared = self._engine_for(input_feed, run_options)
-            inputs = {name: _to_input(name, value, shared.dtypes[name]) for name, value in input_feed.items()}
+            inputs = {
+                name: _to_input(name, value, shared.dtypes[name], self._device) for name, value in input_feed.items()
+            }
             if self._sess_options.enable_profiling:
                 self._profiled = shared.engine, inputs
             outputs = shared.infer(inputs)
@@ -189,11 +191,13 @@ class InferenceSession:
         return engines.overriding(frozenset(name for name in given if name in engines.overridable))
 
 
-def _to_input(name: str, value: Any, dtype: np.dtype[Any]) -> Any:
+def _to_input(name: str, value: Any, dtype: np.dtype[Any], device: str) -> Any:
     """As in ONNX Runtime, a list is converted and an array is not."""
     given = value._tensor if isinstance(value, OrtValue) else value
     if isinstance(given, (np.ndarray, tiercel.Tensor)) and given.dtype != dtype:
         raise InvalidArgument(f"input '{name}' must be a {type_name(dtype)}, not a {type_name(given.dtype)}")
+    if isinstance(given, tiercel.Tensor) and given.device not in ("cpu", device):
+        return given.to("cpu")
     return np.asarray(given, dtype) if isinstance(given, list) else given
 
 

@@ -1,0 +1,104 @@
+"""Finds out, cheaply enough for every call, whether weights have changed since an engine took them."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+_address_of = torch._C._data_address
+_is_marked = torch._C._is_cow_tensor
+_version_of = operator.attrgetter("_version")
+_SAMPLES = 256
+
+
+class _Marks:
+    """A tensor's version misses writes through `.data`, and some by PyTorch's own kernels.
+
+    Copy-on-write storage that has no other owner notices them all, and is not copied: any access that could write only
+    clears the mark. Each marking gets a number, so that one watch cannot hide a write from another.
+    """
+
+    lock = threading.RLock()
+    count = 0
+
+    @classmethod
+    def renew(cls, tensor: Any) -> int | None:
+        """None for memory that PyTorch did not allocate, such as a mapped file, which cannot be marked."""
+        storage = tensor.untyped_storage()
+        if not _is_marked(tensor):
+            try:
+                torch._lazy_clone(tensor.detach())
+            except RuntimeError:
+                return None
+            storage._tiercel_mark = cls.count = cls.count + 1
+        return getattr(storage, "_tiercel_mark", 0)
+
+
+class WeightWatch:
+    """It keeps no tensor alive, so each call gives them all, in the same order."""
+
+    def __init__(self, weights: Sequence[Any]) -> None:
+        self.edition = 0
+        """How often the engine has had to follow."""
+        self._states: list[object] = [None] * len(weights)
+        self._sums: list[Any] = [None] * len(weights)
+        self.update(weights, lambda _: None)
+
+    def is_undisturbed(self, weights: Sequence[Any]) -> bool:
+        count, addresses, markable, unmarkable, signs = self._seen
+        return (
+            count == _Marks.count
+            and list(map(_address_of, weights)) == addresses
+            and all(map(_is_marked, itertools.compress(weights, markable)))
+            and (not unmarkable or _signs_of([weights[position] for position in unmarkable]) == signs)
+        )
+
+    def update(self, weights: Sequence[Any], follow: Callable[[list[int]], object]) -> None:
+        """Calls `follow` with the positions of those whose values differ, if any. If it raises, they still differ."""
+        with torch.no_grad(), _Marks.lock:
+            sums = list(self._sums)
+            for position, weight in enumerate(weights):
+                if not _is_marked(weight) or _state_of(weight) != self._states[position]:
+                    sums[position] = _checksums(weight)
+            changed = [position for position, new in enumerate(sums) if _differ(self._sums[position], new)]
+            if changed:
+                follow(changed)
+                self.edition += 1
+            # Last, since reading a tensor may clear its mark too.
+            markable = [_Marks.renew(weight) is not None for weight in weights]
+            unmarkable = [position for position, is_markable in enumerate(markable) if not is_markable]
+            signs = _signs_of([weights[position] for position in unmarkable])
+            self._sums, self._states = sums, list(map(_state_of, weights))
+            self._seen = _Marks.count, list(map(_address_of, weights)), markable, unmarkable, signs
+
+
+def _state_of(weight: Any) -> object:
+    return _address_of(weight), getattr(weight.untyped_storage(), "_tiercel_mark", 0)
+
+
+def _differ(old: Any, new: Any) -> bool:
+    return old is not new and (old is None or old[0] != new[0] or not torch.equal(old[1], new[1]))
+
+
+def _checksums(weight: Any) -> tuple[object, Any]:
+    """An exact, weighted sum of the bits in each row, computed where the tensor lies."""
+    words = weight.detach().contiguous().as_strided((weight.numel(),), (1,))
+    words = words.view(torch.int32 if weight.itemsize % 4 == 0 else torch.uint8)
+    rows = words.view(weight.shape[0] if weight.ndim > 1 and words.numel() else 1, words.numel() and -1)
+    factors = torch.arange(1, rows.shape[1] + 1, device=rows.device) * 0x2545F4914F6CDD1D
+    factors = (factors ^ (factors >> 29)) | 1
+    blocks = rows.split(max(1, (1 << 22) // max(1, rows.shape[1])))
+    return (weight.shape, weight.dtype, weight.device), torch.cat([(block * factors).sum(1) for block in blocks])
+
+
+def _signs_of(weights: Sequence[Any]) -> list[object]:
+    """What stands in for a mark: the version, and on the host some of the values."""
+    signs: list[object] = [_version_of(weight) for weight in weights if not weight.is_inference()]
+    on_host = (weight.detach().reshape(-1) for weight in weights if weight.is_cpu)
+    samples = (flat[:: flat.numel() // _SAMPLES + 1].clone(memory_format=torch.contiguous_format) for flat in on_host)
+    return signs + [sample.view(torch.uint8).numpy().tobytes() for sample in samples]
