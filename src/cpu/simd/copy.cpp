@@ -44,24 +44,38 @@ void write_rows(const float* in, Index in_stride, Index rows, Index columns, flo
   });
 }
 
+template <int kSources, typename Columns>
+HWY_INLINE void shuffle_down(const float* in, std::span<const Index> in_rows, const Shuffle& shuffle, Columns part,
+                             float* out, Index out_stride) {
+  const hn::RebindToSigned<Floats> integers;
+  const auto picks = hn::LoadU(integers, shuffle.picks);
+  const auto lanes = hn::IndicesFromVec(Floats(), hn::And(picks, hn::Set(integers, kLanes - 1)));
+  const float* sources[kSources];
+  Mask takes[kSources];
+  TIERCEL_UNROLLED
+  for (int i = 0; i < kSources; ++i) {
+    sources[i] = in + shuffle.starts[i];
+    takes[i] = hn::RebindMask(Floats(), hn::Gt(picks, hn::Set(integers, (i * kLanes) - 1)));
+  }
+  for (const Index row : in_rows) {
+    if (row >= 0) {
+      Vector picked = zero();
+      TIERCEL_UNROLLED
+      for (int i = 0; i < kSources; ++i)
+        picked = hn::IfThenElse(takes[i], hn::TableLookupLanes(load(sources[i] + row), lanes), picked);
+      part.store(picked, out);
+    }
+    out += out_stride;
+  }
+}
+
 void shuffle_rows(const float* in, const Index* in_rows, Index rows, const Shuffle* shuffles, Index columns, float* out,
                   Index out_stride) {
-  const hn::RebindToSigned<Floats> integers;
   for_each_vector(columns, [&](Index column, auto part) HWY_ATTR {
     const Shuffle& shuffle = shuffles[column / kLanes];
-    const float* first = in + shuffle.starts[0];
-    const float* second = in + shuffle.starts[1];
-    const auto picks = hn::LoadU(integers, shuffle.picks);
-    const auto last_lane = hn::Set(integers, kLanes - 1);
-    const auto lanes = hn::IndicesFromVec(Floats(), hn::And(picks, last_lane));
-    const Mask is_second = hn::RebindMask(Floats(), hn::Gt(picks, last_lane));
-    const Mask is_zero = hn::RebindMask(Floats(), hn::Lt(picks, hn::Zero(integers)));
-    for (Index row = 0; row < rows; ++row) {
-      if (in_rows[row] < 0) continue;
-      const Vector picked = hn::IfThenElse(is_second, hn::TableLookupLanes(load(second + in_rows[row]), lanes),
-                                           hn::TableLookupLanes(load(first + in_rows[row]), lanes));
-      part.store(hn::IfThenZeroElse(is_zero, picked), out + row * out_stride + column);
-    }
+    if (shuffle.sources <= 2)
+      return shuffle_down<2>(in, {in_rows, in_rows + rows}, shuffle, part, out + column, out_stride);
+    shuffle_down<Shuffle::kMostSources>(in, {in_rows, in_rows + rows}, shuffle, part, out + column, out_stride);
   });
 }
 

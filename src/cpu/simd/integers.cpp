@@ -101,6 +101,17 @@ void floats_to_integers(const Map& map) {
   }
 }
 
+void read_int32(const std::byte* buffer, Index offset, Index count, void* lanes) {
+  const auto* in = reinterpret_cast<const std::int32_t*>(buffer) + offset;
+  std::copy_n(in, count, static_cast<Index*>(lanes));
+}
+
+void write_int32(std::byte* buffer, Index offset, Index count, const void* lanes) {
+  const auto* in = static_cast<const Index*>(lanes);
+  auto* out = reinterpret_cast<std::int32_t*>(buffer) + offset;
+  for (Index i = 0; i < count; ++i) out[i] = static_cast<std::int32_t>(in[i]);
+}
+
 MapRoutine integer_map(ir::ScalarOp op, DType from, DType to) {
   using enum ir::ScalarOp;
   if (op == select) return select_wide;
@@ -121,7 +132,11 @@ MapRoutine integer_map(ir::ScalarOp op, DType from, DType to) {
 
 }  // namespace
 
-void add_integer_routines(Routines& routines) { routines.integer_map = integer_map; }
+void add_integer_routines(Routines& routines) {
+  routines.integer_map = integer_map;
+  routines.read_int32 = read_int32;
+  routines.write_int32 = write_int32;
+}
 
 }  // namespace tiercel::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

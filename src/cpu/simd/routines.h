@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <limits>
 #include <span>
@@ -138,11 +139,13 @@ struct AttentionRoutines {
   const float* (*finish)(const QueryPanel& panel, float* out, Index stride);
 };
 
-/// How to make one vector of columns out of two vectors of memory.
+/// How to make one vector of columns out of a few vectors of memory.
 struct Shuffle {
   static constexpr std::int32_t kZero = -1;
-  std::int32_t starts[2];
-  std::int32_t picks[kMaxLanes];  ///< A lane of the first vector, `lanes` more for the second, or `kZero`.
+  static constexpr std::int32_t kMostSources = 4;
+  std::int32_t sources;
+  std::int32_t starts[kMostSources];
+  std::int32_t picks[kMaxLanes];  ///< A lane of the first vector, `lanes` more for each later one, or `kZero`.
 };
 
 /// Rows that a routine works on one by one. The results are dense.
@@ -249,6 +252,9 @@ struct Routines {
   MapRoutine (*float_map)(ir::ScalarOp op);
   /// For int64 lanes: arithmetic, comparisons, selection, and casts from them or to them. Null where there is none.
   MapRoutine (*integer_map)(ir::ScalarOp op, DType from, DType to);
+  /// As in `Converter`, for int32.
+  void (*read_int32)(const std::byte* buffer, Index offset, Index count, void* lanes);
+  void (*write_int32)(std::byte* buffer, Index offset, Index count, const void* lanes);
   MapRoutine map_swish;  ///< `x * sigmoid(x)`.
   void (*map_sequence)(const Sequence& sequence);
   /// `rows[r] = first + r * stride`.

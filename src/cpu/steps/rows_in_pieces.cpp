@@ -120,8 +120,10 @@ class ScanStep final : public Step {
             out[row * width + i] = static_cast<T>(running[i] = combine(running[i], values[i]));
         }
       } else {
+        const T* values = in.row<T>(0);
         Running total = *running;
-        for (Index i = 0; i < count; ++i) out[i] = static_cast<T>(total = combine(total, in.row<T>(0)[i]));
+#pragma GCC unroll 8
+        for (Index i = 0; i < count; ++i) out[i] = static_cast<T>(total = combine(total, values[i]));
         *running = total;
       }
       epilogue_.run(worker, tile, Matrix(out, tile.columns));

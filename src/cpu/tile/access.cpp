@@ -59,6 +59,10 @@ Access::Access(const plan::Address& address, const Grid& grid, const Environment
       converter_(converter_for(dtype_)),
       offset_(address.offset, grid, more),
       variation_(variation_of(offset_) | lookups_vary) {
+  if (dtype_ == DType::int32) {
+    converter_.read = routines_->read_int32;
+    converter_.write = routines_->write_int32;
+  }
   bool separable = offset_.by_both.is_zero() && (lookups_vary & kAlongColumns) == 0;
   for (const Expr& guard : address.guards) {
     const Directions directions = variation_of(guards_.emplace_back(guard, grid));
@@ -151,16 +155,21 @@ void Access::plan_shuffles(std::span<const Index> offsets) {
   std::vector<Shuffle> shuffles;
   for (Index first = 0; first < std::ssize(offsets); first += lanes) {
     const auto columns = offsets.subspan(first, std::min(lanes, std::ssize(offsets) - first));
-    Index least = last_start;
-    for (const Index offset : columns) least = offset == kMasked ? least : std::min(least, offset);
-    const Index second = std::max(least, std::ranges::max(columns) + 1 - lanes);
-    Shuffle& shuffle =
-        shuffles.emplace_back(Shuffle{{static_cast<std::int32_t>(least), static_cast<std::int32_t>(second)}});
-    for (std::size_t i = 0; i < columns.size(); ++i) {
-      const Index offset = columns[i];
-      if (offset >= least + lanes && offset < second) return;
-      const Index pick = offset < least + lanes ? offset - least : offset - second + lanes;
-      shuffle.picks[i] = offset == kMasked ? Shuffle::kZero : static_cast<std::int32_t>(pick);
+    Shuffle& shuffle = shuffles.emplace_back();
+    std::ranges::fill(shuffle.picks, Shuffle::kZero);
+    for (Index covered = 0;; ++shuffle.sources) {
+      std::optional<Index> start;
+      for (const Index offset : columns)
+        start = offset < covered ? start : std::min(start.value_or(last_start), offset);
+      if (!start) break;
+      // More than two vectors of memory pay only where each gives several lanes.
+      if (shuffle.sources == std::clamp<Index>(lanes / 4, 2, Shuffle::kMostSources)) return;
+      shuffle.starts[shuffle.sources] = static_cast<std::int32_t>(*start);
+      for (std::size_t i = 0; i < columns.size(); ++i) {
+        if (columns[i] < covered || columns[i] >= *start + lanes) continue;
+        shuffle.picks[i] = static_cast<std::int32_t>(columns[i] - *start + (shuffle.sources * lanes));
+      }
+      covered = *start + lanes;
     }
   }
   shuffles_ = std::move(shuffles);

@@ -106,7 +106,7 @@ class Access {
   std::vector<Index> column_offsets_;
   std::vector<Segment> segments_;
   std::vector<Shuffle>
-      shuffles_;  ///< For floats in short segments, where every vector of columns lies in two of memory.
+      shuffles_;  ///< For floats in short segments, where every vector of columns lies in a few of memory.
   bool masks_columns_ = false;
 };
 
