@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 #include <numeric>
 
-#include "cli/inputs.h"
+#include "cli/inputs/inputs.h"
 #include "cli/open.h"
 #include "cli/subject.h"
 #include "cli/terminal.h"

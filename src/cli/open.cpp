@@ -8,11 +8,11 @@
 #include <filesystem>
 
 #include "cli/adapter_flags.h"
-#include "cli/npz.h"
+#include "cli/inputs/npz.h"
 #include "cli/terminal.h"
 #include "core/fail.h"
-#include "core/files.h"
-#include "core/model_file.h"
+#include "core/system/files.h"
+#include "core/system/model_file.h"
 
 namespace tiercel::cli {
 namespace {

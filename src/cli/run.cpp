@@ -2,13 +2,13 @@
 #include <set>
 
 #include "cli/commands.h"
-#include "cli/image_inputs.h"
-#include "cli/inputs.h"
-#include "cli/npy.h"
+#include "cli/inputs/image_inputs.h"
+#include "cli/inputs/inputs.h"
+#include "cli/inputs/npy.h"
 #include "cli/open.h"
 #include "cli/terminal.h"
 #include "core/fail.h"
-#include "core/files.h"
+#include "core/system/files.h"
 
 namespace tiercel::cli {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <random>
 
-#include "cli/inputs.h"
+#include "cli/inputs/inputs.h"
 #include "cli/open.h"
 #include "cli/terminal.h"
 #include "core/fail.h"

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "cli/commands.h"
-#include "cli/image_inputs.h"
+#include "cli/inputs/image_inputs.h"
 #include "tiercel/engine.h"
 
 namespace tiercel::cli {

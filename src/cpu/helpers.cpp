@@ -12,7 +12,7 @@
 #include <optional>
 #include <vector>
 
-#include "core/background.h"
+#include "core/system/background.h"
 
 namespace tiercel::cpu {
 namespace {

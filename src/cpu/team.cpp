@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "core/background.h"
+#include "core/system/background.h"
 #include "cpu/helpers.h"
 
 namespace tiercel::cpu {

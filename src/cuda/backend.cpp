@@ -113,12 +113,15 @@ class Backend final : public plan::Backend {
 
   [[nodiscard]] ir::Graph optimize(const ir::Graph& graph, const plan::CompileOptions& options) const override {
     const GpuTarget target{description_, options.precision, options.typical_sizes};
-    const passes::Capabilities capabilities{
-        .takes_attention =
-            [&](const ir::Attention& /*op*/, const ir::Node& node) { return !options.pins.holds_operands(node) && takes_attention(target, node); },
-        .pools_convolutions = true,
-        .swaps_neighbours = true,
-        .aligns_channels = true, .convolves_before_upsampling = true};
+    const passes::Capabilities capabilities{.takes_attention =
+                                                [&](const ir::Attention& /*op*/, const ir::Node& node) {
+                                                  return !options.pins.holds_operands(node) &&
+                                                         takes_attention(target, node);
+                                                },
+                                            .pools_convolutions = true,
+                                            .swaps_neighbours = true,
+                                            .aligns_channels = true,
+                                            .convolves_before_upsampling = true};
     return passes::optimize(graph, capabilities, options.dump);
   }
 

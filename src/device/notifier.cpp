@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <list>
 
-#include "core/background.h"
 #include "core/errors.h"
 #include "core/log.h"
+#include "core/system/background.h"
 
 namespace tiercel::detail {
 namespace {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "core/array.h"
-#include "core/expr.h"
+#include "core/expr/expr.h"
 
 namespace tiercel::ir {
 

@@ -99,7 +99,8 @@ Value* align_layer(Rewriter& rewriter, Value* value) {
     start = start + piece->shape.back();
     piece = widener.widened(piece);
   }
-  return builder.add(value->node->op, {builder.concat(pieces, value->rank() - 1), builder.concat(blocks, weights->rank() - 1)});
+  return builder.add(value->node->op,
+                     {builder.concat(pieces, value->rank() - 1), builder.concat(blocks, weights->rank() - 1)});
 }
 
 Value* align_heads(ir::Builder& builder, Value* value) {

@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "ir/folding_budget.h"
-#include "ir/reference.h"
+#include "ir/reference/reference.h"
 #include "passes/passes.h"
 #include "passes/rewriter.h"
 #include "tiercel/error.h"

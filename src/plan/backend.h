@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "ir/graph.h"
-#include "plan/pins.h"
+#include "plan/precision/pins.h"
 
 namespace tiercel::plan {
 

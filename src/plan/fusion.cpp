@@ -7,9 +7,9 @@
 #include "core/fail.h"
 #include "plan/dead_stores.h"
 #include "plan/group.h"
+#include "plan/joins.h"
 #include "plan/realize.h"
 #include "tiercel/interrupt.h"
-#include "plan/joins.h"
 
 namespace tiercel::plan {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "ir/graph.h"
 #include "plan/kernel.h"
-#include "plan/pins.h"
+#include "plan/precision/pins.h"
 
 namespace tiercel::plan {
 

@@ -41,8 +41,12 @@ struct Address {
   bool operator==(const Address&) const = default;
 };
 
-inline Address dense_address(int buffer, const Shape& space) { return {buffer, flatten(indices_of(space), space), {}, {}}; }
-inline bool is_dense(const Address& address, const Shape& space) { return address == dense_address(address.buffer, space); }
+inline Address dense_address(int buffer, const Shape& space) {
+  return {buffer, flatten(indices_of(space), space), {}, {}};
+}
+inline bool is_dense(const Address& address, const Shape& space) {
+  return address == dense_address(address.buffer, space);
+}
 
 struct Literal {
   Scalar value;

@@ -3,7 +3,7 @@
 #include <map>
 
 #include "plan/kernel.h"
-#include "plan/storage.h"
+#include "plan/precision/storage.h"
 
 namespace tiercel::plan {
 

@@ -4,8 +4,8 @@
 #include <cmath>
 #include <cstring>
 
-#include "core/disk_cache.h"
 #include "core/fail.h"
+#include "core/system/disk_cache.h"
 #include "ir/ops.h"
 
 namespace tiercel::plugin {

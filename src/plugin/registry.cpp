@@ -6,9 +6,9 @@
 #include <set>
 #include <utility>
 
-#include "core/disk_cache.h"
 #include "core/fail.h"
-#include "core/files.h"
+#include "core/system/disk_cache.h"
+#include "core/system/files.h"
 #include "tiercel/plugin.h"
 
 namespace tiercel::plugin {

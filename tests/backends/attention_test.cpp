@@ -65,7 +65,11 @@ TEST_P(Backends, AttentionWithABias) {
 }
 
 TEST_P(Backends, AttentionWithLargeHeads) {
-  for (const AttentionProblem& problem : {AttentionProblem{1, 200, 700, 256, 64}, {1, 130, 90, 256}, {1, 70, 100, 512}, {2, 70, 70, 40}, {2, 70, 70, 20}}) {
+  for (const AttentionProblem& problem : {AttentionProblem{1, 200, 700, 256, 64},
+                                          {1, 130, 90, 256},
+                                          {1, 70, 100, 512},
+                                          {2, 70, 70, 40},
+                                          {2, 70, 70, 20}}) {
     Sample g;
     check(g, {attend(g, problem)});
   }
@@ -89,7 +93,8 @@ TEST_P(Backends, AttentionWithPaddedKeys) {
   const Shape shape = {3, 140, 1500};
   Value* counts = g.input({3, 1, 1}, DType::int64, Values::of({1500, 300, 0}));
   Value* is_seen = g.apply(ScalarOp::less, g.iota({shape[2]}, Expr::index(0, shape[2])), counts);
-  Value* bias = g.select(g.broadcast(is_seen, shape), g.scalar(DType::float32, 0.0), g.scalar(DType::float32, -kInfinity));
+  Value* bias =
+      g.select(g.broadcast(is_seen, shape), g.scalar(DType::float32, 0.0), g.scalar(DType::float32, -kInfinity));
   const std::vector operands{g.input({3, 140, 16}), g.input({3, 1500, 16}), g.input({3, 1500, 16}), bias};
   check(g, {g.add(ir::Attention{.scale = 0.3, .zeroes = ir::Attention::Zeroes::blind_rows}, operands),
             g.add(ir::Attention{0.3}, operands), g.add(ir::Attention{.scale = 0.3, .hidden_score = -1e9}, operands)});
@@ -116,7 +121,8 @@ TEST_P(Backends, AttentionWrittenOutWithMasksCapsAndGuards) {
 TEST_P(Backends, AttentionToValuesThatAreProjectedUp) {
   for (const int64_t heads : {1, 2}) {
     Sample g;
-    Value* values = g.permute(g.reshape(g.linear(g.input({2, 100, 16}), heads * 48), {2, 100, heads, 48}), {0, 2, 1, 3});
+    Value* values =
+        g.permute(g.reshape(g.linear(g.input({2, 100, 16}), heads * 48), {2, 100, heads, 48}), {0, 2, 1, 3});
     check(g, {g.attention(g.input({2, heads, 40, 32}), g.input({2, heads, 100, 32}), values)});
   }
 }

@@ -68,7 +68,10 @@ Target for_hopper(std::string name, Precision precision, int turns) {
 // Each tolerance is about 16 times the rounding error of its type.
 INSTANTIATE_TEST_SUITE_P(Cuda, Backends,
                          testing::Values(on_gpu(Precision::fp32, 2e-5), on_gpu(Precision::tf32, 8e-3),
-                                         on_gpu(Precision::fp16, 8e-3), on_gpu(Precision::bf16, 6e-2), for_hopper("CompiledForSm90", Precision::fp16, 8), for_hopper("CompiledForSm90Tf32", Precision::tf32, 24), for_hopper("CompiledForSm90Fp32", Precision::fp32, 24)),
+                                         on_gpu(Precision::fp16, 8e-3), on_gpu(Precision::bf16, 6e-2),
+                                         for_hopper("CompiledForSm90", Precision::fp16, 8),
+                                         for_hopper("CompiledForSm90Tf32", Precision::tf32, 24),
+                                         for_hopper("CompiledForSm90Fp32", Precision::fp32, 24)),
                          Backends::name_of);
 
 }  // namespace

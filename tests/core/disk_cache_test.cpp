@@ -1,4 +1,4 @@
-#include "core/disk_cache.h"
+#include "core/system/disk_cache.h"
 
 #include <gtest/gtest.h>
 

@@ -1,4 +1,4 @@
-#include "core/expr.h"
+#include "core/expr/expr.h"
 
 #include <gtest/gtest.h>
 

@@ -6,7 +6,7 @@
 #include <bit>
 #include <thread>
 
-#include "ir/reference.h"
+#include "ir/reference/reference.h"
 #include "support/compare.h"
 #include "tiercel/error.h"
 

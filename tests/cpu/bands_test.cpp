@@ -5,7 +5,7 @@
 #include <random>
 
 #include "cpu/backend.h"
-#include "ir/reference.h"
+#include "ir/reference/reference.h"
 #include "support/compare.h"
 
 namespace tiercel::cpu {

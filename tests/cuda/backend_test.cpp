@@ -10,7 +10,7 @@
 
 #include "device/cuda/device.h"
 #include "device/cuda/transfer.h"
-#include "ir/reference.h"
+#include "ir/reference/reference.h"
 #include "support/compare.h"
 #include "tiercel/error.h"
 

@@ -26,7 +26,7 @@ endforeach()
 
 tiercel_fuzzer(onnx)
 target_link_libraries(onnx_fuzzer PRIVATE ir file import lang ops)
-tiercel_fuzzer(npy ${source}/cli/npy.cpp ${source}/cli/npz.cpp ${source}/device/tensor.cpp)
+tiercel_fuzzer(npy ${source}/cli/inputs/npy.cpp ${source}/cli/inputs/npz.cpp ${source}/device/tensor.cpp)
 
 file(GLOB engine ${source}/engine/file/engine_file.cpp ${source}/engine/file/file_kind.cpp ${source}/engine/*/stored_*.cpp)
 if(EXISTS ${TIERCEL_BUILD}/src/cuda/libtiercel_cuda.a)

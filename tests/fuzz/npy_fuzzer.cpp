@@ -1,6 +1,6 @@
 // The readers of .npy and .npz files.
-#include "cli/npy.h"
-#include "cli/npz.h"
+#include "cli/inputs/npy.h"
+#include "cli/inputs/npz.h"
 #include "fuzzer.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {

@@ -1,4 +1,4 @@
-#include "ir/reference.h"
+#include "ir/reference/reference.h"
 
 #include <gtest/gtest.h>
 

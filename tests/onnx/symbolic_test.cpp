@@ -2,7 +2,7 @@
 
 #include <random>
 
-#include "ir/reference.h"
+#include "ir/reference/reference.h"
 #include "onnx/lang/control.h"
 
 namespace tiercel::onnx {

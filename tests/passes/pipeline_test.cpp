@@ -5,7 +5,7 @@
 #include <map>
 #include <numbers>
 
-#include "ir/reference.h"
+#include "ir/reference/reference.h"
 #include "support/compare.h"
 
 namespace tiercel::test {
@@ -91,8 +91,8 @@ TEST(Passes, RecogniseNormsAndAttention) {
 
 TEST(Passes, DecomposeTheAttentionThatABackEndDeclines) {
   Sample g;
-  Census census =
-      optimized(g, {written_out_attention(g, 3)}, {.takes_attention = [](const ir::Attention&, const ir::Node&) { return false; }});
+  Census census = optimized(g, {written_out_attention(g, 3)},
+                            {.takes_attention = [](const ir::Attention&, const ir::Node&) { return false; }});
   EXPECT_EQ(census, (Census{{"MatMul", 2}, {"Softmax", 1}, {"add", 1}, {"mul", 1}}));
 }
 

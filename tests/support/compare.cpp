@@ -5,7 +5,7 @@
 
 #include "core/fail.h"
 #include "device/platform.h"
-#include "ir/reference.h"
+#include "ir/reference/reference.h"
 
 namespace tiercel::test {
 namespace {

@@ -5,12 +5,12 @@
 #include <numeric>
 
 #include "cli/commands.h"
-#include "cli/inputs.h"
+#include "cli/inputs/inputs.h"
 #include "cli/open.h"
 #include "cli/terminal.h"
 #include "cli/trtexec/flags.h"
 #include "core/fail.h"
-#include "core/files.h"
+#include "core/system/files.h"
 #include "tiercel/network.h"
 
 namespace tiercel::cli {

@@ -9,7 +9,7 @@
 #include "cli/terminal.h"
 #include "cli/vision/outputs.h"
 #include "core/fail.h"
-#include "core/files.h"
+#include "core/system/files.h"
 
 namespace tiercel::cli {
 namespace {

@@ -3,7 +3,7 @@
 #include <limits>
 
 #include "cli/adapter_flags.h"
-#include "cli/npy.h"
+#include "cli/inputs/npy.h"
 #include "cli/open.h"
 #include "cli/terminal.h"
 #include "cli/vision/canvas.h"

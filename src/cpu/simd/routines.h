@@ -129,7 +129,7 @@ struct KeyBlock {
   const float* bias = nullptr;  ///< Optional: a row for each query.
   Index bias_stride = 0;
   const float* hidden_score = nullptr;  ///< Optional, as in `ir::Attention`. It needs twice the room for scores.
-  float* scores = nullptr;  ///< Room for `count` rows of a panel.
+  float* scores = nullptr;              ///< Room for `count` rows of a panel.
 };
 
 struct AttentionRoutines {

@@ -1,7 +1,7 @@
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 #include <optional>
-#include <cmath>
 
 #include "cpu/steps/row_functions.h"
 #include "cpu/steps/step.h"
@@ -165,8 +165,8 @@ class PlainAttentionStep final : public AttentionStep {
         const auto* query = q_.view(worker, {row, 1, 0, depth_}).row<double>(0);
         const double* bias = bias_ ? bias_->view(worker, {row, 1, 0, keys_}).row<double>(0) : nullptr;
         for (Index key = 0; key < keys_; ++key) {
-          scores[key] =
-              op_.scale * std::inner_product(query, query + depth_, keys.row<double>(key), 0.0) + (bias ? bias[key] : 0);
+          scores[key] = op_.scale * std::inner_product(query, query + depth_, keys.row<double>(key), 0.0) +
+                        (bias ? bias[key] : 0);
         }
         if (keys_ > 0) softmax_(worker.scratch, {scores, keys_}, 1, {&weights, 1});
         std::fill_n(out, width_, 0.0);

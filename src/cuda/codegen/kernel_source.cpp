@@ -14,8 +14,9 @@ std::pair<std::string, std::string> product_instruction(DType dtype, int columns
     registers += fmt::format("{}%{}", i == 0 ? "" : ", ", i);
     constraints += fmt::format("{}\"+f\"(sums[{}])", i == 0 ? "" : ", ", i);
   }
-  return {fmt::format("wgmma.mma_async.sync.aligned.m64n{0}k{3}.f32.{1}.{1} {{{2}}}", columns, dtype == DType::float32 ? "tf32" : stored_type_name(dtype),
-                      registers, Arithmetic{dtype}.elements_in(32)),
+  return {fmt::format("wgmma.mma_async.sync.aligned.m64n{0}k{3}.f32.{1}.{1} {{{2}}}", columns,
+                      dtype == DType::float32 ? "tf32" : stored_type_name(dtype), registers,
+                      Arithmetic{dtype}.elements_in(32)),
           constraints};
 }
 
@@ -149,7 +150,8 @@ KernelSource& KernelSource::register_product(std::string_view name, DType dtype,
   const int next = columns / 2;
   text_ += fmt::format(
       "INLINE void {}(f32 (&sums)[{}], const u32* a, u64 b, bool adds = true) {{\n"
-      "  asm volatile(\"{{ .reg .pred adds; setp.ne.b32 adds, %{}, 0; {}, {{%{}, %{}, %{}, %{}}}, %{}, adds, 1, 1{}; }}\"\n"
+      "  asm volatile(\"{{ .reg .pred adds; setp.ne.b32 adds, %{}, 0; {}, {{%{}, %{}, %{}, %{}}}, %{}, adds, 1, 1{}; "
+      "}}\"\n"
       "      : {} : \"r\"(a[0]), \"r\"(a[1]), \"r\"(a[2]), \"r\"(a[3]), \"l\"(b), \"r\"(i32(adds)));\n}}\n",
       name, next, next + 5, instruction, next, next + 1, next + 2, next + 3, next + 4,
       dtype == DType::float32 ? "" : fmt::format(", {:d}", transposes_b), sums);

@@ -17,7 +17,9 @@ struct Barrier {
   /// At the same barrier of a block of the cluster.
   INLINE void arrive_in_block(int rank) const {
     asm volatile(
-        "{ .reg .b32 remote; mapa.shared::cluster.u32 remote, %0, %1; mbarrier.arrive.shared::cluster.b64 _, [remote]; }" ::"r"(address), "r"(rank)
+        "{ .reg .b32 remote; mapa.shared::cluster.u32 remote, %0, %1; mbarrier.arrive.shared::cluster.b64 _, [remote]; "
+        "}" ::"r"(address),
+        "r"(rank)
         : "memory");
   }
   INLINE void arrive_expecting(int bytes) const {
@@ -69,11 +71,12 @@ INLINE void prefetch_box(const TensorMap& map, Coordinates at) {
 /// each of kAxes, and the image.
 template <int kAxes>
 INLINE void load_pixels(u32 destination, const TensorMap& map, Coordinates at, Coordinates tap, Barrier done) {
-#define LOAD_PIXELS(rank, place, offsets)                                                                            \
-  asm volatile("cp.async.bulk.tensor." rank ".shared::cluster.global.im2col.mbarrier::complete_tx::bytes [%0], [%1, " \
-               place "], [%2], " offsets ";" ::"r"(destination),                                                     \
-               "l"(&map), "r"(done.address), "r"(at.c0), "r"(at.c1), "r"(at.c2), "r"(at.c3), "r"(at.c4),             \
-               "h"(u16(tap.c0)), "h"(u16(tap.c1)), "h"(u16(tap.c2))                                                  \
+#define LOAD_PIXELS(rank, place, offsets)                                                                          \
+  asm volatile("cp.async.bulk.tensor." rank                                                                        \
+               ".shared::cluster.global.im2col.mbarrier::complete_tx::bytes [%0], [%1, " place "], [%2], " offsets \
+               ";" ::"r"(destination),                                                                             \
+               "l"(&map), "r"(done.address), "r"(at.c0), "r"(at.c1), "r"(at.c2), "r"(at.c3), "r"(at.c4),           \
+               "h"(u16(tap.c0)), "h"(u16(tap.c1)), "h"(u16(tap.c2))                                                \
                : "memory")
   if constexpr (kAxes == 1) LOAD_PIXELS("3d", "{%3, %4, %5}", "{%8}");
   if constexpr (kAxes == 2) LOAD_PIXELS("4d", "{%3, %4, %5, %6}", "{%8, %9}");

@@ -1,8 +1,7 @@
 // What the type of the operands changes in a tensor-core kernel. Everything else works in bytes.
 // With kCompensates, a float32 is the sum of two tf32 parts, and a product is three: high by high, and the two crosses.
-// Tensor cores cut their sums short instead of rounding them, which builds up. So they add the large products over a few
-// steps only, and the kernel adds those results up itself.
-// Given: Element, kCompensates.
+// Tensor cores cut their sums short instead of rounding them, which builds up. So they add the large products over a
+// few steps only, and the kernel adds those results up itself. Given: Element, kCompensates.
 #pragma once
 
 /// How many elements make 16 bytes.

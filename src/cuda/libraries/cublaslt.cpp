@@ -3,7 +3,7 @@
 #include <array>
 
 #include "core/fail.h"
-#include "core/shared_library.h"
+#include "core/system/shared_library.h"
 #include "cuda/libraries/libraries.h"
 
 #define TIERCEL_CUBLASLT_FUNCTIONS(X)      \

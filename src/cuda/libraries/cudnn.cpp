@@ -7,7 +7,7 @@
 
 #include "core/fail.h"
 #include "core/log.h"
-#include "core/shared_library.h"
+#include "core/system/shared_library.h"
 #include "cuda/libraries/libraries.h"
 
 #define TIERCEL_CUDNN_FUNCTIONS(X) \

@@ -13,9 +13,12 @@ constexpr std::int64_t kPlanVersion = 4;
 template <typename T, typename Wanted>
 concept Is = std::is_same_v<std::remove_const_t<T>, Wanted>;
 
-void fields(auto& io, Is<Slot> auto& x) { io(x.kind, x.dtype, x.elements, x.source, x.row_length, x.pitch, x.step, x.part); }
+void fields(auto& io, Is<Slot> auto& x) {
+  io(x.kind, x.dtype, x.elements, x.source, x.row_length, x.pitch, x.step, x.part);
+}
 void fields(auto& io, Is<TensorMap> auto& x) {
-  io(x.slot, x.offset, x.dims, x.strides, x.box, x.first_corner, x.last_corner, x.window_strides, x.element_bytes, x.rounds_to_tf32);
+  io(x.slot, x.offset, x.dims, x.strides, x.box, x.first_corner, x.last_corner, x.window_strides, x.element_bytes,
+     x.rounds_to_tf32);
 }
 void fields(auto& io, Is<PluginLaunch> auto& x) { io(x.id, x.is_source, x.inputs, x.geometry, x.arguments); }
 void fields(auto& io, Is<KernelLaunch> auto& x) {

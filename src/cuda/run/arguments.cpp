@@ -33,14 +33,14 @@ void encode(CUtensorMap& encoded, const TensorMap& map, std::byte* buffer, std::
   void* start = buffer + (map.offset.evaluate(sizes) * map.element_bytes);
   const auto rank = static_cast<cuuint32_t>(dims.size());
   if (map.window_strides.empty()) {
-    TIERCEL_CU(cuTensorMapEncodeTiled, &encoded, type, rank, start, dims.data(),
-               strides.data(), box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
-               CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+    TIERCEL_CU(cuTensorMapEncodeTiled, &encoded, type, rank, start, dims.data(), strides.data(), box.data(),
+               steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+               CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   } else {
-    TIERCEL_CU(cuTensorMapEncodeIm2col, &encoded, type, rank, start, dims.data(),
-               strides.data(), numbers<int>(map.first_corner, sizes).data(),
-               numbers<int>(map.last_corner, sizes).data(), box[0], box[1], steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
-               swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+    TIERCEL_CU(cuTensorMapEncodeIm2col, &encoded, type, rank, start, dims.data(), strides.data(),
+               numbers<int>(map.first_corner, sizes).data(), numbers<int>(map.last_corner, sizes).data(), box[0],
+               box[1], steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+               CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   }
 }
 

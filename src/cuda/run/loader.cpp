@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "core/disk_cache.h"
+#include "core/system/disk_cache.h"
 #include "cuda/plan/archive.h"
 #include "cuda/run/plugin_kernel.h"
 #include "device/cuda/driver.h"

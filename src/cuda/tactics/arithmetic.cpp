@@ -2,14 +2,15 @@
 
 #include "cuda/tactics/programs.h"
 #include "cuda/tactics/tactics.h"
-#include "plan/precision.h"
+#include "plan/precision/precision.h"
 
 namespace tiercel::cuda {
 
 Arithmetic Arithmetic::of(const Problem& problem) {
   const plan::Kernel& kernel = problem.kernel;
   const DType element = problem.slots[kernel.operands[1].as_load()->buffer].dtype;
-  const bool stays_precise = kernel.anchor && plan::is_thin_layer(*kernel.anchor, kernel.operands[0].space, kernel.epilogue.space);
+  const bool stays_precise =
+      kernel.anchor && plan::is_thin_layer(*kernel.anchor, kernel.operands[0].space, kernel.epilogue.space);
   return {element, element == DType::float32 && (problem.target->precision != Precision::tf32 || stays_precise)};
 }
 

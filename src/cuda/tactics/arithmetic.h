@@ -27,7 +27,8 @@ struct Arithmetic {
   [[nodiscard]] double rate() const { return 4096.0 / bytes() / (compensates ? 3 : 1); }
 };
 
-/// A program that gives what tensor cores leave out of the operand's float32 values, of which they read the top 19 bits.
+/// A program that gives what tensor cores leave out of the operand's float32 values, of which they read the top 19
+/// bits.
 plan::ScalarProgram low_part(plan::ScalarProgram operand);
 
 /// Adds a launch that writes the operand densely into a workspace, and gives the load of that.

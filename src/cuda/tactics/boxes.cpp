@@ -49,7 +49,8 @@ void shuffle_rows(TensorMap& map) {
   map.box = {map.box[0], 2, 4, 4, map.box[1] / 32};
 }
 
-std::optional<Boxes> describe_boxes(const plan::ScalarProgram& operand, const Arithmetic& arithmetic, int box_rows, int box_columns) {
+std::optional<Boxes> describe_boxes(const plan::ScalarProgram& operand, const Arithmetic& arithmetic, int box_rows,
+                                    int box_columns) {
   const plan::Address& address = *operand.as_load();
   const Shape& space = operand.space;
   if (!address.guards.empty() || !has_aligned_runs(address, space, arithmetic.run())) return std::nullopt;

@@ -17,7 +17,8 @@ struct Boxes {
 };
 
 /// Describes a load over (batch, row, column), if its rows are aligned and evenly spaced.
-std::optional<Boxes> describe_boxes(const plan::ScalarProgram& operand, const Arithmetic& arithmetic, int box_rows, int box_columns);
+std::optional<Boxes> describe_boxes(const plan::ScalarProgram& operand, const Arithmetic& arithmetic, int box_rows,
+                                    int box_columns);
 
 /// Makes a map of one matrix deliver its rows as `column_in_place` in patch.cuh orders them. Its rows and its box's
 /// are multiples of 32, and its last coordinate then counts those.

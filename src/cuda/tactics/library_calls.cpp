@@ -171,9 +171,9 @@ void add_library_calls(const Problem& problem, Candidates& candidates) {
     constexpr std::int64_t kFewestTokens = 256;
     const auto is_short = [&](const ScalarProgram& operand) { return operand.space[rank - 2].lower() < kFewestTokens; };
     if (operands.size() > 3 || !attention->is_plain() || !is_16_bit_float(Arithmetic::of(problem).element) ||
- std::ranges::any_of(operands, is_short)) {
- return;
-}
+        std::ranges::any_of(operands, is_short)) {
+      return;
+    }
     const int heads = std::max(rank - 3, 0);
     const std::vector<std::vector<int>> groups{
         axes_between(0, heads), axes_between(heads, rank - 2), {rank - 2}, {rank - 1}};

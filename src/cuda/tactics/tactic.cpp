@@ -1,9 +1,9 @@
 #include "cuda/tactics/tactic.h"
 
 #include <algorithm>
-#include <cstring>
 #include <bit>
 #include <cmath>
+#include <cstring>
 
 namespace tiercel::cuda {
 

@@ -69,8 +69,8 @@ struct TensorMap {
   Shape dims;
   Shape strides;  ///< In elements, for each axis but the first.
   Dims box;       ///< Its first entry sets the swizzle. For windows: the channels and the pixels.
-  /// For the windows of a convolution, along each spatial axis: the first window's corner, how far beyond the last pixel the
-  /// last corner lies, and the stride.
+  /// For the windows of a convolution, along each spatial axis: the first window's corner, how far beyond the last
+  /// pixel the last corner lies, and the stride.
   Shape first_corner;
   Shape last_corner;
   Dims window_strides;

@@ -1,8 +1,8 @@
 #include "cuda/tactics/tactics.h"
 
 #include "cuda/codegen/functor.h"
-#include "cuda/tactics/programs.h"
 #include "cuda/tactics/arithmetic.h"
+#include "cuda/tactics/programs.h"
 
 namespace tiercel::cuda {
 namespace {
@@ -21,12 +21,13 @@ bool reads_in_place(const plan::OperandAccess& access) {
   if (std::holds_alternative<ir::Attention>(anchor.op)) return has_type && has_aligned_runs(address, shape, run);
 
   // A stem has too few channels for vector loads wherever it lies, so it gathers from the caller's tensor.
-  if (access.operand == 0 && access.from_input && arithmetic.has_tensor_cores() && shape.back().upper() < kFewestAlignedChannels &&
- (has_type || is_16_bit_float(access.dense_type))) {
- return true;
-}
+  if (access.operand == 0 && access.from_input && arithmetic.has_tensor_cores() &&
+      shape.back().upper() < kFewestAlignedChannels && (has_type || is_16_bit_float(access.dense_type))) {
+    return true;
+  }
   if (!has_type || !access.guards.empty()) return false;
-  if (arithmetic.has_tensor_cores() && shape.back().is_multiple_of(run) && !has_aligned_runs(address, shape, run)) return false;
+  if (arithmetic.has_tensor_cores() && shape.back().is_multiple_of(run) && !has_aligned_runs(address, shape, run))
+    return false;
 
   // Libraries and the copy engine want a fixed stride between rows or pixels.
   plan::ScalarProgram load{shape, {{plan::Load{address}, access.dense_type}}, {}};
@@ -64,7 +65,10 @@ Candidates candidates_for(const Problem& problem) {
 }
 
 plan::FusionPolicy fusion_policy(const GpuTarget& target) {
-  return {.storage = storage_type(target.precision), .reads_in_place = reads_in_place, .swaps_neighbours = true, .runs_pairs = target.has_wgmma()};
+  return {.storage = storage_type(target.precision),
+          .reads_in_place = reads_in_place,
+          .swaps_neighbours = true,
+          .runs_pairs = target.has_wgmma()};
 }
 
 }  // namespace tiercel::cuda

@@ -1,7 +1,7 @@
 #pragma once
 
-#include <vector>
 #include <algorithm>
+#include <vector>
 
 #include "cuda/tactics/tactic.h"
 #include "plan/fusion.h"

@@ -15,7 +15,7 @@
 #include <thread>
 
 #include "core/fail.h"
-#include "core/shared_library.h"
+#include "core/system/shared_library.h"
 #include "cuda/tactics/tactic.h"
 
 #define TIERCEL_NVRTC_FUNCTIONS(X) \

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "core/disk_cache.h"
+#include "core/system/disk_cache.h"
 #include "plan/backend.h"
 
 namespace tiercel::cuda {

@@ -4,7 +4,7 @@
 #include <functional>
 #include <memory>
 
-#include "core/background.h"
+#include "core/system/background.h"
 #include "device/platform.h"
 #include "device/signals.h"
 

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "core/background.h"
+#include "core/system/background.h"
 #include "device/cuda/driver.h"
 #include "tiercel/completion.h"
 

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "core/fail.h"
-#include "core/shared_library.h"
+#include "core/system/shared_library.h"
 
 namespace tiercel::cuda {
 namespace {

@@ -4,9 +4,9 @@
 #include <array>
 #include <mutex>
 
-#include "core/background.h"
 #include "core/fail.h"
 #include "core/log.h"
+#include "core/system/background.h"
 #include "device/cuda/capture.h"
 #include "device/cuda/driver.h"
 #include "device/cuda/lane.h"

@@ -6,7 +6,7 @@
 #include <functional>
 
 #include "core/fail.h"
-#include "core/shared_library.h"
+#include "core/system/shared_library.h"
 #include "device/cuda/device.h"
 #include "device/cuda/driver.h"
 

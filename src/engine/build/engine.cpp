@@ -4,9 +4,9 @@
 #include <charconv>
 #include <cstdlib>
 
-#include "core/background.h"
 #include "core/log.h"
-#include "core/model_file.h"
+#include "core/system/background.h"
+#include "core/system/model_file.h"
 #include "device/access.h"
 #include "device/allocator.h"
 #include "engine/build/calibration/calibrate.h"

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "core/files.h"
+#include "core/system/files.h"
 #include "onnx/import.h"
 
 namespace tiercel::detail {

@@ -6,7 +6,7 @@
 #include <cstring>
 
 #include "core/fail.h"
-#include "core/model_file.h"
+#include "core/system/model_file.h"
 #include "engine/build/adapters/stored.h"
 #include "engine/file/file_kind.h"
 #include "engine/file/stored_numbers.h"

@@ -5,7 +5,7 @@
 #include <span>
 #include <string_view>
 
-#include "core/model_file.h"
+#include "core/system/model_file.h"
 
 namespace tiercel::detail {
 

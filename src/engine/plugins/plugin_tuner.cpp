@@ -4,9 +4,9 @@
 #include <map>
 #include <sstream>
 
-#include "core/disk_cache.h"
 #include "core/fail.h"
 #include "core/log.h"
+#include "core/system/disk_cache.h"
 #include "engine/plugins/plugin_trial.h"
 #include "engine/plugins/plugin_vote.h"
 #include "engine/plugins/stored_plugins.h"

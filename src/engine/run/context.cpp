@@ -4,7 +4,7 @@
 #include <atomic>
 #include <utility>
 
-#include "core/background.h"
+#include "core/system/background.h"
 #include "device/access.h"
 #include "engine/build/calibration/repair.h"
 #include "engine/run/executor.h"

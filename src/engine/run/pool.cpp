@@ -3,7 +3,7 @@
 #include <deque>
 #include <vector>
 
-#include "core/background.h"
+#include "core/system/background.h"
 #include "device/access.h"
 #include "engine/run/input_copies.h"
 #include "tiercel/interrupt.h"

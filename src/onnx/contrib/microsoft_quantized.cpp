@@ -5,7 +5,7 @@
 #include "onnx/contrib/microsoft.h"
 #include "onnx/file/element_type.h"
 #include "onnx/ops/operators.h"
-#include "onnx/ops/quantization.h"
+#include "onnx/ops/quantized/quantization.h"
 #include "onnx/ops/shared.h"
 
 namespace tiercel::onnx {

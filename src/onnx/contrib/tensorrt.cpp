@@ -1,10 +1,10 @@
 // TensorRT's plugins that sample images, and its own quantisation nodes.
 #include <array>
 
-#include "onnx/ops/interpolation.h"
 #include "onnx/ops/operators.h"
-#include "onnx/ops/quantization.h"
+#include "onnx/ops/quantized/quantization.h"
 #include "onnx/ops/shared.h"
+#include "onnx/ops/signals/interpolation.h"
 
 namespace tiercel::onnx {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <queue>
 
-#include "ir/reference.h"
+#include "ir/reference/reference.h"
 #include "onnx/file/import_limits.h"
 
 namespace tiercel::onnx {

@@ -2,7 +2,7 @@
 
 #include "onnx/lang/control.h"
 #include "onnx/ops/operators.h"
-#include "onnx/ops/quantization.h"
+#include "onnx/ops/quantized/quantization.h"
 #include "onnx/ops/shared.h"
 
 namespace tiercel::onnx {

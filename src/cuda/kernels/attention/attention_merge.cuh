@@ -1,7 +1,6 @@
-// Joins the sums that an attention kernel left for each share of the keys. A team of kSplit threads, one for each share,
-// finishes two columns. A share's row is its sums, its peak and its total.
-// Given: kThreads, kSplit, kValueSize, batches(args), queries(args), partial_sums(args),
-// Epilogue(batch, query, vector), and what this needs:
+// Joins the sums that an attention kernel left for each share of the keys. A team of kSplit threads, one for each
+// share, finishes two columns. A share's row is its sums, its peak and its total. Given: kThreads, kSplit, kValueSize,
+// batches(args), queries(args), partial_sums(args), Epilogue(batch, query, vector), and what this needs:
 #include "normalizer.cuh"
 
 extern "C" __global__ void __launch_bounds__(kThreads) attention_merge(const __grid_constant__ Args args) {

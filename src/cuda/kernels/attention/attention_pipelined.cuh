@@ -57,7 +57,8 @@ INLINE void for_each_job(const Args& args, Work work) {
     const u32 tile = kIsCausal ? query_tiles - 1 - position / lanes : job % query_tiles;
     const u32 lane = kIsCausal ? position % lanes : job / query_tiles;
     const Index batch = lane / kSplit, tile_start = Index(tile) * kTileQueries;
-    work(batch, tile_start, lane % kSplit, KeyRange<kTileKeys, kSplit>(args, batch, tile_start + kTileQueries, lane % kSplit));
+    work(batch, tile_start, lane % kSplit,
+         KeyRange<kTileKeys, kSplit>(args, batch, tile_start + kTileQueries, lane % kSplit));
   }
 }
 
@@ -70,8 +71,10 @@ INLINE void produce(const Args& args, const Queues& queues) {
       // Values are used one step after their keys.
       ROLLED for (int step = 0; step <= range.steps; ++step) {
         const u32 number = tiles + step;
-        if (step < range.steps) load_keys(args, queues.k.tile(number), batch, range.first_key(step), queues.k.reserve(number));
-        if (step > 0) load_values(args, queues.v.tile(number - 1), batch, range.first_key(step - 1), queues.v.reserve(number - 1));
+        if (step < range.steps)
+          load_keys(args, queues.k.tile(number), batch, range.first_key(step), queues.k.reserve(number));
+        if (step > 0)
+          load_values(args, queues.v.tile(number - 1), batch, range.first_key(step - 1), queues.v.reserve(number - 1));
       }
     }
     __syncwarp();

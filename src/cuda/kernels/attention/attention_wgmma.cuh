@@ -98,7 +98,8 @@ extern "C" __global__ void __launch_bounds__(128 * kWarpgroups, kBlocksPerProces
     group.wait_for_sums();
   }
   if (kRings > 1) {
-    join_rings(static_cast<f32*>(__cvta_shared_to_generic(aligned_shared_memory() + kRingBytes)), ring, group.softmax, group.sums);
+    join_rings(static_cast<f32*>(__cvta_shared_to_generic(aligned_shared_memory() + kRingBytes)), ring, group.softmax,
+               group.sums);
   }
   if (ring == 0) finish_rows(args, batch, group.scoring.first_query, 0, group.softmax, group.sums);
 }

@@ -63,8 +63,8 @@ struct OnlineSoftmax {
   }
 };
 
-/// The weights of 32 bytes' worth of keys, as the left operand of the next product. Of 8 wide elements, the tensor cores
-/// see the even keys first.
+/// The weights of 32 bytes' worth of keys, as the left operand of the next product. Of 8 wide elements, the tensor
+/// cores see the even keys first.
 INLINE void pack_weights(const f32* weights, u32* packed) {
   UNROLL for (int i = 0; i < 4; ++i) {
     if constexpr (kSame<Element, f32>) {

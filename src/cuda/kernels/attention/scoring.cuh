@@ -1,6 +1,6 @@
-// What happens to a tile of scores between the product and the softmax: the scale, the soft cap, the bias and the masks.
-// Given: kAdjustsScores, kScale, kCaps, kCap, kHasBias, kBiasByKey, kHides, kHiddenScore, kIsCausal, kSkipsPadding,
-// queries(args), keys(args), causal_offset(args), Bias(batch, query, vector).
+// What happens to a tile of scores between the product and the softmax: the scale, the soft cap, the bias and the
+// masks. Given: kAdjustsScores, kScale, kCaps, kCap, kHasBias, kBiasByKey, kHides, kHiddenScore, kIsCausal,
+// kSkipsPadding, queries(args), keys(args), causal_offset(args), Bias(batch, query, vector).
 #pragma once
 
 /// Which of the thread's two rows a register belongs to, and its column.
@@ -53,7 +53,8 @@ struct Scoring {
     const Index upper_query = first_query + threadIdx.x % 32 / 4;
     UNROLL for (int i = 0; i < (kAdjustsScores ? kKeys / 2 : 0); i += 2) {
       f32 pair[2] = {};
-      if (kHasBias && !kBiasByKey) read_bias_pair(args, batch, upper_query + 8 * half_of(i), first_key + column_of(i), pair);
+      if (kHasBias && !kBiasByKey)
+        read_bias_pair(args, batch, upper_query + 8 * half_of(i), first_key + column_of(i), pair);
       UNROLL for (int j = 0; j < 2; ++j) {
         const f32 bias = kBiasByKey ? key_biases[i / 4 * 2 + j] : pair[j];
         f32& score = scores[i + j];

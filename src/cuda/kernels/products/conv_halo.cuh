@@ -2,9 +2,9 @@
 // 64 output channels, and walks over tiles of pixels 8 wide. Each tile is loaded once, with its halo, and every tap
 // reads it through a shifted descriptor. The weights are the left operand, so that each instruction is a wide one.
 // Two warpgroups take turns: one multiplies while the other stores. With kPooled, each 2×2 square gives its maximum.
-// Given: Element, kTileHeight, kTapsDown, kTapsAcross, kDilationDown, kDilationAcross, kChannels, kTileK, kStages, kPooled,
-// kFilters, images(args), height(args) and width(args) of the result, image_map, weight_map,
-// image_box(image, y, x, channel), multiply(sums, a, b, adds), Epilogue(image, y, x, vector).
+// Given: Element, kTileHeight, kTapsDown, kTapsAcross, kDilationDown, kDilationAcross, kChannels, kTileK, kStages,
+// kPooled, kFilters, images(args), height(args) and width(args) of the result, image_map, weight_map, image_box(image,
+// y, x, channel), multiply(sums, a, b, adds), Epilogue(image, y, x, vector).
 #include "hopper.cuh"
 
 constexpr int kTileWidth = 8;

@@ -1,8 +1,8 @@
 // A matrix product or an implicit convolution through mma.sync, for sm_80 and later. Its operands lie anywhere:
-// one whose runs of 16 bytes are aligned in memory is copied asynchronously, and any other is gathered through registers.
-// Where one stage holds the whole depth, a block keeps its right operand for kTurns tiles of rows.
-// Given: Element, kCompensates, kTileM, kTileN, kTileK, kWarpsDown, kWarpsAcross, kStages, kTurns, kRightIsConstant, kLeftFault,
-// depth(args), Left(batch, row, k), Right(batch, column, k), and what patch.cuh needs.
+// one whose runs of 16 bytes are aligned in memory is copied asynchronously, and any other is gathered through
+// registers. Where one stage holds the whole depth, a block keeps its right operand for kTurns tiles of rows. Given:
+// Element, kCompensates, kTileM, kTileN, kTileK, kWarpsDown, kWarpsAcross, kStages, kTurns, kRightIsConstant,
+// kLeftFault, depth(args), Left(batch, row, k), Right(batch, column, k), and what patch.cuh needs.
 #include "ampere.cuh"
 #include "patch.cuh"
 

@@ -127,7 +127,8 @@ INLINE void multiply_stages(const Ring& ring, u32 first_number, int count, int w
     ring.full(number).wait(number / kStages);
     Fragment left[kInstructions];
     UNROLL for (int k = 0; k < kInstructions; ++k) {
-      left[k].load(ring.stage(number) + swizzled<kRowBytes>((16 * warp + lane % 16) * kRowBytes + 32 * k + lane / 16 * 16));
+      left[k].load(ring.stage(number) +
+                   swizzled<kRowBytes>((16 * warp + lane % 16) * kRowBytes + 32 * k + lane / 16 * 16));
       pin(left[k].high);
       pin(left[k].low);
     }

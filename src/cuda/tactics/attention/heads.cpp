@@ -25,9 +25,11 @@ bool depends_on_query(const plan::Instruction& instruction) {
   if (const auto* load = std::get_if<plan::Load>(&instruction.what)) {
     return uses(load->address.offset) || std::ranges::any_of(load->address.guards, uses);
   }
-  if (const auto* test = std::get_if<plan::GuardTest>(&instruction.what)) return std::ranges::any_of(test->guards, uses);
+  if (const auto* test = std::get_if<plan::GuardTest>(&instruction.what))
+    return std::ranges::any_of(test->guards, uses);
   if (const auto* index = std::get_if<plan::IndexValue>(&instruction.what)) return uses(index->value);
-  return !std::holds_alternative<plan::Literal>(instruction.what) && !std::holds_alternative<plan::Apply>(instruction.what);
+  return !std::holds_alternative<plan::Literal>(instruction.what) &&
+         !std::holds_alternative<plan::Apply>(instruction.what);
 }
 
 }  // namespace
@@ -35,7 +37,8 @@ bool depends_on_query(const plan::Instruction& instruction) {
 Heads::Heads(const Problem& problem)
     : op(*problem.kernel.anchored_by<ir::Attention>()), arithmetic(Arithmetic::of(problem)) {
   const int batch_rank = static_cast<int>(problem.kernel.epilogue.space.size()) - 2;
-  for (const plan::ScalarProgram& operand : problem.kernel.operands) operands.push_back(as_matrices(operand, batch_rank));
+  for (const plan::ScalarProgram& operand : problem.kernel.operands)
+    operands.push_back(as_matrices(operand, batch_rank));
   epilogue = as_matrices(problem.kernel.epilogue, batch_rank);
 
   const std::int64_t slices = slices_of(value_size(), widest_slice(arithmetic));
@@ -48,7 +51,9 @@ Heads::Heads(const Problem& problem)
   slice(epilogue, true);
 }
 
-bool Heads::has_bias_by_key() const { return has_bias() && std::ranges::none_of(operands[3].instructions, depends_on_query); }
+bool Heads::has_bias_by_key() const {
+  return has_bias() && std::ranges::none_of(operands[3].instructions, depends_on_query);
+}
 
 KernelSource Heads::source(const Problem& problem, Tactic& tactic, int split, int partial_sums) const {
   // Looking for the end of the padding takes about as long as one tile.
@@ -93,7 +98,8 @@ void Heads::launch_merge(const Problem& problem, Tactic& tactic, int split, int 
   if (split == 1) return;
   source(problem, tactic, split, partial_sums)
       .constant("kThreads", kMergeThreads)
-      .launch("attention_merge", ceil_div(batch() * queries() * (value_size() / 2), kMergeThreads / split), kMergeThreads);
+      .launch("attention_merge", ceil_div(batch() * queries() * (value_size() / 2), kMergeThreads / split),
+              kMergeThreads);
 }
 
 int even_tile(const Expr& keys, int most, int unit) {

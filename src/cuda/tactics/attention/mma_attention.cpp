@@ -14,7 +14,9 @@ void add_warps(const Problem& problem, const Heads& heads, int warps, int split,
   const int most_keys = key_bytes > 600 ? 32 : (key_bytes < 200 && warps == 1 ? 128 : 64);
   int tile_keys = even_tile(heads.keys(), most_keys);
   int stages = ceil_div(ceil_div(heads.keys(), tile_keys), split).upper() > 1 ? 2 : 1;
-  const auto shared_bytes = [&] { return (16 * warps * row_bytes(heads.head_size())) + (stages * tile_keys * key_bytes); };
+  const auto shared_bytes = [&] {
+    return (16 * warps * row_bytes(heads.head_size())) + (stages * tile_keys * key_bytes);
+  };
   while (shared_bytes() > room && tile_keys > 16) tile_keys -= 16;
   while (shared_bytes() > room && warps > 1) warps /= 2;
   if (shared_bytes() > room) stages = 1;
@@ -30,7 +32,8 @@ void add_warps(const Problem& problem, const Heads& heads, int warps, int split,
       .locator("Queries", heads.operands[0])
       .locator("Keys", heads.operands[1])
       .locator("Values", heads.operands[2])
-      .launch("attention_mma", heads.batch() * ceil_div(heads.queries(), 16 * warps) * split, 32 * warps, shared_bytes());
+      .launch("attention_mma", heads.batch() * ceil_div(heads.queries(), 16 * warps) * split, 32 * warps,
+              shared_bytes());
   heads.launch_merge(problem, tactic, split, sums);
 }
 
@@ -40,12 +43,13 @@ void add_mma_attention(const Problem& problem, const Heads& heads, Candidates& c
   const auto warps = static_cast<int>(std::clamp<std::int64_t>((problem.typical(heads.queries()) + 15) / 16, 1, 4));
   add_warps(problem, heads, warps, 1, candidates);
 
-  const std::int64_t blocks = std::max<std::int64_t>(problem.typical(heads.batch() * ceil_div(heads.queries(), 16 * warps)), 1);
+  const std::int64_t blocks =
+      std::max<std::int64_t>(problem.typical(heads.batch() * ceil_div(heads.queries(), 16 * warps)), 1);
   if (warps == 4 && blocks < problem.processors()) add_warps(problem, heads, 2, 1, candidates);
   const bool has_rivals = problem.target->has_wgmma() && !heads.arithmetic.compensates;
   if (!has_rivals && warps == 4 && blocks > problem.processors()) add_warps(problem, heads, 8, 1, candidates);
-  const auto split = static_cast<int>(std::bit_floor<std::uint64_t>(
-      std::min<std::int64_t>({std::int64_t{2} * problem.processors() / blocks, problem.typical(heads.keys()) / 128, 32})));
+  const auto split = static_cast<int>(std::bit_floor<std::uint64_t>(std::min<std::int64_t>(
+      {std::int64_t{2} * problem.processors() / blocks, problem.typical(heads.keys()) / 128, 32})));
   if (split >= (has_rivals ? 4 : 2)) {
     add_warps(problem, heads, warps, split, candidates);
     candidates.prefer_last();

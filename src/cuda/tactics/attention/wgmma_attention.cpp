@@ -33,7 +33,8 @@ struct AttentionTile {
         head(heads.head_size() * element_bytes),
         value((is_wide ? keys : heads.value_size()) * element_bytes),
         value_columns(is_wide ? heads.value_size() : value.bytes() / element_bytes),
-        registers((keys / 2) + (keys * element_bytes / 8) + (value_columns / 2) + (heads.has_bias_by_key() ? keys / 4 : 0) + 36) {}
+        registers((keys / 2) + (keys * element_bytes / 8) + (value_columns / 2) +
+                  (heads.has_bias_by_key() ? keys / 4 : 0) + 36) {}
 
   [[nodiscard]] int query_bytes() const { return queries * head.bytes(); }
   [[nodiscard]] int stage_bytes() const { return keys * (head.bytes() + (value_columns * element_bytes)); }
@@ -68,14 +69,15 @@ plan::ScalarProgram transposed_values(const Problem& problem, const Heads& heads
 }
 
 /// What `attention_tiles.cuh` is given, if TMA can read the operands.
-std::optional<KernelSource> tiles_source(const Problem& problem, const Heads& heads, const AttentionTile& tile, Tactic& tactic,
-                                         int split, int sums) {
+std::optional<KernelSource> tiles_source(const Problem& problem, const Heads& heads, const AttentionTile& tile,
+                                         Tactic& tactic, int split, int sums) {
   const Arithmetic& arithmetic = heads.arithmetic;
   const int head_panel = arithmetic.elements_in(tile.head.row_bytes);
   const auto queries = describe_boxes(heads.operands[0], arithmetic, tile.queries, head_panel);
   const auto keys = describe_boxes(heads.operands[1], arithmetic, tile.keys, head_panel);
-  const auto values = describe_boxes(tile.is_wide ? transposed_values(problem, heads, tactic) : heads.operands[2], arithmetic,
-                                     tile.is_wide ? tile.value_columns : tile.keys, arithmetic.elements_in(tile.value.row_bytes));
+  const auto values =
+      describe_boxes(tile.is_wide ? transposed_values(problem, heads, tactic) : heads.operands[2], arithmetic,
+                     tile.is_wide ? tile.value_columns : tile.keys, arithmetic.elements_in(tile.value.row_bytes));
   if (!queries || !keys || !values || !tile.is_aligned()) return std::nullopt;
   KernelSource source = heads.source(problem, tactic, split, sums);
   source.constant("kTileQueries", tile.queries)
@@ -95,7 +97,8 @@ std::optional<KernelSource> tiles_source(const Problem& problem, const Heads& he
   return source;
 }
 
-void add_short_run(const Problem& problem, const Heads& heads, int warpgroups, int rings, int most_keys, Candidates& candidates) {
+void add_short_run(const Problem& problem, const Heads& heads, int warpgroups, int rings, int most_keys,
+                   Candidates& candidates) {
   const AttentionTile tile(heads, 64 * warpgroups / rings, most_keys);
   const int fixed_bytes = (rings * tile.query_bytes()) + kSharedOverhead;
   const int stage_bytes = rings * tile.stage_bytes();
@@ -103,7 +106,8 @@ void add_short_run(const Problem& problem, const Heads& heads, int warpgroups, i
   int resident = 4;
   int stages = 0;
   for (; resident >= 1; --resident) {
-    stages = static_cast<int>(std::min<std::int64_t>({(shared_bytes_each(resident) - fixed_bytes) / stage_bytes, steps, 4}));
+    stages =
+        static_cast<int>(std::min<std::int64_t>({(shared_bytes_each(resident) - fixed_bytes) / stage_bytes, steps, 4}));
     // The kernel refills a stage two steps after its use, so a ring needs three.
     if (stages >= std::min<std::int64_t>(steps, 3) && registers_each(resident, 4 * warpgroups) >= tile.registers) break;
   }
@@ -137,7 +141,8 @@ void add_long_run(const Problem& problem, const Heads& heads, int warpgroups, in
   const Expr query_tiles = heads.batch() * ceil_div(heads.queries(), tile.queries);
   const std::int64_t typical_tiles = std::max<std::int64_t>(problem.typical(query_tiles), 1);
   const auto split = static_cast<int>(std::bit_floor<std::uint64_t>(std::clamp<std::int64_t>(
-      std::min(problem.processors() / typical_tiles, problem.typical(heads.keys()) / (std::int64_t{4} * tile.keys)), 1, 32)));
+      std::min(problem.processors() / typical_tiles, problem.typical(heads.keys()) / (std::int64_t{4} * tile.keys)), 1,
+      32)));
   const bool has_more_jobs = typical_tiles > problem.processors();
   const int query_stages = has_more_jobs && 2 * (tile.query_bytes() + tile.stage_bytes()) <= room ? 2 : 1;
   const int stages = std::min((room - (query_stages * tile.query_bytes())) / tile.stage_bytes(), 4);

@@ -67,13 +67,14 @@ void add_halo_tile(const Problem& problem, const Product& product, TensorMap ima
 void add_halo_convolutions(const Problem& problem, const Product& product, Candidates& candidates) {
   const auto* conv = problem.kernel.anchored_by<ir::Conv>();
   if (conv == nullptr || conv->windows.size() != 2 || conv->groups != 1 || !problem.target->has_wgmma() ||
- !product.arithmetic.has_tensor_cores() || product.arithmetic.compensates) {
- return;
-}
+      !product.arithmetic.has_tensor_cores() || product.arithmetic.compensates) {
+    return;
+  }
   std::optional<TensorMap> image = describe_image(problem, product);
   const auto slides = [](const ir::Window& window) { return window.stride == 1; };
-  if (!image || !image->dims[0].is_multiple_of(product.arithmetic.elements_in(32)) || !std::ranges::all_of(conv->windows, slides) ||
-      !is_static(product.right.space) || !product.columns().is_multiple_of(8) || product.columns().constant() < 32 ||
+  if (!image || !image->dims[0].is_multiple_of(product.arithmetic.elements_in(32)) ||
+      !std::ranges::all_of(conv->windows, slides) || !is_static(product.right.space) ||
+      !product.columns().is_multiple_of(8) || product.columns().constant() < 32 ||
       !problem.slots[product.right.as_load()->buffer].is_constant()) {
     return;
   }

@@ -23,10 +23,12 @@ struct MmaTile {
 };
 
 // The tiles that run through a ring of stages.
-constexpr MmaTile kLarge{.rows = 128, .columns = 128, .depth_bytes = 64, .warps_down = 2, .warps_across = 4, .stages = 4};
+constexpr MmaTile kLarge{
+    .rows = 128, .columns = 128, .depth_bytes = 64, .warps_down = 2, .warps_across = 4, .stages = 4};
 constexpr MmaTile kTall{.rows = 128, .columns = 64, .depth_bytes = 64, .warps_down = 4, .stages = 4};
 constexpr MmaTile kNarrow{.rows = 128, .columns = 32, .depth_bytes = 64, .warps_down = 4, .stages = 4};
-constexpr MmaTile kSquare{.rows = 64, .columns = 64, .depth_bytes = 128, .warps_down = 2, .warps_across = 2, .stages = 3};
+constexpr MmaTile kSquare{
+    .rows = 64, .columns = 64, .depth_bytes = 128, .warps_down = 2, .warps_across = 2, .stages = 3};
 constexpr MmaTile kSmall{.rows = 32, .columns = 32, .depth_bytes = 128, .warps_down = 2, .stages = 6};
 
 void add_operand(KernelSource& source, std::string_view name, const Tactic& tactic, const plan::ScalarProgram& operand,
@@ -45,7 +47,8 @@ void add_mma_tile(const Problem& problem, const Product& product, MmaTile tile, 
   if (arithmetic.compensates && tile.sums() > kMostCompensatedSums) tile.warps_down *= 2;
   if (tile.shared_bytes() > problem.target->device.shared_bytes_per_block) return;
   const int depth = arithmetic.elements_in(tile.depth_bytes);
-  Tactic& tactic = candidates.add(problem, fmt::format("mma {}x{}x{} turns {}", tile.rows, tile.columns, depth, tile.turns));
+  Tactic& tactic =
+      candidates.add(problem, fmt::format("mma {}x{}x{} turns {}", tile.rows, tile.columns, depth, tile.turns));
   const plan::ScalarProgram right = derived_weights(product.right, tactic, arithmetic.run(), 1).value_or(product.right);
   KernelSource source(problem, tactic);
   add_operand(source, "Left", tactic, product.left, arithmetic.element);
@@ -82,8 +85,8 @@ void add_shallow_tiles(const Problem& problem, const Product& product, bool fill
   MmaTile tile{.rows = 128, .columns = width, .depth_bytes = bytes, .warps_down = 4};
   add_mma_tile(problem, product, tile, candidates);
   if (!fills_gpu) {
-    add_mma_tile(problem, product, {.rows = 32, .columns = 64, .depth_bytes = bytes, .warps_down = 2, .warps_across = 2},
-                 candidates);
+    add_mma_tile(problem, product,
+                 {.rows = 32, .columns = 64, .depth_bytes = bytes, .warps_down = 2, .warps_across = 2}, candidates);
   }
   // Whole rounds of the four blocks that share a multiprocessor.
   const std::int64_t outputs = problem.typical(product.batch() * product.rows()) * columns;
@@ -100,7 +103,8 @@ void add_thin(const Problem& problem, const Product& product, Candidates& candid
   const Arithmetic& arithmetic = product.arithmetic;
   const auto is_neighbour = [](const plan::Instruction& x) { return std::holds_alternative<plan::Neighbour>(x.what); };
   if (std::ranges::any_of(product.epilogue.instructions, is_neighbour) || product.batch() != 1 ||
-      problem.typical(product.rows()) > kMostRows || product.depth().upper() > arithmetic.elements_in(kMostDepthBytes) ||
+      problem.typical(product.rows()) > kMostRows ||
+      product.depth().upper() > arithmetic.elements_in(kMostDepthBytes) ||
       !problem.slots[product.right.as_load()->buffer].is_constant() ||
       !is_copyable(problem.slots, product.left, arithmetic.element) ||
       !is_copyable(problem.slots, product.right, arithmetic.element)) {

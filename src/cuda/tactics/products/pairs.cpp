@@ -81,7 +81,8 @@ void add_second_product(const Problem& problem, Product first, const Product& se
       first.epilogue.space != second.left.space || first.epilogue.stores[0].address != *second.left.as_load() ||
       !is_constant(first) || !is_constant(second) || !fits_one_tile(first.depth()) ||
       !fits_one_tile(second.columns()) || !first.columns().is_multiple_of(kTileHidden) ||
-      second.arithmetic.element != first.arithmetic.element || !is_copyable(problem.slots, first.left, first.arithmetic.element)) {
+      second.arithmetic.element != first.arithmetic.element ||
+      !is_copyable(problem.slots, first.left, first.arithmetic.element)) {
     return;
   }
   const auto depth = static_cast<int>(first.depth().constant());
@@ -132,7 +133,9 @@ void add_second_product(const Problem& problem, Product first, const Product& se
 void add_pairs(const Problem& problem, const plan::Kernel& next, Candidates& candidates) {
   const Product product(problem);
   const auto feeds_epilogue = [&](int slot) { return loads_from(next.epilogue, slot); };
-  if (!product.arithmetic.has_tensor_cores() || product.arithmetic.compensates || std::ranges::any_of(problem.kernel.writes(), feeds_epilogue)) return;
+  if (!product.arithmetic.has_tensor_cores() || product.arithmetic.compensates ||
+      std::ranges::any_of(problem.kernel.writes(), feeds_epilogue))
+    return;
 
   const Problem second{next, problem.slots, problem.target};
   candidates.add(problem, "fallback pair");

@@ -30,8 +30,9 @@ bool is_copyable(const std::vector<Slot>& slots, const plan::ScalarProgram& oper
 
 /// The right operand with its depth and its columns rounded up, as a new constant that is zero there, and holds only
 /// `part` of each element. Nothing where it is not a dense constant, or where a batch's columns would need rounding.
-std::optional<plan::ScalarProgram> derived_weights(const plan::ScalarProgram& weights, Tactic& tactic, int depth_multiple,
-                                                   int column_multiple, Slot::Part part = Slot::Part::whole);
+std::optional<plan::ScalarProgram> derived_weights(const plan::ScalarProgram& weights, Tactic& tactic,
+                                                   int depth_multiple, int column_multiple,
+                                                   Slot::Part part = Slot::Part::whole);
 
 /// A convolution's input for TMA, without its box, if TMA can read it.
 std::optional<TensorMap> describe_image(const Problem& problem, const Product& product);

@@ -4,8 +4,8 @@
 #include "cuda/codegen/functor.h"
 #include "cuda/codegen/kernel_source.h"
 #include "cuda/tactics/boxes.h"
-#include "cuda/tactics/programs.h"
 #include "cuda/tactics/products/wgmma_tiles.h"
+#include "cuda/tactics/programs.h"
 
 namespace tiercel::cuda {
 namespace {
@@ -21,7 +21,8 @@ struct Left {
   Expr right_k;  ///< Where a step begins in the weights, over index 2.
 };
 
-/// Whether a descriptor's fields, which are narrower the more axes it has, can hold a window whose last corner is `last`.
+/// Whether a descriptor's fields, which are narrower the more axes it has, can hold a window whose last corner is
+/// `last`.
 bool fits_descriptor(const Problem& problem, const ir::Window& window, const Expr& last, std::size_t axes) {
   constexpr std::int64_t kLongestStride = 8;
   // With run-time sizes, `last` lies within a stride of its typical value.
@@ -83,7 +84,8 @@ struct Right {
   bool is_constant = false;
 };
 
-std::vector<ScalarProgram> parts_of(const Problem& problem, const ScalarProgram& weights, bool compensates, Tactic& tactic) {
+std::vector<ScalarProgram> parts_of(const Problem& problem, const ScalarProgram& weights, bool compensates,
+                                    Tactic& tactic) {
   if (!compensates) return {derived_weights(weights, tactic, 1, kPatchColumns).value_or(weights)};
   if (const auto high = derived_weights(weights, tactic, 1, kPatchColumns, Slot::Part::high)) {
     return {*high, derived_weights(weights, tactic, 1, kPatchColumns, Slot::Part::low).value()};

@@ -1,8 +1,8 @@
 #include "cuda/tactics/products/wgmma_tiles.h"
 
 #include <algorithm>
-#include <cmath>
 #include <array>
+#include <cmath>
 #include <utility>
 
 #include "core/fail.h"
@@ -27,7 +27,8 @@ bool complete(WgmmaTile& tile, const Problem& problem, const Product& product, c
     tile.stages = std::min(room / tile.stage_bytes(), useful);
     if (tile.stages >= std::min(useful, tile.resident > 2 ? 4 : 3) && tile.spare_registers() >= 0) break;
   }
-  if (tile.resident == 0 || (tile.persists && each <= (tile.moves_registers && !tile.takes_turns ? 0 : tile.resident))) return false;
+  if (tile.resident == 0 || (tile.persists && each <= (tile.moves_registers && !tile.takes_turns ? 0 : tile.resident)))
+    return false;
 
   constexpr double kBytesACycleFromL2 = 45;
   const double area = static_cast<double>(tile.rows) * tile.columns;
@@ -109,11 +110,13 @@ int WgmmaTile::exchange_bytes() const {
 }
 
 Expr WgmmaTile::blocks_for(const Product& product) const {
-  return product.batch() * ceil_div(product.rows(), rows * sharers) * ceil_div(product.columns(), columns) * (sharers * split);
+  return product.batch() * ceil_div(product.rows(), rows * sharers) * ceil_div(product.columns(), columns) *
+         (sharers * split);
 }
 
 std::string WgmmaTile::name() const {
-  return fmt::format("wgmma {}x{}x{} warpgroups {} stages {} split {}{}{}", rows, columns, depth, warpgroups, stages, split,
+  return fmt::format("wgmma {}x{}x{} warpgroups {} stages {} split {}{}{}", rows, columns, depth, warpgroups, stages,
+                     split,
                      takes_turns ? " in turns" : (persists ? (moves_registers ? " resident" : " persistent") : ""),
                      sharers > 1 ? " multicast" : "");
 }

@@ -14,10 +14,10 @@ struct WgmmaTile {
   int columns;
   int depth;
   int warpgroups;
-  int split = 1;             ///< Blocks that share out the depth.
-  int sharers = 1;           ///< Blocks that share the right operand's loads.
-  bool persists = false;     ///< Whether a block takes tile after tile, loading the next while it stores the last.
-  bool takes_turns = false;  ///< Whether each warpgroup has whole tiles.
+  int split = 1;                 ///< Blocks that share out the depth.
+  int sharers = 1;               ///< Blocks that share the right operand's loads.
+  bool persists = false;         ///< Whether a block takes tile after tile, loading the next while it stores the last.
+  bool takes_turns = false;      ///< Whether each warpgroup has whole tiles.
   bool moves_registers = false;  ///< Whether a whole producer warpgroup hands its registers to the others.
   int stages = 0;
   int resident = 1;  ///< Blocks on one multiprocessor.

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "core/fail.h"
-#include "ir/reference.h"
+#include "ir/reference/reference.h"
 
 namespace tiercel::detail {
 namespace {

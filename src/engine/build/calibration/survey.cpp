@@ -6,8 +6,8 @@
 #include "cpu/backend.h"
 #include "engine/build/calibration/rig.h"
 #include "engine/build/calibration/twin.h"
+#include "plan/precision/storage.h"
 #include "plan/realize.h"
-#include "plan/storage.h"
 
 namespace tiercel::detail {
 namespace {
