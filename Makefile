@@ -31,7 +31,7 @@ export TIERCEL_LIB_DIR := $(abspath $(BUILD))/lib
 export CCACHE_BASEDIR ?= $(CURDIR)
 
 .NOTPARALLEL:
-.PHONY: all demo check test test-sanitize test-kernels test-cpu-only test-install test-ray test-doors fuzz lint format wheel deb packages lint-packages rust-packages deb-packages configure clean
+.PHONY: all demo check gpu-check test test-sanitize test-kernels test-cpu-only test-install test-ray test-doors fuzz lint format wheel deb packages lint-packages rust-packages deb-packages configure clean
 
 all: configure
 	cmake --build $(BUILD) -j $(JOBS) --target tiercel_command tiercel_python
@@ -48,6 +48,11 @@ check: configure rust-packages deb-packages
 	cmake --build $(BUILD) -j $(JOBS)
 	ctest --test-dir $(BUILD) --output-on-failure -j $(JOBS) & cpp=$$!; \
 	  $(BIN)/python -m pytest -q -rs -n $(JOBS) -m "not install and not ray and not doors"; python=$$?; wait $$cpp && exit $$python
+
+# Everything that needs a GPU. PARTS=kernels,latency chooses among the script's parts.
+gpu-check: configure
+	cmake --build $(BUILD) -j $(JOBS) --target tiercel_command tiercel_python backends_tests cuda_tests engine_tests
+	$(BIN)/python scripts/gpu_check.py $(BUILD) $(if $(PARTS),--parts $(PARTS))
 
 test: export TIERCEL_EVERY_KERNEL := 1
 test: check lint test-cpu-only

@@ -32,6 +32,16 @@ NEEDS = {"gpu": (why_no_gpu, ["gpu"]), "nvrtc": (why_no_nvrtc, ["cuda", "gpu"])}
 """By marker, what is missing, and the values of TIERCEL_REQUIRE under which that is a failure."""
 
 
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--shard", default="0/1", metavar="K/N", help="run every Nth of the chosen tests, from number K")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    first, step = map(int, config.getoption("shard").split("/"))
+    items[:] = items[first::step]
+
+
 def pytest_configure() -> None:
     if REQUIRED not in ("", "cuda", "gpu"):
         raise pytest.UsageError(f"TIERCEL_REQUIRE is cuda or gpu, not {REQUIRED!r}")
