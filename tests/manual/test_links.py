@@ -40,5 +40,7 @@ def test_the_paths_that_are_named_exist() -> None:
 
 
 def test_the_readme_leads_to_every_page() -> None:
-    linked = {file for file, _ in links_of(PAGES[0])}
-    assert [page.name for page in PAGES[1:] if page.resolve() not in linked] == []
+    reached = [PAGES[0].resolve()]
+    for page in reached:
+        reached += {file for file, _ in links_of(page) if file.suffix == ".md" and file not in reached}
+    assert [page.name for page in PAGES if page.resolve() not in reached] == []
