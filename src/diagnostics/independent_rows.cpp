@@ -211,6 +211,11 @@ class RowTracer {
                        [&](const ir::Scan& op) { return unless_along({op.axis}); },
                        [&](const ir::Softmax& op) { return unless_along({op.axis}); },
                        [&](const ir::TopK&) { return unless_along({result.rank() - 1}); },
+                       [&](const ir::Nms&) {
+                         const auto is_common = [&](const ir::Value* limit) { return use_of(limit).is_shared(); };
+                         return place.axis == 0 && all_fit(operands.first(ir::Nms::kMostKept), place) &&
+                                std::ranges::all_of(operands.subspan(ir::Nms::kMostKept), is_common);
+                       },
                        [&](const ir::Attention&) { return unless_along({result.rank() - 2, result.rank() - 1}); },
                        [&](const ir::WindowReduce& op) {
                          const ir::Window& window = op.windows[place.axis];

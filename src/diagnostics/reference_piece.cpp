@@ -11,7 +11,9 @@ namespace {
 
 std::optional<int> ranked_axis(const ir::Node& node) {
   if (const auto* pick = std::get_if<ir::ArgReduce>(&node.op)) return pick->axis;
-  if (std::holds_alternative<ir::TopK>(node.op)) return node.operands[0]->rank() - 1;
+  if (std::holds_alternative<ir::TopK>(node.op) || std::holds_alternative<ir::Nms>(node.op)) {
+    return node.operands[0]->rank() - 1;
+  }
   return std::nullopt;
 }
 

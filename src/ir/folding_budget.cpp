@@ -36,6 +36,7 @@ double terms_of(const Node& node) {
     for (std::size_t i = 1; i < node.operands.size(); i += 2) terms *= count_of(operand(i).first(1));
     return terms;
   }
+  if (result.made_by<Nms>() != nullptr) return count_of(result.shape) * count_of(operand(0).last(1)) * kWindowCost;
   if (result.made_by<Attention>() == nullptr) return 0;
   return (count_of(operand(0)) + count_of(result.shape)) * count_of(operand(1).last(2).first(1));
 }

@@ -17,6 +17,9 @@ std::string details_of(const Op& op) {
   if (const auto* constant = std::get_if<Constant>(&op); constant != nullptr && constant->data.size() == 1) {
     return fmt::format("{}", constant->data.get(0).real());
   }
+  if (const auto* nms = std::get_if<Nms>(&op); nms != nullptr && nms->enough < Nms::kMostBoxes) {
+    return fmt::format("stops after {}", nms->enough);
+  }
   return "";
 }
 

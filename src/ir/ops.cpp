@@ -122,6 +122,33 @@ class ShapeRules {
     return {{first().dtype, shape}, {DType::int64, shape}};
   }
 
+  Types operator()(const Compact& op) const {
+    count(1);
+    need(first().dtype == DType::boolean && first().shape.size() == 1, "a bool vector");
+    need(op.dtype == DType::int64 ||
+             (op.dtype == DType::int32 && first().shape[0].upper() <= highest(op.dtype).integer()),
+         "a type that holds its positions");
+    return {{op.dtype, first().shape}, {DType::int64, {}}};
+  }
+
+  Types operator()(const Nms& op) const {
+    count(operands_.size() == Nms::kThreshold ? Nms::kThreshold : Nms::kThreshold + 1);
+    const Shape& scores = operands_[Nms::kScores].shape;
+    need(first().dtype == DType::float32 && scores.size() == 3, "float32 scores by image, class and box");
+    const auto has_boxes = [&](const Expr& classes) {
+      return operands_[Nms::kBoxes] == Type{DType::float32, {scores[0], classes, scores[2], 4}};
+    };
+    need(has_boxes(1) || has_boxes(scores[1]), "a float32 box for each score");
+    need(operands_[Nms::kMostKept] == Type{DType::int64, {}}, "an int64 scalar for the most to keep");
+    for (const Type& limit : operands_.subspan(Nms::kMostOverlap)) {
+      need(limit == Type{DType::float32, {}}, "float32 scalars for its thresholds");
+    }
+    for (const std::int64_t limit : {op.room, op.most_candidates, op.enough}) {
+      need(limit >= 0 && limit <= Nms::kMostBoxes, "limits that fit int32");
+    }
+    return {{DType::int32, {scores[0], scores[1], op.capacity(scores[2])}}, {DType::int64, {scores[0], scores[1]}}};
+  }
+
   Types operator()(const MatMul& /*op*/) const {
     products(2);
     Shape shape = first().shape;
@@ -282,9 +309,9 @@ bool Constant::operator==(const Constant& other) const {
 
 std::string_view name_of(const Op& op) {
   constexpr auto kNames = std::to_array<std::string_view>(
-      {"Input",  "Constant",  "Iota",         "Elementwise", "View", "Concat", "Gather", "Scatter",
-       "Reduce", "ArgReduce", "WindowReduce", "Scan",        "TopK", "MatMul", "Conv",   "Softmax",
-       "Norm",   "Attention", "BindSize",     "If",          "Loop", "Nonce",  "Plugin", "Resample"});
+      {"Input",     "Constant",     "Iota", "Elementwise", "View",   "Concat",   "Gather",  "Scatter", "Reduce",
+       "ArgReduce", "WindowReduce", "Scan", "TopK",        "MatMul", "Conv",     "Softmax", "Norm",    "Attention",
+       "BindSize",  "If",           "Loop", "Nonce",       "Plugin", "Resample", "Compact", "NMS"});
   static_assert(kNames.size() == std::variant_size_v<Op>);
   const auto* plugin = std::get_if<Plugin>(&op);
   return plugin != nullptr && plugin->builtin ? plugin->builtin->name() : kNames[op.index()];

@@ -137,6 +137,33 @@ struct TopK {
   bool operator==(const TopK&) const = default;
 };
 
+/// The positions of the true elements of a bool vector, in order, and then -1 up to its length. The second result is
+/// their count, an int64 scalar.
+struct Compact {
+  DType dtype;  ///< The positions': int32 or int64.
+  bool operator==(const Compact&) const = default;
+};
+
+/// Greedy non-maximum suppression, for each image and class by itself. Candidates are taken best first, and the earlier
+/// of equals first. One is dropped if it intersects a kept box, with an intersection over union above a limit.
+/// Results: the kept boxes' numbers and then -1, as int32 [batch, classes, capacity], and how many each class has,
+/// as int64 [batch, classes].
+struct Nms {
+  /// The scores are [batch, classes, boxes]. The boxes are [batch, 1 or classes, boxes, 4]: both low coordinates, and
+  /// then both high ones. The rest are scalars. All are float32 but `kMostKept`, which is int64. A candidate's score is
+  /// above the threshold, which may be left out. NaN is never a candidate.
+  enum Operand : std::uint8_t { kScores, kBoxes, kMostKept, kMostOverlap, kThreshold };
+  static constexpr std::int64_t kMostBoxes = 0x7FFF'FFFF;
+
+  std::int64_t room = kMostBoxes;             ///< For results, in each class.
+  std::int64_t most_candidates = kMostBoxes;  ///< Only so many of a class's best are looked at.
+  std::int64_t enough = kMostBoxes;           ///< It keeps no more than this, whatever its room.
+  bool orders_corners = false;                ///< Whether a box may be any two opposite corners.
+
+  [[nodiscard]] Expr capacity(const Expr& boxes) const { return room < kMostBoxes ? min(boxes, room) : boxes; }
+  bool operator==(const Nms&) const = default;
+};
+
 /// [batch..., rows..., K] times [batch..., N, K] gives [batch..., rows..., N]: both are contracted on their last axis.
 /// The operands and the result share a type: a float, int32 or int64.
 struct MatMul {
@@ -243,15 +270,20 @@ struct Plugin {
   bool operator==(const Plugin&) const = default;
 };
 
-using Op =
-    std::variant<Input, Constant, Iota, Elementwise, View, Concat, Gather, Scatter, Reduce, ArgReduce, WindowReduce,
-                 Scan, TopK, MatMul, Conv, Softmax, Norm, Attention, BindSize, If, Loop, Nonce, Plugin, Resample>;
+using Op = std::variant<Input, Constant, Iota, Elementwise, View, Concat, Gather, Scatter, Reduce, ArgReduce,
+                        WindowReduce, Scan, TopK, MatMul, Conv, Softmax, Norm, Attention, BindSize, If, Loop, Nonce,
+                        Plugin, Resample, Compact, Nms>;
 
 /// Whether the engine carries it out, between the segments that back ends compile. Such a node may define sizes.
 inline bool is_control(const Op& op) {
   if (const auto* plugin = std::get_if<Plugin>(&op)) return !plugin->is_kernel;
   return std::holds_alternative<BindSize>(op) || std::holds_alternative<If>(op) || std::holds_alternative<Loop>(op) ||
          std::holds_alternative<Nonce>(op);
+}
+
+/// Whether its kernel takes dense operands in their own types and writes whole results, so that nothing fuses with it.
+inline bool stands_alone(const Op& op) {
+  return std::holds_alternative<Plugin>(op) || std::holds_alternative<Compact>(op) || std::holds_alternative<Nms>(op);
 }
 
 inline bool updates_input(const Op& op) {

@@ -150,7 +150,7 @@ class Folder {
       return false;
     }
     for (const Value& value : node.results) {
-      learn(value, {arrays[value.result], ir::IndexMap::identity(result_shape), {}});
+      learn(value, {arrays[value.result], ir::IndexMap::identity(shape_to_compute(node, value)), {}});
     }
     return true;
   }

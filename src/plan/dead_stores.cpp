@@ -8,8 +8,8 @@ void remove_dead_stores(Schedule& schedule) {
   std::vector<bool> is_read(schedule.buffers.size());
   for (auto kernel = schedule.kernels.rbegin(); kernel != schedule.kernels.rend(); ++kernel) {
     ScalarProgram& epilogue = kernel->epilogue;
-    // A plugin writes all its results, read or not.
-    if (kernel->anchored_by<ir::Plugin>() != nullptr) {
+    // Such a kernel writes all its results, read or not.
+    if (kernel->anchor && ir::stands_alone(*kernel->anchor)) {
       for (const int buffer : kernel->writes()) is_read[buffer] = true;
     }
     std::erase_if(epilogue.stores, [&](const Store& store) {

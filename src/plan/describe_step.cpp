@@ -92,6 +92,10 @@ StepInfo describe_step(std::span<const Kernel* const> kernels, std::span<const K
     if (is_product(*kernel)) info.multiplies = buffers[kernel->operands[1].as_load()->buffer].dtype;
     for (const ScalarProgram& operand : kernel->operands) traffic.add(operand);
     traffic.add(kernel->epilogue);
+    if (kernel->anchored_by<ir::Compact>() != nullptr || kernel->anchored_by<ir::Nms>() != nullptr) {
+      info.shape = kernel->operands[0].space;
+      for (const int buffer : kernel->writes()) traffic.written[buffer] = buffers[buffer].elements;
+    }
     for (const Store& store : kernel->epilogue.stores) tensors[store.address.buffer] = store.tensor;
   }
   for (const auto& origin : origins) info.origins.push_back(*origin);

@@ -67,7 +67,7 @@ class Fuser {
     const Value* value = node.results.data();
     if (const auto* gather = value->made_by<ir::Gather>()) choose_gather_source(node, *gather);
     if (!realized_[value->id]) return;
-    if (const auto* plugin = value->made_by<ir::Plugin>()) return add_plugin(node, *plugin);
+    if (ir::stands_alone(node.op)) return add_alone(node);
     if (is_anchor(node)) {
       add_anchor(node);
       return;
@@ -137,12 +137,13 @@ class Fuser {
     }
   }
 
-  /// Nothing rides on a plugin. Its kernel has a load for each operand and a store for each result, to name buffers.
-  void add_plugin(const ir::Node& node, const ir::Plugin& plugin) {
+  /// Nothing rides on such a kernel. It has a load for each operand and a store for each result, to name buffers.
+  void add_alone(const ir::Node& node) {
+    const auto* plugin = std::get_if<ir::Plugin>(&node.op);
     std::vector<int> results;
     std::map<std::size_t, int> shared;  // From an operand to the buffer that it shares with a result.
     for (const Value& value : node.results) {
-      const auto [type, alias, overwrites] = plugin.results[value.result];
+      const auto [type, alias, overwrites] = plugin != nullptr ? plugin->results[value.result] : ir::Plugin::Result{};
       results.push_back(overwrites ? storage_.home(node.operands[alias]).value() : buffer_for(&value));
       if (alias < 0) continue;
       if (!overwrites) {

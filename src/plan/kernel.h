@@ -132,7 +132,8 @@ struct ScalarProgram {
 
 /// Mapped loads and a scalar prologue for each operand, one anchor or none, then a scalar epilogue with mapped stores.
 struct Kernel {
-  /// Reduce, ArgReduce, WindowReduce, Scan, TopK, MatMul, Conv, Softmax, Norm or Attention.
+  /// Reduce, ArgReduce, WindowReduce, Scan, TopK, MatMul, Conv, Softmax, Norm, Attention, Resample,
+  /// or an op that `stands_alone`.
   std::optional<ir::Op> anchor;
   /// The operands of MatMul and Conv, and Q, K and V, are always plain loads (`as_load`).
   std::vector<ScalarProgram> operands;
@@ -151,7 +152,7 @@ struct Kernel {
   [[nodiscard]] std::vector<int> reads() const;
   [[nodiscard]] std::vector<int> writes() const;
   [[nodiscard]] Kernel with_sizes(std::span<const std::int64_t> sizes) const;
-  /// For a plugin: the buffers of its operands and then of its results, and the operands' shapes.
+  /// For an op that `stands_alone`: the buffers of its operands and then of its results, and the operands' shapes.
   [[nodiscard]] std::vector<int> arguments() const;
   [[nodiscard]] std::vector<Shape> operand_shapes() const;
 };

@@ -78,8 +78,7 @@ bool is_anchor(const ir::Node& node) {
 bool is_plain_operand(const ir::Node& node, std::size_t operand) {
   constexpr std::size_t kAttentionBias = 3;
   return std::holds_alternative<ir::MatMul>(node.op) || std::holds_alternative<ir::Conv>(node.op) ||
-         std::holds_alternative<ir::Plugin>(node.op) ||
-         (std::holds_alternative<ir::Attention>(node.op) && operand != kAttentionBias);
+         ir::stands_alone(node.op) || (std::holds_alternative<ir::Attention>(node.op) && operand != kAttentionBias);
 }
 
 std::vector<bool> choose_realized(const ir::Graph& graph, const FusionPolicy& policy) {

@@ -106,6 +106,19 @@ TEST_F(Reference, TiesAndNan) {
   EXPECT_EQ(run(b.add_multiple(TopK{3, true}, {given({4}, {5, 2, kNan, 5})})[1]), (Numbers{2, 0, 3}));
 }
 
+TEST_F(Reference, SelectionsArePaddedAndCounted) {
+  const std::vector<Value*> compact = b.add_multiple(Compact{DType::int32}, {given({4}, {0, 1, 0, 1}, DType::boolean)});
+  EXPECT_EQ(run(compact[0]), (Numbers{1, 3, -1, -1}));
+  EXPECT_EQ(run(compact[1]), (Numbers{2}));
+
+  // Each of the first three overlaps the next by a third. One that was dropped suppresses nothing.
+  Value* boxes = given({1, 1, 4, 4}, {0, 0, 2, 1, 1, 0, 3, 1, 2, 0, 4, 1, 9, 9, 10, 10});
+  const std::vector<Value*> nms = b.add_multiple(Nms{}, {given({1, 2, 4}, {1, 2, 3, kNan, 1, 2, 1, 2}), boxes,
+                                                         b.scalar(DType::int64, 9), b.scalar(DType::float32, 0.3)});
+  EXPECT_EQ(run(nms[0]), (Numbers{2, 0, -1, -1, 1, 3, -1, -1}));
+  EXPECT_EQ(run(nms[1]), (Numbers{2, 2}));
+}
+
 TEST_F(Reference, Contractions) {
   EXPECT_EQ(run(b.matmul(counting({2, 3}), counting({3, 2}))), (Numbers{10, 13, 28, 40}));
   const Conv depthwise{{{.size = 2, .pad = 1, .output = 2}}, 2};

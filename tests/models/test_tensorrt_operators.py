@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import pytest
-from oracle import Array, assert_agrees, build, noise, one_node, parse, run
+from oracle import Array, assert_agrees, build, is_one_segment, noise, one_node, parse, run
 
 import tiercel
 import tiercel.plugin as trtp
@@ -93,6 +93,13 @@ def test_efficient_nms(
     operator = "TRT.EfficientNMS_TRT" if dynamic else "EfficientNMS_TRT"
     got = run(device, *one_node(operator, inputs, outputs=4, dynamic=dynamic, plugin_namespace="", **settings))
     assert_same(got, [*want[:3], want[3].clip(0)], "iffi")
+
+
+@pytest.mark.parametrize("classes", [1, 3])
+def test_efficient_nms_needs_no_host(device: str, classes: int) -> None:
+    settings = {"score_threshold": 0.5, "iou_threshold": 0.4, "max_output_boxes": 40}
+    model, _ = one_node("EfficientNMS_TRT", [BOXES[:, :, 0], SCORES[..., :classes]], outputs=4, **settings)
+    assert is_one_segment(build(model, device))
 
 
 @pytest.mark.parametrize("operator", ["BatchedNMS_TRT", "BatchedNMSDynamic_TRT"])

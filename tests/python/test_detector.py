@@ -203,6 +203,7 @@ def test_options_change_what_is_kept(device, tmp_path):
         ({"iou": 0.95}, RAW[:4]),
         ({"threshold": 0.05}, FINAL),
         ({"max_detections": 2}, FINAL[:2]),
+        ({"max_detections": 2**31 - 1}, FINAL[:3]),
         ({"threshold": 1}, RAW[:0]),
     ]:
         check(Detector(path, device=device, **options).detect(TALL), TALL, "letterbox", rows)

@@ -45,6 +45,8 @@ std::vector<Tactic> resample_tactics(const Request& request);
 std::vector<Tactic> matmul_tactics(const Request& request);
 std::vector<Tactic> conv_tactics(const Request& request);
 std::vector<Tactic> attention_tactics(const Request& request);
+std::vector<Tactic> compact_tactics(const Request& request);
+std::vector<Tactic> nms_tactics(const Request& request);
 std::vector<Tactic> builtin_tactics(const Request& request);
 
 /// A tactic whose step is made from the kernel and the environment alone.

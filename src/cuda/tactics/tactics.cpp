@@ -56,6 +56,10 @@ Candidates candidates_for(const Problem& problem) {
     add_windows(problem, candidates);
   } else if (kernel.anchored_by<ir::TopK>() != nullptr) {
     add_top_k(problem, candidates);
+  } else if (kernel.anchored_by<ir::Compact>() != nullptr) {
+    add_compact(problem, candidates);
+  } else if (kernel.anchored_by<ir::Nms>() != nullptr) {
+    add_nms(problem, candidates);
   } else if (kernel.anchored_by<ir::Plugin>() != nullptr) {
     add_plugin(problem, candidates);
   } else {

@@ -35,6 +35,8 @@ void add_rows(const Problem& problem, Candidates& candidates);
 void add_windows(const Problem& problem, Candidates& candidates);
 void add_warp(const Problem& problem, Candidates& candidates);
 void add_top_k(const Problem& problem, Candidates& candidates);
+void add_compact(const Problem& problem, Candidates& candidates);
+void add_nms(const Problem& problem, Candidates& candidates);
 void add_products(const Problem& problem, Candidates& candidates);
 void add_pairs(const Problem& problem, const plan::Kernel& next, Candidates& candidates);
 void add_attention(const Problem& problem, Candidates& candidates);

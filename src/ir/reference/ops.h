@@ -35,6 +35,9 @@ std::vector<Array> compute(const TopK& op, const Call& call);
 Array compute(const Softmax& op, const Call& call);
 Array compute(const Norm& op, const Call& call);
 
+std::vector<Array> compute(const Compact& op, const Call& call);
+std::vector<Array> compute(const Nms& op, const Call& call);
+
 Array compute(const MatMul& op, const Call& call);
 Array compute(const Conv& op, const Call& call);
 Array compute(const Attention& op, const Call& call);

@@ -1,4 +1,5 @@
 // The TensorRT plugins that exported detectors end in. Each gives a fixed number of detections, the best first.
+#include <algorithm>
 #include <array>
 #include <cmath>
 
@@ -35,9 +36,22 @@ Traced is_foreground(const Traced& scores, std::int64_t background) {
   return ~equal(along(iota(scores.context(), scores.dim(1)), 1, 3), background);
 }
 
-/// The best `count` over all classes, of the boxes that `non_max_suppression` kept.
-Detections best_of(const Traced& kept, const Traced& scores, const Expr& count) {
-  const auto in_a_row = [&](const Traced& x, Scalar fill) { return pad(merge_axes(x, 1, 2), 1, 0, count, fill); };
+/// Suppresses within each class, and gives the best `count` over all classes.
+Detections detect_best(Suppression task, std::int64_t count) {
+  const Traced& scores = task.scores;
+  task.most_kept = from_size(scores.context(), count);
+  // This also keeps the node apart from that of a NonMaxSuppression, which may be told to stop sooner.
+  task.op.enough = std::min(count, ir::Nms::kMostBoxes - 1);
+  const Traced kept = cast(non_max_suppression(task).numbers, DType::int64);
+  const auto in_a_row = [&](const Traced& x, Scalar fill) {
+    const Traced row = merge_axes(x, 1, 2);
+    return pad(row, 1, 0, max(count - row.dim(1), 0), fill);
+  };
+  // One class's boxes are in order already.
+  if (scores.dim(1) == 1) {
+    const Traced box_numbers = assume_shape(in_a_row(kept, -1), {scores.dim(0), count});
+    return {less_equal(0, box_numbers), broadcast(box_numbers.number(0), box_numbers.shape()), box_numbers};
+  }
   const Traced kept_scores = maximum(take_along(scores, 2, kept), std::numeric_limits<float>::lowest());
   const Traced order = top(in_a_row(select(less(kept, 0), -kInfinity, kept_scores), -kInfinity), count, true).positions;
   const Traced box_numbers = take_along(in_a_row(kept, -1), 1, order);
@@ -76,21 +90,21 @@ Results import_efficient_nms(Node& node) {
   const auto [given, scores] = proposals_of(node);
   const Traced boxes = decoded_boxes(node, given);
   const Traced confidence = node.flag("score_activation") ? sigmoid(scores) : scores;
-  const Expr count = node.positive("max_output_boxes");
+  const Traced is_candidate = less_equal(node.real("score_threshold"), confidence) &
+                              is_foreground(scores, node.integer("background_class", -1));
   // It drops a box whose overlap equals the threshold, too.
   const float most_overlap = std::nextafter(static_cast<float>(node.real("iou_threshold")), -1.0F);
-  Suppression task{.boxes = ordered_corners(boxes),
-                   .scores = scores,
-                   .is_candidate = less_equal(node.real("score_threshold"), confidence) &
-                                   is_foreground(scores, node.integer("background_class", -1)),
-                   .most_kept = from_size(node.context(), count),
-                   .most_overlap = boxes.number(most_overlap)};
+  Suppression task{.boxes = boxes,
+                   .scores = select(is_candidate, maximum(scores, std::numeric_limits<float>::lowest()), -kInfinity),
+                   .most_overlap = boxes.number(most_overlap),
+                   .threshold = scores.number(-kInfinity),
+                   .op = {.orders_corners = true}};
   const bool is_one_class = node.flag("class_agnostic");
   if (is_one_class) {
     task.boxes = broadcast(task.boxes, {scores.dim(0), scores.dim(1), scores.dim(2), 4});
-    for (Traced* x : {&task.boxes, &task.scores, &task.is_candidate}) *x = unsqueeze(merge_axes(*x, 1, 2), 1);
+    for (Traced* x : {&task.boxes, &task.scores}) *x = unsqueeze(merge_axes(*x, 1, 2), 1);
   }
-  Detections found = best_of(non_max_suppression(task), task.scores, count);
+  Detections found = detect_best(task, node.positive("max_output_boxes"));
   if (is_one_class) {
     found.class_numbers = found.box_numbers / scores.dim(2);
     found.box_numbers = apply(ScalarOp::rem, found.box_numbers, scores.dim(2));
@@ -114,18 +128,15 @@ Detections batched_detections(const Traced& boxes, const Traced& scores, const B
   ImportContext& context = scores.context();
   require_equal(context, scores.dim(1), settings.classes,
                 {"it is made for {} classes, but the scores have {}", Expr(settings.classes), scores.dim(1)});
-  const Expr& all = scores.dim(2);
-  const Sorted best = top(select(less(settings.score_threshold, scores), scores, -kInfinity),
-                          settings.most_by_class > 0 ? min(all, settings.most_by_class) : all, true);
-  const Shape space{scores.dim(0), scores.dim(1), best.values.dim(2), 4};
-  const Traced kept = non_max_suppression(
-      {.boxes = take_along(broadcast(boxes, {space[0], space[1], all, 4}), 2,
-                           broadcast(unsqueeze(best.positions, 3), space)),
-       .scores = best.values,
-       .is_candidate = less(settings.score_threshold, best.values) & is_foreground(scores, settings.background),
-       .most_kept = from_size(context, settings.count),
-       .most_overlap = boxes.number(settings.iou_threshold)});
-  return best_of(select(less(kept, 0), kept, take_along(best.positions, 2, kept)), scores, settings.count);
+  const bool has_limit = settings.most_by_class > 0 && settings.most_by_class < ir::Nms::kMostBoxes;
+  return detect_best(
+      {.boxes = boxes,
+       .scores =
+           settings.background < 0 ? scores : select(is_foreground(scores, settings.background), scores, -kInfinity),
+       .most_overlap = boxes.number(settings.iou_threshold),
+       .threshold = scores.number(settings.score_threshold),
+       .op = {.most_candidates = has_limit ? settings.most_by_class : ir::Nms::kMostBoxes}},
+      settings.count);
 }
 
 template <bool IsDynamic>

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/block_map.h"
+#include "onnx/lang/used_prefix.h"
 
 namespace tiercel::onnx {
 
@@ -163,9 +164,15 @@ ir::Graph ImportContext::outline(const Region& region, const std::vector<ir::Val
   for (const auto* inputs : {&region.inputs, &captures}) {
     for (const ir::Value* input : *inputs) copies[input->id] = graph.add_input(input->dtype, input->shape);
   }
-  for (const ir::Node* node : nodes_of(region)) {
+  const std::vector<const ir::Node*> nodes = nodes_of(region);
+  for (const ir::Node* node : nodes) {
     if (std::holds_alternative<ir::Input>(node->op)) continue;
-    ir::Node* copy = graph.append(node->op, copies_of(node->operands), node->origins);
+    ir::Op op = node->op;
+    if (const auto list = region.list_sizes.find(node); list != region.list_sizes.end()) {
+      std::int64_t& enough = std::get<ir::Nms>(op).enough;
+      enough = std::min(enough, used_prefix(list->second, nodes, region.outputs, region.requirements).value_or(enough));
+    }
+    ir::Node* copy = graph.append(std::move(op), copies_of(node->operands), node->origins);
     for (std::size_t i = 0; i < node->results.size(); ++i) copies[node->results[i].id] = &copy->results[i];
   }
   graph.outputs = copies_of(region.outputs);

@@ -47,6 +47,8 @@ struct Region {
   std::vector<ir::Requirement> requirements;
   /// By value id, the sizes that were bound to it.
   std::unordered_map<int, Expr> bound;
+  /// As given to `note_list`.
+  std::unordered_map<const ir::Node*, int> list_sizes;
 };
 
 /// The state of one import: the graph, its sizes, and what is known about its values.
@@ -71,6 +73,9 @@ class ImportContext {
   Expr new_size(SizeInfo info);
   /// A size that takes the value of an int64 scalar.
   Expr bind_size(ir::Value* value, std::int64_t lower, std::int64_t upper, const Expr& typical);
+  /// Says that all which an NMS node keeps goes into one list, whose length is this size, and nowhere else.
+  /// The node then stops early if only the start of that list turns out to be used.
+  void note_list(const ir::Node* nms, int size) { regions_.back().list_sizes.emplace(nms, size); }
   [[nodiscard]] const std::vector<SizeInfo>& sizes() const { return sizes_; }
 
   /// Takes two dimensions that are broadcast to be equal, although one might be 1, if the engine can fall back on

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <numeric>
 
 #include "core/fail.h"
 #include "onnx/lang/traced.h"
@@ -172,12 +173,13 @@ Traced from_end(const Traced& indices, const Expr& extent) { return checked_from
 Traced positions_of(const Traced& mask) {
   ImportContext& context = mask.context();
   const Expr& length = mask.dim(0);
-  const Traced ones = cast(mask, length.upper() <= highest(DType::int32).integer() ? DType::int32 : DType::int64);
-  const Expr count = to_count(sum(ones, {0}), length);
-  // Elements that are not wanted all write zero to one spare slot, so that it does not matter which is last.
-  const Traced slots = select(mask, running_sum(ones, 0) - 1, count);
-  const Traced positions = select(mask, iota(context, length), 0);
-  return slice(scatter(full(context, DType::int64, {count + 1}, 0), positions, {slots}), 0, 0, count);
+  const DType dtype = length.upper() <= highest(DType::int32).integer() ? DType::int32 : DType::int64;
+  const std::vector<ir::Value*> results = mask.builder().add_multiple(ir::Compact{dtype}, {mask.value()});
+  // A mask that follows from shapes has a count that does too.
+  const std::optional<Shape> flags = try_sizes(mask);
+  const Expr count =
+      flags ? std::accumulate(flags->begin(), flags->end(), Expr()) : to_count({context, results[1]}, length);
+  return cast(slice({context, results[0]}, 0, 0, count), DType::int64);
 }
 
 }  // namespace tiercel::onnx

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <array>
 
 #include "onnx/lang/control.h"
@@ -87,40 +88,37 @@ Results import_unique(Node& node) {
   return {take(x, axis, firsts), firsts, scatter(groups, groups, {order}), counts};
 }
 
-/// The least and greatest coordinates of boxes along one axis, each [batch, 1 or classes, boxes].
-struct Interval {
-  Traced low;
-  Traced high;
-};
-using Boxes = std::array<Interval, 2>;
-
-Traced overlaps(const Boxes& a, const Boxes& b, const Traced& threshold) {
-  const auto area = [](const Boxes& box) { return (box[0].high - box[0].low) * (box[1].high - box[1].low); };
-  const auto shared = [&](int axis) {
-    return maximum(minimum(a.at(axis).high, b.at(axis).high) - maximum(a.at(axis).low, b.at(axis).low), 0);
-  };
-  const Traced intersection = shared(0) * shared(1);
-  return less(0, intersection) & less(threshold, intersection / (area(a) + area(b) - intersection));
+/// A row of image, class and box for each kept box.
+Traced listed(const Kept& kept) {
+  const Traced numbers = flattened(kept.numbers);
+  if (kept.counts.size() == 1) {
+    const Traced boxes = cast(slice(numbers, 0, 0, to_count(kept.counts, numbers.dim(0))), DType::int64);
+    return pad(unsqueeze(boxes, 1), 1, 2, 0);
+  }
+  const Traced positions = positions_of(less_equal(0, numbers));
+  TracedList columns = coordinates_of(positions, kept.numbers.shape());
+  columns[2] = cast(take(numbers, 0, positions), DType::int64);
+  return stack(columns, 1);
 }
 
 Results import_non_max_suppression(Node& node) {
-  ImportContext& context = node.context();
   const Traced scores = with_rank(node[1], 3, "the scores");
   const Traced given = unsqueeze(widened(assume_shape(node[0], {scores.dim(0), scores.dim(2), 4})), 1);
   const auto setting = [&](int position) {
-    return node.optional(position) && node[position].size() != 0 ? widened(as_scalar(node[position])) : Traced();
+    return node.optional(position) && node[position].size() != 0 ? as_scalar(node[position]) : Traced();
   };
-  const Traced kept = non_max_suppression(
-      {.boxes = node.flag("center_point_box") ? corners_from_centres(given) : ordered_corners(given),
-       .scores = scores,
-       .is_candidate =
-           setting(4) ? less(setting(4), widened(scores)) : full(context, DType::boolean, scores.shape(), 1),
-       .most_kept = setting(2) ? setting(2) : from_size(context, 0),
-       .most_overlap = setting(3) ? setting(3) : given.number(0)});
-  const Traced positions = positions_of(less_equal(0, flattened(kept)));
-  TracedList columns = coordinates_of(positions, kept.shape());
-  columns[2] = take(flattened(kept), 0, positions);
-  return stack(columns, 1);
+  const bool has_centres = node.flag("center_point_box");
+  const Kept kept = non_max_suppression({.boxes = has_centres ? corners_from_centres(given) : given,
+                                         .scores = scores,
+                                         .most_kept = setting(2) ? setting(2) : from_size(node.context(), 0),
+                                         .most_overlap = setting(3) ? setting(3) : given.number(0),
+                                         .threshold = setting(4),
+                                         .op = {.orders_corners = !has_centres}});
+  if (kept.numbers.size() == 0) return full(node.context(), DType::int64, {0, 3}, 0);
+  const Traced rows = listed(kept);
+  if (const std::optional<int> size = rows.dim(0).as_size())
+    node.context().note_list(kept.numbers.value()->node, *size);
+  return rows;
 }
 
 }  // namespace
@@ -140,27 +138,24 @@ Traced corners_from_centres(const Traced& boxes) {
   return concat({parts[0] - (parts[1] * 0.5), parts[0] + (parts[1] * 0.5)}, boxes.rank() - 1);
 }
 
-// Each step keeps the best remaining box of every batch and class at once, and drops those that overlap it.
-Traced non_max_suppression(const Suppression& task) {
+Kept non_max_suppression(const Suppression& task) {
   ImportContext& context = task.scores.context();
-  const Traced scores = widened(task.scores);
-  const auto edge = [&](int number) { return at(widened(task.boxes), 3, number); };
-  const Boxes boxes{{{edge(0), edge(2)}, {edge(1), edge(3)}}};
-  const Traced threshold = cast(task.most_overlap, boxes[0].low.dtype());
-  const auto any = [](const Traced& mask) { return as_scalar(reduce(ScalarOp::max, mask, {0, 1, 2})); };
-
-  const LoopBody keep_best = [&](const Traced& /*step*/, const TracedList& states) -> LoopStep {
-    const Traced& remaining = states[0];
-    const Traced best =
-        arg_max(select(remaining, maximum(scores, std::numeric_limits<float>::lowest()), -kInfinity), 2);
-    const auto of_best = [&](const Traced& x) { return take_along(broadcast(x, scores.shape()), 2, best); };
-    const Boxes winner{
-        {{of_best(boxes[0].low), of_best(boxes[0].high)}, {of_best(boxes[1].low), of_best(boxes[1].high)}}};
-    const Traced left = remaining & ~overlaps(winner, boxes, threshold) & ~equal(iota(context, scores.dim(2)), best);
-    return {{left}, {squeeze(select(of_best(remaining), best, -1), {2})}, any(left)};
-  };
-  const Traced most_kept = minimum(task.most_kept, scores.dim(2));
-  return move_axis(loop_while(most_kept, any(task.is_candidate), {task.is_candidate}, keep_best).rows[0], 0, 2);
+  const Expr& boxes = task.scores.dim(2);
+  require(context, ir::Nms::kMostBoxes - boxes, {"there are {} boxes, which is more than int32 can number", boxes});
+  ir::Nms op = task.op;
+  Traced most_kept = cast(task.most_kept, DType::int64);
+  if (const std::optional<Shape> most = try_sizes(most_kept)) {
+    op.room = std::clamp<std::int64_t>(most->front().upper(), 0, ir::Nms::kMostBoxes);
+    // No kernel has to write a constant.
+    if (most->front().is_constant()) most_kept = constant(context, Array::scalar(DType::int64, op.room));
+  }
+  const auto real = [](const Traced& x) { return cast(x, DType::float32).value(); };
+  const Shape by_score{task.scores.dim(0), task.boxes.dim(1) == 1 ? 1 : task.scores.dim(1), boxes, 4};
+  std::vector operands{real(task.scores), real(assume_shape(task.boxes, by_score)), most_kept.value(),
+                       real(task.most_overlap)};
+  if (task.threshold) operands.push_back(real(task.threshold));
+  const std::vector<ir::Value*> results = context.builder().add_multiple(op, std::move(operands));
+  return {{context, results[0]}, {context, results[1]}};
 }
 
 std::span<const Operator> selection_operators() {

@@ -98,16 +98,21 @@ Sorted top(const Traced& x, const Expr& k, bool largest);
 Traced ordered_corners(const Traced& boxes);
 Traced corners_from_centres(const Traced& boxes);
 
+/// As in `ir::Nms`, but the floats may have any type.
 struct Suppression {
-  Traced boxes;         ///< [batch, 1 or classes, boxes, 4], as ordered corners.
+  Traced boxes;         ///< [batch, 1 or classes, boxes, 4]
   Traced scores;        ///< [batch, classes, boxes]
-  Traced is_candidate;  ///< Bool, with the scores' shape.
-  Traced most_kept;     ///< An int64 scalar, for each class.
-  Traced most_overlap;  ///< A scalar. A box is dropped if its intersection over union with a kept one is greater.
+  Traced most_kept;     ///< An integer scalar, for each class.
+  Traced most_overlap;  ///< A scalar.
+  Traced threshold;     ///< A scalar, or left out.
+  ir::Nms op;           ///< Its room follows from `most_kept`.
 };
-/// Every operator's non-maximum suppression. It gives int64 [batch, classes, a run-time count]: the numbers of the kept
-/// boxes, best first and the earlier of equals first, and then -1.
-Traced non_max_suppression(const Suppression& task);
+struct Kept {
+  Traced numbers;  ///< int32 [batch, classes, a capacity]: the kept boxes, best first, and then -1.
+  Traced counts;   ///< int64 [batch, classes]
+};
+/// Every operator's non-maximum suppression. No shape depends on the data.
+Kept non_max_suppression(const Suppression& task);
 
 // control_flow.cpp
 /// Takes the step's number and the states. It gives whether to go on, the states, and then rows.

@@ -39,17 +39,25 @@ const DetectorOptions& checked(const DetectorOptions& options) {
   return options;
 }
 
-/// The rows that suppression keeps. Each class is moved to a cell of its own in a grid, so that one pass does for all.
-std::string suppress(Nodes& nodes, const Candidates& found, Size size, float threshold, float iou, int most) {
+/// At least as many boxes as a model that needs suppression can propose, to bound the room for those that are kept.
+std::int64_t most_proposals(const Description& model) {
+  const Dims& table = model.outputs[0].shape;
+  const Size size = model.size.value_or(Size());
+  return table[1] > 0 && table[2] > 0 ? std::max(table[1], table[2]) : std::int64_t{size.width} * size.height;
+}
+
+/// The numbers of the rows that suppression keeps, and then -1.
+/// Each class is moved to a cell of its own in a grid, so that one pass does for all.
+std::string suppress(Nodes& nodes, const Candidates& found, const Description& model, float threshold, float iou,
+                     int most) {
+  const Size size = model.size.value_or(Size());
   constexpr double kCellsInRow = 64;  // A single row would leave float32 too few digits for a thousand classes.
   const std::string row = nodes("Floor", {nodes("Mul", {found.classes, nodes.number(1 / kCellsInRow)})});
   const std::string column = nodes("Sub", {found.classes, nodes("Mul", {row, nodes.number(kCellsInRow)})});
   const std::string shift =
       nodes("Mul", {nodes.join({column, row, column, row}), nodes.number(4.0 * std::max(size.width, size.height))});
-  const std::string kept = nodes("NonMaxSuppression", {nodes.reshape(nodes("Add", {found.boxes, shift}), {1, -1, 4}),
-                                                       nodes.reshape(found.scores, {1, 1, -1}), nodes.integers({most}),
-                                                       nodes.numbers({iou}, {1}), nodes.numbers({threshold}, {1})});
-  return nodes.reshape(nodes.columns(kept, 2, 1), {-1});
+  return nodes.unsuppressed(nodes("Add", {found.boxes, shift}), found.scores, threshold, iou,
+                            std::min<std::int64_t>(most, most_proposals(model)));
 }
 
 /// For a network that takes each picture in its own proportions, as DETR does.
@@ -121,7 +129,12 @@ struct Detector::State {
     const auto part = [&](std::int64_t number) { return nodes.columns(placement, 4 * number, 4); };
     const std::string moved = nodes("Mul", {nodes("Sub", {found.boxes, part(0)}), part(1)});
     std::string rows = nodes.join({nodes("Min", {nodes("Relu", {moved}), part(2)}), found.scores, found.classes});
-    if (iou) rows = nodes("Gather", {rows, suppress(nodes, found, model.size.value_or(Size()), threshold, *iou, most)});
+    if (iou) {
+      // The number -1 picks this last row, whose score passes no threshold.
+      const std::string blank = nodes.numbers(std::vector<float>(kRowLength), {1, kRowLength});
+      rows = nodes("Gather", {nodes("Concat", {rows, blank}, {{"axis", 0}}),
+                              suppress(nodes, found, model, threshold, *iou, most)});
+    }
     // The outputs that are read stay outputs, so that in 16 bits they are as exact as the model's own.
     count = found.count;
     for (const std::string& output : network.outputs()) {

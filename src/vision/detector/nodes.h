@@ -44,6 +44,18 @@ class Nodes {
     return found;
   }
 
+  /// The numbers of the boxes that non-maximum suppression keeps, best first, and then -1 up to `most`.
+  /// Unlike NonMaxSuppression, this operator has a result of a fixed size, which the host need not wait for.
+  /// The domain keeps a user's plugin of its name from taking its place.
+  Name unsuppressed(const Name& boxes, const Name& scores, double threshold, double iou, std::int64_t most) {
+    const Attributes settings{
+        {"num_classes", 1}, {"topk", -1}, {"keep_topk", most}, {"score_threshold", threshold}, {"iou_threshold", iou}};
+    const std::vector<Name> found =
+        network_.add("tiercel.TRTBatchedNMS", {reshape(boxes, {1, -1, 4}), reshape(scores, {1, -1, 1})}, settings, 3);
+    added_.push_back(found[0]);
+    return reshape(found[2], {-1});
+  }
+
   /// The nodes so far, each by its first output, as `BuildOptions::fp32_nodes` takes them.
   [[nodiscard]] const std::vector<Name>& added() const { return added_; }
 
