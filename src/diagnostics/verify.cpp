@@ -54,10 +54,12 @@ class Verifier {
         own_backend_(model_->target().backend()),
         // The CPU's kernels are no judge of themselves.
         reference_(is_on_cpu_ ? make_plain_backend() : cpu::make_backend()),
-        twin_(model_->portable(), *own_backend_,
-              [this](const ir::Graph& source, const ir::Graph&, const auto& settings) {
-                return reference_->compile(source, settings);
-              }) {
+        twin_(
+            model_->portable(), *own_backend_,
+            [this](const ir::Graph& source, const ir::Graph&, const auto& settings) {
+              return reference_->compile(source, settings);
+            },
+            model_->target().device().kind) {
     inputs_ = copies_of(inputs);
   }
 
@@ -103,8 +105,8 @@ class Verifier {
     if (!distance.agrees(tolerance_) && !tied_kernels_.empty() && !first_divergence_ &&
         distance_between(computed, expected).agrees(tolerance_)) {
       const Array& followed = on_same_choices_.at(name);
-      const Distance rest =
-          distance_between(found, Tensor(TensorView(followed.data(), found.dtype(), followed.dims())));
+      // A padded list begins with the real one.
+      const Distance rest = distance_between(found, Tensor(TensorView(followed.data(), found.dtype(), found.shape())));
       has_near_ties = rest.agrees(tolerance_);
       if (has_near_ties) distance = rest;
     }

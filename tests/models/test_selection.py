@@ -45,7 +45,7 @@ def test_limits_that_are_inputs_need_no_compilation(device: str) -> None:
         scene(2, 3, 300) | {"most": np.array([most]), "overlap": np.float32([overlap]), "least": np.float32([least])}
         for most, overlap, least in [(5, 0.5, 0), (999, 0, -9), (999, 1, 1), (9, 0.5, 99), (-1, 0.5, 0)]
     ]
-    assert assert_agrees(device, model, *feeds).describe()["segments"] == 2
+    assert assert_agrees(device, model, *feeds).describe()["compiled_at_first_use"] is False
 
 
 def test_constant_selections_are_folded() -> None:

@@ -5,6 +5,7 @@
 #include "core/errors.h"
 #include "core/log.h"
 #include "engine/build/backends.h"
+#include "engine/build/padded_lists.h"
 #include "engine/build/probe.h"
 #include "engine/build/weights.h"
 #include "engine/file/stored_plan.h"
@@ -48,6 +49,21 @@ Variant make_variant(const onnx::ImportedModel& imported, const ir::Graph& graph
   variant.size_count = imported.typical_sizes.size();
   if (imported.asks) variant.probe = std::make_shared<Probe>();
   if (variant.needs.empty() || imported.asks) variant.program = compile_program(graph, compile);
+  return variant;
+}
+
+/// With its lists padded, where that spares every wait and costs less than one.
+Variant make_padded_variant(const onnx::ImportedModel& imported, const Target& target, const CompileSegment& compile) {
+  // The CPU does not wait, but it plans a segment again for each new count.
+  constexpr std::int64_t kMostPaddedOnCpu = 1 << 12;
+  constexpr std::int64_t kMostPaddedOnGpu = 1 << 21;
+  const bool is_for_cpu = target.imitates.value_or(target.device().kind) == DeviceKind::cpu;
+  std::optional<PaddedLists> padded;
+  if (imported.needs.empty()) padded = pad_lists(imported.graph, is_for_cpu ? kMostPaddedOnCpu : kMostPaddedOnGpu);
+  if (!padded) return make_variant(imported, imported.graph, compile);
+  Variant variant = make_variant(imported, padded->graph, compile);
+  variant.counts = std::move(padded->counts);
+  variant.real_shapes = std::move(padded->real_shapes);
   return variant;
 }
 
@@ -233,7 +249,7 @@ Variant Model::compile(const onnx::ImportedModel& imported, std::span<const Pin>
     if (earlier != nullptr) options.earlier_steps = &steps;
     return backend_->compile(segment, options);
   };
-  if (!plugin::has_plugins(imported.graph)) return make_variant(imported, imported.graph, compile_segment);
+  if (!plugin::has_plugins(imported.graph)) return make_padded_variant(imported, target_, compile_segment);
 
   TunedPlugins tuned = tune_plugins(imported.graph, target_, *backend_, settings, portable_.plugins);
   // Once there is a general variant, other threads may be reading the portable part.

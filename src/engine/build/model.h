@@ -23,6 +23,8 @@ struct Target {
   bool is_automatic = false;                 ///< Whether the user left the device open, so that the CPU may stand in.
   bool repairs = true;                       ///< False where an overflow is what someone is looking for.
   int architecture = 0;
+  /// For a reference: the kind of device whose segments it must have.
+  std::optional<DeviceKind> imitates;
   int threads = 0;
   std::string cache_directory;
   /// For a reference: makes a back end in place of the platform's.

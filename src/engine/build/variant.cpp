@@ -58,7 +58,7 @@ Sizes Variant::sizes_for(std::span<const Dims> shapes) const {
 }
 
 bool Variant::depends_on_data(const Expr& dim) const {
-  if (program.steps.empty()) return false;
+  if (program.steps.empty() && counts.empty()) return false;
   bool depends = false;
   dim.for_each_size([&](int size) {
     const auto is_that_size = [&](const Expr& other) { return other.as_size() == size; };
@@ -71,8 +71,7 @@ bool Variant::depends_on_data(const Expr& dim) const {
 
 Dims Variant::predict_output(std::size_t position, const Sizes& sizes) const {
   Dims dims;
-  for (const Expr& dim : program.output(position).shape)
-    dims.push_back(depends_on_data(dim) ? -1 : dim.evaluate(sizes));
+  for (const Expr& dim : output_shape(position)) dims.push_back(depends_on_data(dim) ? -1 : dim.evaluate(sizes));
   return dims;
 }
 

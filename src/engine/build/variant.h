@@ -25,6 +25,14 @@ struct Variant {
   std::size_t size_count = 0;
   /// Finds the one fact that `needs` come down to, where there is one.
   std::shared_ptr<Probe> probe;
+  /// As in `PaddedLists`, where the program is made from one. Otherwise both are empty.
+  std::vector<int> counts;
+  std::vector<Shape> real_shapes;
+
+  /// An output's shape as the caller sees it. The program may write more.
+  [[nodiscard]] const Shape& output_shape(std::size_t position) const {
+    return counts.empty() ? program.output(position).shape : real_shapes[position];
+  }
 
   /// The sizes that these input shapes give. Shapes that break a requirement, or disagree, are an error.
   [[nodiscard]] Sizes sizes_for(std::span<const Dims> shapes) const;

@@ -32,8 +32,12 @@ class Writer {
 
  private:
   std::span<const std::byte> finish(const Variant& variant) {
+    std::vector<Offset<stored::Shape>> real_shapes;
+    real_shapes.reserve(variant.real_shapes.size());
+    for (const Shape& shape : variant.real_shapes) real_shapes.push_back(stored::CreateShape(builder_, write(shape)));
     builder_.Finish(stored::CreateVariant(builder_, write(variant.inputs), write(variant.outputs), variant.size_count,
-                                          write(variant.program)));
+                                          write(variant.program), builder_.CreateVector(variant.counts),
+                                          builder_.CreateVector(real_shapes)));
     return std::as_bytes(std::span(builder_.GetBufferPointer(), builder_.GetSize()));
   }
 
@@ -138,9 +142,13 @@ class PlanReader {
     variant.inputs = read(*root.inputs());
     variant.outputs = read(*root.outputs());
     variant.program = read(*root.program());
+    variant.counts.assign(root.counts()->begin(), root.counts()->end());
+    for (const stored::Shape* shape : *root.real_shapes()) variant.real_shapes.push_back(read(*shape->dims()));
     for (TensorInfo& input : variant.inputs) input.is_input = true;
+    require(std::ranges::all_of(variant.counts, [&](int size) { return is_size(size); }) &&
+            variant.real_shapes.size() == (variant.counts.empty() ? 0 : variant.outputs.size()));
     require(std::cmp_equal(variant.program.input_count, variant.inputs.size()) &&
-            variant.program.output_count() == variant.outputs.size());
+            variant.program.output_count() == variant.outputs.size() + variant.counts.size());
     return variant;
   }
 

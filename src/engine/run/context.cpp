@@ -36,6 +36,11 @@ class Run final : public detail::Work {
   [[nodiscard]] std::vector<std::shared_ptr<const void>> replaceable_memory() const override {
     return executor_->replaceable_memory();
   }
+  /// For the latest run, once it has ended.
+  const TensorView& result(std::size_t position) {
+    executor_->trim(request_);
+    return request_.results[position];
+  }
   [[nodiscard]] const detail::Request& request() const { return request_; }
   [[nodiscard]] const std::vector<Dims>& state_shapes() const { return state_shapes_; }
 
@@ -165,8 +170,11 @@ struct Context::State {
     }
     static_cast<void>(input_shapes());
     states_moved = false;
-    return detail::guarded(
-        [&] { return std::make_shared<Run>(*model, executor, states, detail::Request(*model, inputs, outputs)); });
+    return detail::guarded([&] {
+      detail::Request request(*model, inputs, outputs);
+      request.trims_later = model->interface().links.empty();
+      return std::make_shared<Run>(*model, executor, states, std::move(request));
+    });
   }
 
   /// Deals with the faults of queued runs, and throws one that no completion has given to the caller.
@@ -240,13 +248,13 @@ struct Context::State {
     const detail::Request& request = current->request();
     if (request.edition != model->edition() || states_moved) return false;
     return platform.device().kind == DeviceKind::cpu ||
-           (request.choice.variant && request.choice.variant->program.steps.empty());
+           (request.choice.variant && request.choice.variant->program.steps.empty() && !request.waited_for_counts);
   }
 
   const TensorView& latest_result(std::size_t position) const {
     // A captured run has no end to wait for, but where its outputs will be is known.
     if (!latest_signal->is_captured()) latest_signal->wait_unless_interrupted();
-    return latest->request().results[position];
+    return latest->result(position);
   }
 
   /// The tensors in the engine's order, with null for each state.

@@ -1,6 +1,7 @@
 #include "engine/run/executor.h"
 
 #include <algorithm>
+#include <cstring>
 #include <utility>
 
 #include "core/errors.h"
@@ -30,7 +31,32 @@ void refuse_shared_outputs(const Request& request, const Variant& variant) {
   }
 }
 
+bool is_padded(const Variant& variant, std::size_t position) {
+  return variant.output_shape(position) != variant.program.output(position).shape;
+}
+
+/// Whether padding may be written wherever the request's lists go. Memory behind a bare address may be someone else's.
+bool has_room_for_padding(const Request& request, const Variant& variant, const Sizes& sizes) {
+  for (std::size_t position = 0; position < request.outputs.size(); ++position) {
+    const Binding& binding = request.outputs[position];
+    if (!binding.is_bound || !is_padded(variant, position)) continue;
+    const ir::Type& type = variant.program.output(position);
+    if (!binding.shape || binding.capacity < byte_count(type.dtype, evaluate(type.shape, sizes))) return false;
+  }
+  return true;
+}
+
 }  // namespace
+
+Executor::Workspace::Workspace(std::shared_ptr<const Variant> compiled, const Platform& platform,
+                               plan::FaultWord* faults, const Arenas& arenas)
+    : variant(std::move(compiled)), runner(variant->program, platform, faults, arenas) {
+  if (variant->counts.empty()) return;
+  const std::size_t bytes = variant->counts.size() * kDeviceAlignment;
+  counts = platform.allocate_pinned(bytes);
+  // A run that was only captured leaves them as they are.
+  std::fill_n(counts.get(), bytes, std::byte{0});
+}
 
 Executor::Executor(std::shared_ptr<Model> model, Arenas arenas)
     : model_(std::move(model)),
@@ -117,6 +143,8 @@ void Executor::place_inputs(const Request& request, const Variant& variant, Stre
 void Executor::place_outputs(Request& request, const Variant& variant, StreamHandle stream) {
   outputs_.clear();
   request.results.clear();
+  request.waited_for_counts =
+      !variant.counts.empty() && !(request.trims_later && has_room_for_padding(request, variant, sizes_));
   for (std::size_t position = 0; position < request.outputs.size(); ++position) {
     const ir::Type& type = variant.program.output(position);
     const Binding& binding = request.outputs[position];
@@ -125,6 +153,12 @@ void Executor::place_outputs(Request& request, const Variant& variant, StreamHan
                       platform_.device());
     const std::size_t bytes = result.bytes();
 
+    if (binding.is_bound && request.waited_for_counts && is_padded(variant, position)) {
+      result.owner = binding.owner;
+      outputs_.push_back(staging_buffers_[position].fit(platform_, stream, bytes, variant.largest_bytes(type)));
+      request.results.push_back(std::move(result));
+      continue;
+    }
     if (binding.is_bound) {
       check_room(variant.outputs[position], binding, result.shape);
       result.owner = binding.owner;
@@ -146,7 +180,38 @@ void Executor::place_outputs(Request& request, const Variant& variant, StreamHan
     outputs_.push_back(address);
     request.results.push_back(std::move(result));
   }
+  for (std::size_t i = 0; i < variant.counts.size(); ++i) {
+    outputs_.push_back(workspace_->counts.get() + (i * kDeviceAlignment));
+  }
+  if (!request.waited_for_counts) refuse_shared_outputs(request, variant);
+}
+
+void Executor::trim(Request& request) {
+  const Variant& variant = *workspace_->variant;
+  if (variant.counts.empty()) return;
+  // The kernels do not use these sizes, and a change in them would cost a new plan.
+  Sizes sizes = sizes_;
+  for (std::size_t i = 0; i < variant.counts.size(); ++i) {
+    std::memcpy(&sizes[variant.counts[i]], workspace_->counts.get() + (i * kDeviceAlignment), sizeof(std::int64_t));
+  }
+  for (std::size_t position = 0; position < request.results.size(); ++position) {
+    request.results[position].shape = evaluate(variant.output_shape(position), sizes);
+  }
+}
+
+void Executor::deliver_lists(Request& request, StreamHandle stream) {
+  platform_.finish(stream);
+  trim(request);
+  const Variant& variant = *workspace_->variant;
+  std::vector<Copy> copies;
+  for (std::size_t position = 0; position < request.results.size(); ++position) {
+    if (!request.outputs[position].is_bound || !is_padded(variant, position)) continue;
+    const TensorView& result = request.results[position];
+    check_room(variant.outputs[position], request.outputs[position], result.shape);
+    copies.push_back({result.data, outputs_[position], result.bytes()});
+  }
   refuse_shared_outputs(request, variant);
+  make(copies, stream);
 }
 
 }  // namespace tiercel::detail

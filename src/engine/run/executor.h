@@ -26,10 +26,14 @@ class Executor {
     workspace_->runner.finish(outputs_, sizes_, stream);
     if (request.guards_states) {
       platform_.finish(stream);
-      if (faults_->is_set()) return;
+      if (faults_->is_set()) return trim(request);
     }
+    if (request.waited_for_counts) deliver_lists(request, stream);
     make(copies_out_, stream);
   }
+
+  /// Gives the results of the latest run, which must have ended, their real shapes.
+  void trim(Request& request);
 
   [[nodiscard]] const std::shared_ptr<plan::FaultWord>& faults() const { return faults_; }
   /// As in `Work`.
@@ -49,11 +53,12 @@ class Executor {
 
   struct Workspace {
     Workspace(std::shared_ptr<const Variant> compiled, const Platform& platform, plan::FaultWord* faults,
-              const Arenas& arenas)
-        : variant(std::move(compiled)), runner(variant->program, platform, faults, arenas) {}
+              const Arenas& arenas);
 
     std::shared_ptr<const Variant> variant;
     Runner runner;
+    /// The variant's, `kDeviceAlignment` apart. Kernels write them straight to the host's memory.
+    std::shared_ptr<std::byte> counts;
   };
 
   void make(const std::vector<Copy>& copies, StreamHandle stream) const {
@@ -65,6 +70,8 @@ class Executor {
   void use_workspace_for(const std::shared_ptr<const Variant>& variant);
   void place_inputs(const Request& request, const Variant& variant, StreamHandle stream);
   void place_outputs(Request& request, const Variant& variant, StreamHandle stream);
+  /// Waits for the counts, and queues the copy of each list's real entries to the memory that is bound for it.
+  void deliver_lists(Request& request, StreamHandle stream);
   [[nodiscard]] bool is_aligned(const void* address, DType dtype) const;
 
   std::shared_ptr<Model> model_;

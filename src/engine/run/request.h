@@ -35,6 +35,10 @@ struct Request {
   bool wants_new_outputs = false;
   /// Set where a fault must leave the states as they were. The run then waits before it writes them.
   bool guards_states = false;
+  /// Set where the caller will call `Executor::trim` when it wants the shape of an output that is a padded list.
+  bool trims_later = false;
+  /// Whether the latest run of this request waited for the counts of such lists, and trimmed them itself.
+  bool waited_for_counts = false;
   /// What the latest run of this request ran in, kept for as long as that may be in flight.
   std::shared_ptr<const void> workspace;
   /// Where the latest run of this request left each output.

@@ -31,13 +31,13 @@ class TwinBackend final : public plan::Backend {
 
 }  // namespace
 
-Twin::Twin(const Portable& portable, const plan::Backend& other, const Compile& compile) {
+Twin::Twin(const Portable& portable, const plan::Backend& other, const Compile& compile, DeviceKind device) {
   const auto make_backend = [&other, compile, segments = segments_] {
     return std::make_unique<TwinBackend>(other, compile, segments);
   };
-  model_ = std::make_shared<Model>(EngineFile{portable, {.device = "cpu"}}, portable.name,
-                                   Target{.platform = cpu_platform(), .repairs = false, .make_backend = make_backend},
-                                   nullptr);
+  model_ = std::make_shared<Model>(
+      EngineFile{portable, {.device = "cpu"}}, portable.name,
+      Target{.platform = cpu_platform(), .repairs = false, .imitates = device, .make_backend = make_backend}, nullptr);
 }
 
 Outputs Twin::infer(const Inputs& inputs) const {

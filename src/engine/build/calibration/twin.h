@@ -16,7 +16,9 @@ class Twin {
                                                                   const plan::CompileOptions&)>;
 
   /// `portable` must hold its external files, and `other` must outlive the twin.
-  Twin(const Portable& portable, const plan::Backend& other, const Compile& compile);
+  /// It has the segments that an engine for `device` has.
+  Twin(const Portable& portable, const plan::Backend& other, const Compile& compile,
+       DeviceKind device = DeviceKind::cpu);
 
   [[nodiscard]] const std::shared_ptr<Model>& model() const { return model_; }
   [[nodiscard]] Outputs infer(const Inputs& inputs) const;
