@@ -54,7 +54,6 @@ gpu-check: configure
 	cmake --build $(BUILD) -j $(JOBS) --target tiercel_command tiercel_python backends_tests cuda_tests engine_tests
 	$(BIN)/python scripts/gpu_check.py $(BUILD) $(if $(PARTS),--parts $(PARTS))
 
-test: export TIERCEL_EVERY_KERNEL := 1
 test: check lint test-cpu-only
 
 # ThreadSanitizer needs addresses that recent kernels hand out only without randomisation.

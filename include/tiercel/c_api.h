@@ -248,6 +248,12 @@ TIERCEL_CHECKED tiercel_error* tiercel_options_set_precision(tiercel_options* op
 TIERCEL_CHECKED tiercel_error* tiercel_options_set_profile(tiercel_options* options, const char* input,
                                                            const int64_t* min, const int64_t* opt, const int64_t* max,
                                                            size_t rank);
+/* By axis: promises that each dimension of an input's profile is a multiple of this. */
+TIERCEL_CHECKED tiercel_error* tiercel_options_set_multiple_of(tiercel_options* options, const char* input,
+                                                               const int64_t* steps, size_t rank);
+/* A further shape to tune for. The inputs' first shapes go together, then their second ones, and so on. */
+TIERCEL_CHECKED tiercel_error* tiercel_options_add_tuned_shape(tiercel_options* options, const char* input,
+                                                               const int64_t* shape, size_t rank);
 TIERCEL_CHECKED tiercel_error* tiercel_options_set_state(tiercel_options* options, const char* input,
                                                          const char* output);
 TIERCEL_CHECKED tiercel_error* tiercel_options_set_architecture(tiercel_options* options, const char* architecture);

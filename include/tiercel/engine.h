@@ -65,6 +65,14 @@ struct BuildOptions {
   std::vector<Inputs> calibration;
   /// The relative error in the outputs that calibration allows. The default is half of `verify`'s.
   std::optional<double> tolerance;
+
+  /// By input name, and by axis: promises that a dimension in `shapes` is always a multiple of this.
+  std::map<std::string, Dims> multiple_of;
+  /// By input name: further shapes that a GPU runs as a static engine would, like `opt`. The inputs' first shapes go
+  /// together, then their second ones, and so on. An input that is not named is at its `opt`.
+  std::map<std::string, std::vector<Dims>> tune_for;
+  /// Where this is set, the build writes there the IR after each pass, the schedule and each GPU kernel's source.
+  std::filesystem::path dump_directory;
 };
 
 /// These mean the same as in BuildOptions.

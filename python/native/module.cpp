@@ -208,6 +208,9 @@ void define_engines(nb::module_& module) {
   define_options<LoadOptions>(module, "LoadOptions");
   define_options<BuildOptions>(module, "BuildOptions")
       .def_rw("shapes", &BuildOptions::shapes)
+      .def_rw("multiple_of", &BuildOptions::multiple_of)
+      .def_rw("tune_for", &BuildOptions::tune_for)
+      .def_rw("dump_directory", &BuildOptions::dump_directory)
       .def_rw("architecture", &BuildOptions::architecture)
       .def_rw("fp32_nodes", &BuildOptions::fp32_nodes)
       .def_rw("tolerance", &BuildOptions::tolerance, nb::arg().none())

@@ -135,6 +135,8 @@ def build(
     device: str = "auto",
     precision: str = "fp32",
     shapes: Shapes | None = None,
+    multiple_of: Mapping[str, ShapeLike] | None = None,
+    tune_for: Mapping[str, Sequence[ShapeLike]] | None = None,
     calibrate: Calibration | None = None,
     tolerance: float | None = None,
     fp32_nodes: Iterable[str] = (),
@@ -142,6 +144,7 @@ def build(
     preprocess: Mapping[str, Preprocess] | None = None,
     warps: Mapping[str, CameraWarp] | None = None,
     architecture: str | None = None,
+    dump: Path | None = None,
     threads: int = 0,
     cache_directory: Path | None = None,
     progress: Progress | None = None,
@@ -152,6 +155,9 @@ def build(
         device: "auto", "cpu", "cuda" or "cuda:1".
         precision: "fp32", "tf32", "fp16" or "bf16". The CPU computes in fp32 whatever is asked.
         shapes: By input name, one shape or a (min, opt, max) profile.
+        multiple_of: By input name, such as (1, 1, 32, 32): each dimension of its profile is always a multiple of this.
+        tune_for: By input name, further shapes that a GPU runs as a static engine would, like opt. The inputs' first
+            shapes go together, then their second ones, and so on.
         calibrate: For fp16 and bf16: typical inputs, as a dict, an .npz file or several of those. The tensors that
             would overflow on them, or lose the answer, stay in fp32; `describe()["kept_in_fp32"]` lists them.
         tolerance: The relative error in the outputs that calibration allows. The default is half of `verify`'s.
@@ -161,11 +167,13 @@ def build(
         preprocess: By input name, how to make that input from a uint8 picture. `shapes` still describes the model's.
         warps: By input name, a camera warp to put in front of it.
         architecture: Such as "sm_90": compiles for a GPU that need not be here. The engine can be saved but not run.
+        dump: A folder for the IR after each pass, the schedule and each GPU kernel's source.
         threads: For an engine on the CPU. Zero is one for each processor that the process may use.
         cache_directory: Where compiled kernels and tuning results are kept; "" keeps none.
         progress: Called with a phase, the steps done and their total. An exception from it ends the build.
     """
     options = _build_options(device, precision, shapes, architecture, threads, cache_directory, progress)
+    _set_tuning(options, multiple_of, tune_for, dump)
     set_pins(options, calibrate, tolerance, fp32_nodes)
     set_adapters(options, state, preprocess, warps)
     return Engine(_native.build(_to_model(model), options))
@@ -177,6 +185,8 @@ def build_async(
     device: str = "auto",
     precision: str = "fp32",
     shapes: Shapes | None = None,
+    multiple_of: Mapping[str, ShapeLike] | None = None,
+    tune_for: Mapping[str, Sequence[ShapeLike]] | None = None,
     calibrate: Calibration | None = None,
     tolerance: float | None = None,
     fp32_nodes: Iterable[str] = (),
@@ -184,12 +194,14 @@ def build_async(
     preprocess: Mapping[str, Preprocess] | None = None,
     warps: Mapping[str, CameraWarp] | None = None,
     architecture: str | None = None,
+    dump: Path | None = None,
     threads: int = 0,
     cache_directory: Path | None = None,
     progress: Progress | None = None,
 ) -> Future[Engine]:
     """`build`, on a thread of its own."""
     options = _build_options(device, precision, shapes, architecture, threads, cache_directory, progress)
+    _set_tuning(options, multiple_of, tune_for, dump)
     set_pins(options, calibrate, tolerance, fp32_nodes)
     set_adapters(options, state, preprocess, warps)
     return Future(_native.build_async(_to_model(model), options), Engine)
@@ -244,6 +256,21 @@ def _build_options(
     options.shapes = {name: _to_profile(name, shape) for name, shape in (shapes or {}).items()}
     options.architecture = architecture or ""
     return options
+
+
+def _set_tuning(
+    options: _native.BuildOptions,
+    multiple_of: Mapping[str, ShapeLike] | None,
+    tune_for: Mapping[str, Sequence[ShapeLike]] | None,
+    dump: Path | None,
+) -> None:
+    for name, shapes in (tune_for or {}).items():
+        if not all(hasattr(shape, "__len__") for shape in shapes):
+            raise invalid(f"tune_for takes a list of shapes for input '{name}', such as [{tuple(shapes)}]")
+    options.multiple_of = {name: to_dims(steps) for name, steps in (multiple_of or {}).items()}
+    options.tune_for = {name: [to_dims(shape) for shape in shapes] for name, shapes in (tune_for or {}).items()}
+    if dump is not None:
+        options.dump_directory = pathlib.Path(to_path(dump))
 
 
 def plain_options(

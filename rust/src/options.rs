@@ -19,6 +19,8 @@ pub enum Precision {
     Bf16 = sys::TIERCEL_BF16,
 }
 
+type SetDims =
+    unsafe extern "C" fn(*mut sys::tiercel_options, *const c_char, *const i64, usize) -> *mut sys::tiercel_error;
 type Setter = dyn Fn(*mut sys::tiercel_options) -> Result<()> + Send + Sync;
 
 /// For a build or a load, which reports any that are wrong. A load takes only the device, the threads, the cache
@@ -102,6 +104,16 @@ impl Options {
         self.profile(input, shape, shape, shape)
     }
 
+    /// By axis: promises that each dimension of an input's profile is a multiple of this.
+    pub fn multiple_of(self, input: &str, steps: &[i64]) -> Self {
+        self.with_dims(sys::tiercel_options_set_multiple_of, input, steps)
+    }
+
+    /// Adds a further shape to tune for. The inputs' first shapes go together, then their second ones, and so on.
+    pub fn tune_for(self, input: &str, shape: &[i64]) -> Self {
+        self.with_dims(sys::tiercel_options_add_tuned_shape, input, shape)
+    }
+
     /// Makes an output the input's value in the next run. A context keeps it, from zeros.
     pub fn state(self, input: &str, output: &str) -> Self {
         let (input, output) = (input.to_owned(), output.to_owned());
@@ -141,6 +153,11 @@ impl Options {
     fn with(mut self, set: impl Fn(*mut sys::tiercel_options) -> Result<()> + Send + Sync + 'static) -> Self {
         self.0.push(Arc::new(set));
         self
+    }
+
+    fn with_dims(self, set: SetDims, input: &str, dims: &[i64]) -> Self {
+        let (input, dims) = (input.to_owned(), dims.to_vec());
+        self.with(move |options| unsafe { check(set(options, c_text(&input)?.as_ptr(), dims.as_ptr(), dims.len())) })
     }
 
     fn with_text(

@@ -64,6 +64,21 @@ tiercel_error* tiercel_options_set_profile(tiercel_options* options, const char*
   });
 }
 
+tiercel_error* tiercel_options_set_multiple_of(tiercel_options* options, const char* input, const int64_t* steps,
+                                               size_t rank) {
+  return set_for_builds(options, "multiple_of", [&](tiercel::BuildOptions& build) {
+    build.multiple_of[present(input, "input")] = dims_from_c(steps, rank, "steps");
+  });
+}
+
+tiercel_error* tiercel_options_add_tuned_shape(tiercel_options* options, const char* input, const int64_t* shape,
+                                               size_t rank) {
+  return set_for_builds(options, "tuned shapes", [&](tiercel::BuildOptions& build) {
+    tiercel::Dims dims = dims_from_c(shape, rank, "shape");
+    build.tune_for[present(input, "input")].push_back(std::move(dims));
+  });
+}
+
 tiercel_error* tiercel_options_set_state(tiercel_options* options, const char* input, const char* output) {
   return set_for_builds(options, "state", [&](tiercel::BuildOptions& build) {
     build.state.insert_or_assign(present(input, "input"), present(output, "output"));

@@ -28,6 +28,8 @@ struct EngineFlags {
   std::vector<std::string> fp32_nodes;
   std::vector<std::string> calibration;  ///< .npz files.
   std::optional<double> tolerance;
+  std::vector<std::string> multiple_of, tune_for;  ///< NAME=SHAPE.
+  std::string dump_directory;
 };
 
 /// The flags that give a run its inputs.

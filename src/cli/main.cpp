@@ -91,6 +91,9 @@ CLI::App& add_command(CLI::App& app, Flags& flags, const char* name, const char*
   add_precision(command, engine);
   add_repeated(command, "--shape", engine.shapes, "NAME=SHAPE",
                "Such as x=1x3x64x64, or x=MIN:OPT:MAX; may be repeated");
+  add_repeated(command, "--multiple-of", engine.multiple_of, "NAME=SHAPE",
+               "Such as x=1x1x32x32: each dimension of that profile is a multiple of this");
+  add_repeated(command, "--tune-for", engine.tune_for, "NAME=SHAPE", "A further shape to tune for; may be repeated");
   add_repeated(command, "--calibrate", engine.calibration, "FILE",
                "An .npz of typical inputs: what fails on them in 16 bits stays in fp32; may be repeated");
   add_repeated(command, "--fp32-node", engine.fp32_nodes, "NAME",
@@ -251,6 +254,8 @@ void define_commands(CLI::App& app, Flags& flags) {
   CLI::App& build = add_command(app, flags, "build", "Compile an ONNX model into an engine file", "The ONNX model");
   build.add_option("-o,--output", flags.output, "The engine file to write")->required()->type_name("FILE");
   build.add_option("--arch", flags.engine.architecture, kArchitecture)->type_name("ARCH");
+  add_text(build, "--dump", flags.engine.dump_directory, "DIR",
+           "Write the IR after each pass, the schedule and each GPU kernel's source there");
   add_tolerance(build, flags.engine.tolerance, "The relative error in the outputs that --calibrate allows");
   build.final_callback([&] { build_command(flags.engine, flags.output); });
 

@@ -26,6 +26,12 @@ Precision parse_precision(const std::string& name) {
   throw UsageError(fmt::format("'{}' is not a precision; use fp32, tf32, fp16 or bf16", name));
 }
 
+std::pair<std::string, Dims> parse_named_shape(const std::string& text, const char* flag) {
+  const std::size_t equals = text.rfind('=');
+  if (equals == std::string::npos) throw UsageError(fmt::format("{} takes NAME=SHAPE, not '{}'", flag, text));
+  return {text.substr(0, equals), parse_shape(std::string_view(text).substr(equals + 1), flag)};
+}
+
 }  // namespace
 
 std::vector<std::string_view> split(std::string_view text, char separator) {
@@ -84,7 +90,16 @@ BuildOptions build_options(const EngineFlags& flags) {
                        .cache_directory = flags.cache_directory,
                        .progress = show_progress,
                        .fp32_nodes = flags.fp32_nodes,
-                       .tolerance = flags.tolerance};
+                       .tolerance = flags.tolerance,
+                       .dump_directory = flags.dump_directory};
+  for (const std::string& text : flags.multiple_of) {
+    const auto [entry, is_new] = options.multiple_of.insert(parse_named_shape(text, "--multiple-of"));
+    if (!is_new) throw UsageError(fmt::format("--multiple-of names '{}' twice", entry->first));
+  }
+  for (const std::string& text : flags.tune_for) {
+    auto [input, shape] = parse_named_shape(text, "--tune-for");
+    options.tune_for[input].push_back(std::move(shape));
+  }
   add_adapters(flags, options);
   return options;
 }
@@ -104,6 +119,8 @@ Engine open_engine(const EngineFlags& flags) {
   };
   refuse(flags.precision.has_value(), "--precision");
   refuse(!flags.shapes.empty(), "--shape");
+  refuse(!flags.multiple_of.empty(), "--multiple-of");
+  refuse(!flags.tune_for.empty(), "--tune-for");
   refuse(!flags.fp32_nodes.empty(), "--fp32-node");
   refuse(!flags.calibration.empty(), "--calibrate");
   refuse(!flags.state.empty(), "--state");

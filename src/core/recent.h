@@ -31,6 +31,8 @@ class Recent {
   void erase_if(const Predicate& matches) {
     entries_.remove_if(matches);
   }
+  /// The entry that `add` would drop, or null.
+  T* next_to_go() { return is_full() ? &entries_.back() : nullptr; }
   void clear() { entries_.clear(); }
   [[nodiscard]] bool is_full() const { return entries_.size() == capacity_; }
 

@@ -41,7 +41,7 @@ class Profiler {
   Profiler(const std::shared_ptr<Model>& model, const Inputs& inputs) : model_(*model), rig_(model, inputs) {
     for (std::size_t segment = 0; segment < rig_.executables().size(); ++segment) {
       first_rows_.push_back(rows_.size());
-      for (plan::StepInfo& step : rig_.executables()[segment]->steps()) rows_.push_back({std::move(step), segment});
+      for (plan::StepInfo& step : rig_.steps(segment)) rows_.push_back({std::move(step), segment});
     }
   }
 

@@ -141,7 +141,7 @@ class Verifier {
     Json kernels = Json::array();
     std::deque<SegmentChecker> checkers;
     for (std::size_t segment = 0; segment < twin_segments.size(); ++segment) {
-      const std::vector<plan::StepInfo> steps = rig.executables()[segment]->steps();
+      const std::vector<plan::StepInfo> steps = rig.steps(segment);
       checkers.emplace_back(
           rig, steps, twin_.segment(*twin_segments[segment]->executable), *reference_, tolerance_,
           [this, first = kernels.size()](std::size_t step, const Distance& distance, bool had_near_ties) {

@@ -29,6 +29,7 @@ struct Source {
 
 struct ShapeRange {
   Dims min, opt, max;
+  Dims multiple_of;  ///< By axis, or empty. It divides the three others.
 };
 
 struct ImportOptions {
@@ -63,7 +64,8 @@ struct Need {
 };
 
 struct ImportedModel {
-  /// Every dimension of an input is a constant or a bare `Expr::size`. Inputs that share a size must agree on it.
+  /// Every dimension of an input is a constant, or an `Expr::size` times its `multiple_of`. Inputs that share a size
+  /// must agree on it.
   ir::Graph graph;
   std::vector<std::string> input_names;
   std::vector<std::string> output_names;

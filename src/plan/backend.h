@@ -18,11 +18,21 @@ namespace tiercel::plan {
 class FaultWord;
 struct StepInfo;
 
+/// Further sizes that a back end may tune a plan for. They meet the graph's requirements.
+struct TuningPoint {
+  std::vector<std::int64_t> sizes;
+  /// Whether the plan is for these sizes alone, as in a static engine. Otherwise it also serves those near them.
+  bool is_exact = false;
+  /// As in `CompileOptions`.
+  const std::vector<StepInfo>* earlier_steps = nullptr;
+};
+
 struct CompileOptions {
   Precision precision = Precision::fp32;
   Pins pins;
   /// By number, the run-time sizes to tune for. Their bounds are in the expressions themselves.
   std::vector<std::int64_t> typical_sizes;
+  std::vector<TuningPoint> tuning_points;
   /// Where compiled kernels and tuning results are kept. Empty keeps none.
   std::string cache_directory;
   /// Called on the compiling thread. An exception from it ends the compilation.
@@ -119,7 +129,14 @@ class Executable {
   /// What `Backend::restore` takes. Empty where compiling again is as quick.
   [[nodiscard]] virtual std::vector<std::byte> serialize() const = 0;
 
+  /// Of the plan that suits all sizes.
   [[nodiscard]] virtual std::vector<StepInfo> steps() const = 0;
+  /// Of the plan that runs at these sizes.
+  [[nodiscard]] virtual std::vector<StepInfo> steps_at(std::span<const std::int64_t> /*sizes*/) const {
+    return steps();
+  }
+  /// False where it was compiled without its device.
+  [[nodiscard]] virtual bool is_tuned() const { return true; }
   [[nodiscard]] virtual std::size_t weight_bytes() const = 0;
   /// What one instance needs at the largest sizes, or at the typical ones where there is no bound.
   [[nodiscard]] virtual std::size_t arena_bytes() const = 0;

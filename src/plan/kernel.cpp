@@ -196,9 +196,20 @@ Kernel Kernel::with_sizes(std::span<const std::int64_t> sizes) const {
           }
         } else if constexpr (requires { op.k; }) {
           op.k = op.k.evaluate(sizes);
+        } else if constexpr (requires { op.causal; }) {
+          if (op.causal) op.causal = op.causal->evaluate(sizes);
         }
       },
       *result.anchor);
+  return result;
+}
+
+Schedule Schedule::with_sizes(std::span<const std::int64_t> sizes) const {
+  Schedule result = *this;
+  for (KernelBuffer& buffer : result.buffers) buffer.elements = buffer.elements.evaluate(sizes);
+  for (Kernel& kernel : result.kernels) {
+    if (kernel.anchored_by<ir::Plugin>() == nullptr) kernel = kernel.with_sizes(sizes);
+  }
   return result;
 }
 

@@ -175,6 +175,8 @@ struct Schedule {
   std::vector<Kernel> kernels;
   std::vector<KernelPair> pairs;
 
+  /// A plugin's kernel keeps its expressions.
+  [[nodiscard]] Schedule with_sizes(std::span<const std::int64_t> sizes) const;
   [[nodiscard]] std::string to_string() const;
 };
 

@@ -33,8 +33,14 @@ class WithCache final : public plan::Backend {
   std::unique_ptr<plan::Backend> backend_;
 };
 
-Target on_gpu(Precision precision, double tolerance) {
+/// There are thousands of kernels, so the graphs take turns at the tactics unless all are asked for.
+int stride_for(int turns) {
+  return std::getenv("TIERCEL_EVERY_KERNEL") != nullptr ? 1 : turns;  // NOLINT(concurrency-mt-unsafe)
+}
+
+Target on_gpu(Precision precision, double tolerance, int turns) {
   Target target{.name = std::string(to_string(precision)), .precision = precision, .tolerance = tolerance};
+  target.tactic_stride = stride_for(turns);
   try {
     cuda::describe_device(0);
   } catch (const Error& error) {
@@ -58,17 +64,15 @@ Target on_gpu(Precision precision, double tolerance) {
 /// Plans for an H100 and compiles the kernels, which needs NVRTC but no GPU.
 Target for_hopper(std::string name, Precision precision, int turns) {
   Target target{.name = std::move(name), .precision = precision, .compile_only = true};
-  // There are thousands of kernels, so the graphs take turns at the tactics unless all are asked for.
-  const bool wants_all = std::getenv("TIERCEL_EVERY_KERNEL") != nullptr;  // NOLINT(concurrency-mt-unsafe)
-  target.tactic_stride = wants_all ? 1 : turns;
+  target.tactic_stride = stride_for(turns);
   target.make_backend = [] { return std::make_unique<WithCache>(cuda::make_offline_backend(90, /*optimizes=*/false)); };
   return target;
 }
 
 // Each tolerance is about 16 times the rounding error of its type.
 INSTANTIATE_TEST_SUITE_P(Cuda, Backends,
-                         testing::Values(on_gpu(Precision::fp32, 2e-5), on_gpu(Precision::tf32, 8e-3),
-                                         on_gpu(Precision::fp16, 8e-3), on_gpu(Precision::bf16, 6e-2),
+                         testing::Values(on_gpu(Precision::fp32, 2e-5, 3), on_gpu(Precision::tf32, 8e-3, 3),
+                                         on_gpu(Precision::fp16, 8e-3, 1), on_gpu(Precision::bf16, 6e-2, 4),
                                          for_hopper("CompiledForSm90", Precision::fp16, 8),
                                          for_hopper("CompiledForSm90Tf32", Precision::tf32, 24),
                                          for_hopper("CompiledForSm90Fp32", Precision::fp32, 24)),

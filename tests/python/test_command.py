@@ -45,6 +45,33 @@ def test_build_then_run(device: str) -> None:
         assert_array_equal(np.load(f"from/{source}/y.npy"), dense_answer(rows(3)), strict=True)
 
 
+def test_a_build_dumps_each_pass_the_schedule_and_whole_kernels(architecture: str) -> None:
+    run(f"build m.onnx -o m.engine --arch {architecture} --dump dump")
+    folder = Path("dump/segment-0")
+    assert "MatMul" in (folder / "00-imported.txt").read_text()
+    assert "MatMul" in (folder / "schedule.txt").read_text()
+    assert len(list(folder.glob("[0-9][0-9]-*.txt"))) > 3
+    sources = [path.read_text() for path in folder.glob("kernel-*.cu")]
+    assert sources
+    assert all("__global__" in source and '#include "' not in source for source in sources)
+
+
+def test_a_build_warns_of_a_fallback_kernel_that_takes_long(architecture: str) -> None:
+    graph = "(double[1024, 1024] a, double[1024, 1024] b) => (double[1024, 1024] y) { [big] y = MatMul(a, b) }"
+    Path("wide.onnx").write_bytes(model(graph))
+    said = run(f"build wide.onnx -o wide.engine --arch {architecture}").stderr
+    assert "big" in said
+    assert "fallback kernel" in said
+    assert "float64" in said
+    assert "fallback" not in run(f"build m.onnx -o m.engine --arch {architecture}").stderr
+
+
+def test_multiples_and_shapes_to_tune_for_are_kept() -> None:
+    run("build m.onnx -o m.engine --device cpu --shape x=2x4:4x4:8x4 --multiple-of x=2x1 --tune-for x=6x4")
+    assert json.loads(run("inspect m.engine --device cpu --json").stdout)["tuned_shapes"] == [{"x": [6, 4]}]
+    assert "multiples of 2" in run("run m.engine --device cpu --input x=x.npy --output-dir out", status=1).stderr
+
+
 def test_the_librarys_log_reaches_the_terminal() -> None:
     Path("sum.onnx").write_bytes(model("(float[3, 4] x, int64[1] axes) => (float[?, ?] y) { y = ReduceSum(x, axes) }"))
     np.save("axes.npy", np.array([1]))

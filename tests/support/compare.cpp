@@ -139,6 +139,9 @@ Fault find_fault(const Target& target, const Sample& sample, const std::vector<S
     std::vector<Array> wanted = ir::evaluate(sample.graph(), inputs, sizes);
     trials.push_back({sizes, std::move(inputs), std::move(wanted)});
   }
+  // A GPU launches kernels one by one when it first meets some sizes, and as a graph from then on.
+  for (std::size_t i = 0; !runs.front().empty() && !target.compile_only && i < runs.size(); ++i)
+    trials.push_back(Trial(trials[i]));
 
   const std::unique_ptr<plan::Backend> backend = target.make_backend();
   plan::CompileOptions options = {.precision = target.precision, .typical_sizes = runs.front(), .poison_memory = true};
@@ -147,6 +150,11 @@ Fault find_fault(const Target& target, const Sample& sample, const std::vector<S
   for (int tactic = 0, tactics = 1; tactic < tactics; ++tactic) {
     if (tactic != 0 && tactic % stride != turn) continue;
     options.forced_tactic = tactic;
+    // Once is enough for the plans that are made for some sizes alone.
+    options.tuning_points.clear();
+    if (tactic == std::min(1, tactics - 1) && runs.size() > 1 && std::ranges::count(runs.back(), 0) == 0) {
+      options.tuning_points = {{runs.back(), true}, {runs[runs.size() / 2]}};
+    }
     std::unique_ptr<plan::Executable> executable;
     Fault fault;
     try {

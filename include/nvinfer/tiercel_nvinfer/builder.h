@@ -105,7 +105,7 @@ class IBuilder : public detail::Reporting {
   using Range = IOptimizationProfile::Range;
   using Ranges = std::map<std::string, Range>;
 
-  /// The first profile gives the shapes to tune for.
+  /// The engine's range covers all profiles, and has the first one's kOPT.
   bool merge_profiles(const IBuilderConfig& config, Ranges& ranges) const {
     for (const IOptimizationProfile* profile : config.profiles_) {
       if (profile->is_spoilt_)
@@ -152,6 +152,13 @@ class IBuilder : public detail::Reporting {
       if (!reporter_.check(tiercel_options_set_profile(options, entry.first.c_str(), least.data(), typical.data(),
                                                        most.data(), least.size())))
         return false;
+      for (size_t later = 1; later < config.profiles_.size(); ++later) {
+        const auto own = config.profiles_[later]->ranges_.find(entry.first);
+        const detail::Shape shape =
+            own != config.profiles_[later]->ranges_.end() ? detail::shape_of(own->second[1]) : typical;
+        if (!reporter_.check(tiercel_options_add_tuned_shape(options, entry.first.c_str(), shape.data(), shape.size())))
+          return false;
+      }
     }
     const bool keeps_cache =
         !config.getFlag(BuilderFlag::kDISABLE_TIMING_CACHE) && !config.getFlag(BuilderFlag::kDISABLE_COMPILATION_CACHE);

@@ -135,11 +135,12 @@ INLINE void wait_for_products() {
 /// Stops the compiler from moving the use of registers across the waits for the products that use them.
 template <int N>
 INLINE void pin(f32 (&registers)[N]) {
-  UNROLL for (f32& value : registers) asm volatile("" : "+f"(value)::"memory");
+  // A range loop's end pointer would put a struct that holds the array in local memory.
+  UNROLL for (int i = 0; i < N; ++i) asm volatile("" : "+f"(registers[i])::"memory");
 }
 template <int N>
 INLINE void pin(u32 (&registers)[N]) {
-  UNROLL for (u32& value : registers) asm volatile("" : "+r"(value)::"memory");
+  UNROLL for (int i = 0; i < N; ++i) asm volatile("" : "+r"(registers[i])::"memory");
 }
 
 /// The thread's warp, in a form that the compiler knows to be the same for all its lanes.

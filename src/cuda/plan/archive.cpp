@@ -7,9 +7,6 @@
 namespace tiercel::cuda {
 namespace {
 
-/// Changes with any list of fields below, and with the meaning of any field.
-constexpr std::int64_t kPlanVersion = 4;
-
 template <typename T, typename Wanted>
 concept Is = std::is_same_v<std::remove_const_t<T>, Wanted>;
 
@@ -40,8 +37,9 @@ void fields(auto& io, Is<ir::Fault> auto& x) { io(x.kind, x.node, x.is_of_operan
 void fields(auto& io, Is<PlanStep> auto& x) {
   io(x.tactic, x.tactic.faults, x.buffers, x.predecessors, x.work, x.is_backwards, x.info);
 }
-void fields(auto& io, Is<Plan> auto& x) {
-  io(x.architecture, x.libraries, x.typical_sizes, x.buffers, x.steps, x.modules, x.weight_bytes);
+void fields(auto& io, Is<Plan> auto& x) { io(x.reach, x.typical_sizes, x.buffers, x.steps); }
+void fields(auto& io, Is<PlanSet> auto& x) {
+  io(x.architecture, x.is_tuned, x.libraries, x.plans, x.scale, x.modules, x.weight_bytes);
 }
 
 template <typename T>
@@ -148,17 +146,14 @@ class Reader {
 
 }  // namespace
 
-void append_bytes(std::vector<std::byte>& out, const Plan& plan) { Writer{out}(kPlanVersion, plan); }
+void append_bytes(std::vector<std::byte>& out, const PlanSet& plans) { Writer{out}(plans); }
 void append_bytes(std::vector<std::byte>& out, const Tactic& tactic) { Writer{out}(tactic); }
 
-Plan read_plan(std::span<const std::byte>& bytes) {
-  Reader reader(bytes);
-  std::int64_t version = 0;
-  reader(version);
-  if (version != kPlanVersion) fail(ErrorCode::unsupported, "its CUDA plan comes from another release of Tiercel");
-  Plan plan;
-  reader(plan);
-  return plan;
+PlanSet read_plans(std::span<const std::byte>& bytes) {
+  PlanSet set;
+  Reader{bytes}(set);
+  if (set.plans.empty()) fail(ErrorCode::invalid_engine, "the engine's CUDA plan is empty");
+  return set;
 }
 
 }  // namespace tiercel::cuda

@@ -1,6 +1,7 @@
 #include "cuda/plan/plan.h"
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 
 namespace tiercel::cuda {
@@ -8,6 +9,12 @@ namespace {
 
 /// Beyond this, the tables of which step precedes which grow too large, and the steps run one by one.
 constexpr std::size_t kMostParallelSteps = 8192;
+
+/// A workspace that suits small sizes can be huge at the largest, so a plan for some sizes has room only near them.
+std::int64_t room_near(const Expr& bytes, std::span<const std::int64_t> typical_sizes) {
+  constexpr std::int64_t kMostGrowth = 8;
+  return std::min(bytes.upper(), kMostGrowth * bytes.evaluate(typical_sizes));
+}
 
 }  // namespace
 
@@ -24,8 +31,51 @@ std::vector<plan::Block> Plan::blocks(std::span<const std::int64_t> sizes) const
     constexpr std::int64_t kLargestReserved = std::int64_t{1} << 32U;
     const Expr& bytes = buffers[i].bytes;
     result[i].bytes = bytes.upper() <= kLargestReserved ? bytes.upper() : bytes.evaluate(sizes);
+    if (reach != Reach::all) result[i].bytes = room_near(bytes, typical_sizes);
   }
   return result;
+}
+
+bool Plan::reaches(std::span<const std::int64_t> sizes) const {
+  if (reach == Reach::exact) return std::ranges::equal(sizes, typical_sizes);
+  return reach == Reach::all || std::ranges::all_of(buffers, [&](const PlanBuffer& buffer) {
+           return buffer.kind != plan::KernelBuffer::Kind::temporary ||
+                  buffer.bytes.evaluate(sizes) <= room_near(buffer.bytes, typical_sizes);
+         });
+}
+
+std::vector<plan::StepInfo> Plan::describe() const {
+  std::vector<plan::StepInfo> infos;
+  infos.reserve(steps.size());
+  for (const PlanStep& step : steps) infos.push_back(step.info);
+  return infos;
+}
+
+std::size_t PlanSet::plan_for(std::span<const std::int64_t> sizes) const {
+  if (plans.size() == 1) return 0;
+  const auto level = [&](std::span<const std::int64_t> at) { return std::log1p(scale.evaluate(at)); };
+  const double wanted = level(sizes);
+  std::size_t nearest = 0;
+  double least = std::abs(level(plans[0].typical_sizes) - wanted);
+  for (std::size_t number = 1; number < plans.size(); ++number) {
+    const Plan& plan = plans[number];
+    if (plan.reach == Plan::Reach::exact) {
+      if (plan.reaches(sizes)) return number;
+    } else if (const double distance = std::abs(level(plan.typical_sizes) - wanted);
+               distance < least && plan.reaches(sizes)) {
+      nearest = number;
+      least = distance;
+    }
+  }
+  return nearest;
+}
+
+std::vector<const Tactic*> PlanSet::tactics() const {
+  std::vector<const Tactic*> all;
+  for (const Plan& plan : plans) {
+    for (const PlanStep& step : plan.steps) all.push_back(&step.tactic);
+  }
+  return all;
 }
 
 plan::Placement Plan::place(std::span<const plan::Block> blocks, std::size_t guard_bytes) const {

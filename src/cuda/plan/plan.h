@@ -26,20 +26,38 @@ struct PlanStep {
   plan::StepInfo info;
 };
 
-/// Everything needed to run a graph, but for the weights.
+/// A graph's steps, as tuned for some sizes.
 struct Plan {
-  int architecture = 0;
-  /// The GPU and the libraries' versions that its library calls were chosen with. Empty where it has none.
-  std::string libraries;
+  /// Which sizes it can run: all, those near its typical ones, or exactly those.
+  enum class Reach : std::uint8_t { all, near, exact };
+
+  Reach reach = Reach::all;
   Dims typical_sizes;
   std::vector<PlanBuffer> buffers;
   std::vector<PlanStep> steps;
+
+  /// By buffer: room for each temporary at the largest that the plan reaches, or at `sizes` where there is no bound.
+  [[nodiscard]] std::vector<plan::Block> blocks(std::span<const std::int64_t> sizes) const;
+  [[nodiscard]] plan::Placement place(std::span<const plan::Block> blocks, std::size_t guard_bytes = 0) const;
+  [[nodiscard]] bool reaches(std::span<const std::int64_t> sizes) const;
+  [[nodiscard]] std::vector<plan::StepInfo> describe() const;
+};
+
+/// Everything needed to run a graph, but for the weights. Its plans share those, and the code.
+struct PlanSet {
+  int architecture = 0;
+  bool is_tuned = false;
+  /// The GPU and the libraries' versions that its library calls were chosen with. Empty where it has none.
+  std::string libraries;
+  /// The first reaches all sizes.
+  std::vector<Plan> plans;
+  Expr scale;                        ///< Grows with the work. It says which plan is nearest.
   std::vector<std::string> modules;  ///< Machine code.
   std::size_t weight_bytes = 0;
 
-  /// By buffer: room for each temporary at its largest, or at `sizes` where it has no bound.
-  [[nodiscard]] std::vector<plan::Block> blocks(std::span<const std::int64_t> sizes) const;
-  [[nodiscard]] plan::Placement place(std::span<const plan::Block> blocks, std::size_t guard_bytes = 0) const;
+  /// The number of the plan for exactly these sizes, or else of the nearest that reaches them.
+  [[nodiscard]] std::size_t plan_for(std::span<const std::int64_t> sizes) const;
+  [[nodiscard]] std::vector<const Tactic*> tactics() const;
 };
 
 /// For each step, the fewest earlier ones that it must wait for.

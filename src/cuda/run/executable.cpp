@@ -13,17 +13,16 @@ namespace {
 
 class Executable final : public plan::Executable {
  public:
-  Executable(Plan plan, std::span<const std::byte> weights, std::shared_ptr<Device> device, bool poisons_memory)
-      : plan_(std::move(plan)), loaded_{&plan_, std::move(device), {}, nullptr, poisons_memory} {
-    if (weights.size() != plan_.weight_bytes)
-      fail(ErrorCode::invalid_engine, "the engine's CUDA weights are cut short");
+  Executable(PlanSet plans, std::span<const std::byte> weights, std::shared_ptr<Device> device, bool poisons_memory)
+      : set_(std::move(plans)), loaded_{&set_, std::move(device), poisons_memory} {
+    if (weights.size() != set_.weight_bytes) fail(ErrorCode::invalid_engine, "the engine's CUDA weights are cut short");
     if (!loaded_.device) {
       host_weights_.assign(weights.begin(), weights.end());
       return;
     }
     const Device::Scope scope(*loaded_.device);
     const RelaxedCapture relaxed;
-    load_steps();
+    load_plans();
     loaded_.weights = loaded_.device->allocate(weights.size());
     copy_and_wait(loaded_.weights.get(), weights.data(), weights.size(), Stream(loaded_.device).get());
   }
@@ -31,35 +30,37 @@ class Executable final : public plan::Executable {
   [[nodiscard]] std::unique_ptr<plan::Instance> instantiate() const override {
     if (!loaded_.device) {
       fail(ErrorCode::unavailable, "this engine was built for sm_{} without a GPU; save it, and load it on one",
-           plan_.architecture);
+           set_.architecture);
     }
     return make_instance(loaded_);
   }
 
   [[nodiscard]] std::vector<std::byte> serialize() const override {
     std::vector<std::byte> bytes;
-    append_bytes(bytes, plan_);
+    append_bytes(bytes, set_);
     const std::size_t start = bytes.size();
-    bytes.resize(start + plan_.weight_bytes);
+    bytes.resize(start + set_.weight_bytes);
     if (loaded_.device) {
       const Device::Scope scope(*loaded_.device);
       const RelaxedCapture relaxed;
-      copy_and_wait(bytes.data() + start, loaded_.weights.get(), plan_.weight_bytes, Stream(loaded_.device).get());
+      copy_and_wait(bytes.data() + start, loaded_.weights.get(), set_.weight_bytes, Stream(loaded_.device).get());
     } else {
       std::ranges::copy(host_weights_, bytes.data() + start);
     }
     return bytes;
   }
 
-  [[nodiscard]] std::vector<plan::StepInfo> steps() const override {
-    std::vector<plan::StepInfo> steps;
-    for (const PlanStep& step : plan_.steps) steps.push_back(step.info);
-    return steps;
+  [[nodiscard]] std::vector<plan::StepInfo> steps() const override { return set_.plans[0].describe(); }
+  [[nodiscard]] std::vector<plan::StepInfo> steps_at(std::span<const std::int64_t> sizes) const override {
+    return set_.plans[set_.plan_for(sizes)].describe();
   }
+  [[nodiscard]] bool is_tuned() const override { return set_.is_tuned; }
 
-  [[nodiscard]] std::size_t weight_bytes() const override { return plan_.weight_bytes; }
+  [[nodiscard]] std::size_t weight_bytes() const override { return set_.weight_bytes; }
   [[nodiscard]] std::size_t arena_bytes() const override {
-    return plan_.place(plan_.blocks(plan_.typical_sizes)).bytes;
+    std::size_t most = 0;
+    for (const Plan& plan : set_.plans) most = std::max(most, plan.place(plan.blocks(plan.typical_sizes)).bytes);
+    return most;
   }
 
   [[nodiscard]] bool has_plan_of(const plan::Executable& other) const override {
@@ -75,68 +76,73 @@ class Executable final : public plan::Executable {
     const Device::Scope scope(*loaded_.device);
     const RelaxedCapture relaxed;
     if (was_captured) check(driver().cuCtxSynchronize(), "waiting for the GPU before a refit");
-    copy_and_wait(loaded_.weights.get(), source.loaded_.weights.get(), plan_.weight_bytes,
-                  Stream(loaded_.device).get());
+    copy_and_wait(loaded_.weights.get(), source.loaded_.weights.get(), set_.weight_bytes, Stream(loaded_.device).get());
   }
 
  private:
   /// The plan without what only describes it.
   [[nodiscard]] std::vector<std::byte> outline() const {
-    Plan bare = plan_;
-    for (PlanStep& step : bare.steps) step.info = {};
+    PlanSet bare = set_;
+    for (Plan& plan : bare.plans) {
+      for (PlanStep& step : plan.steps) step.info = {};
+    }
     std::vector<std::byte> bytes;
     append_bytes(bytes, bare);
     return bytes;
   }
 
-  void load_steps() {
+  void load_plans() {
     const DeviceDescription& gpu = loaded_.device->description();
-    if (gpu.architecture != plan_.architecture) {
-      fail(ErrorCode::unsupported, "its kernels are for sm_{}, and {} is sm_{}", plan_.architecture, gpu.name,
+    if (gpu.architecture != set_.architecture) {
+      fail(ErrorCode::unsupported, "its kernels are for sm_{}, and {} is sm_{}", set_.architecture, gpu.name,
            gpu.architecture);
     }
     Loader& loader = loader_.emplace(loaded_.device);
-    std::vector<const Tactic*> tactics;
-    for (const PlanStep& step : plan_.steps) tactics.push_back(&step.tactic);
     std::string libraries;
     try {
-      libraries = loader.describe_libraries(tactics);
+      libraries = loader.describe_libraries(set_.tactics());
     } catch (const Error& error) {
       fail(error.code() == ErrorCode::unavailable ? ErrorCode::unsupported : error.code(), "{}", error.what());
     }
-    if (libraries != plan_.libraries) {
-      fail(ErrorCode::unsupported, "it was tuned with {}, and here there is {}", plan_.libraries, libraries);
+    if (libraries != set_.libraries) {
+      fail(ErrorCode::unsupported, "it was tuned with {}, and here there is {}", set_.libraries, libraries);
     }
-    for (const PlanStep& step : plan_.steps) {
-      std::optional<LoadedTactic> loaded = loader.load(
-          step.tactic,
-          [&](const KernelLaunch& kernel) -> const std::string& { return plan_.modules.at(kernel.module); });
+    for (const Plan& plan : set_.plans) loaded_.plans.push_back(load_plan(plan, loader));
+  }
+
+  LoadedPlan load_plan(const Plan& plan, Loader& loader) {
+    LoadedPlan ready(plan, loaded_.poisons_memory);
+    for (const PlanStep& step : plan.steps) {
+      std::optional<LoadedTactic> loaded =
+          loader.load(step.tactic,
+                      [&](const KernelLaunch& kernel) -> const std::string& { return set_.modules.at(kernel.module); });
       if (!loaded) fail(ErrorCode::unsupported, "the library no longer offers '{}'", step.tactic.name);
       for (std::size_t launch = 0; launch < loaded->calls.size(); ++launch) {
         const auto* call = std::get_if<LibraryCall>(&step.tactic.launches[launch]);
         if (call == nullptr) continue;
-        const std::int64_t reserved = plan_.buffers[step.buffers[call->workspace]].bytes.constant();
+        const std::int64_t reserved = plan.buffers[step.buffers[call->workspace]].bytes.constant();
         if (std::cmp_less_equal(loaded->calls[launch]->workspace_bytes(), reserved)) continue;
         fail(ErrorCode::unsupported, "the library now wants more workspace for '{}'", step.tactic.name);
       }
       loaded->is_backwards = step.is_backwards;
       loaded->first_fault = static_cast<std::uint32_t>(loaded_.faults.size());
       loaded_.faults.insert(loaded_.faults.end(), step.tactic.faults.begin(), step.tactic.faults.end());
-      loaded_.steps.push_back(std::move(*loaded));
+      ready.steps.push_back(std::move(*loaded));
     }
+    return ready;
   }
 
-  Plan plan_;
+  PlanSet set_;
   std::optional<Loader> loader_;
-  LoadedPlan loaded_;
+  LoadedPlans loaded_;
   mutable std::vector<std::byte> host_weights_;
 };
 
 }  // namespace
 
-std::unique_ptr<plan::Executable> make_executable(Plan plan, std::span<const std::byte> weights,
+std::unique_ptr<plan::Executable> make_executable(PlanSet plans, std::span<const std::byte> weights,
                                                   std::shared_ptr<Device> device, bool poisons_memory) {
-  return std::make_unique<Executable>(std::move(plan), weights, std::move(device), poisons_memory);
+  return std::make_unique<Executable>(std::move(plans), weights, std::move(device), poisons_memory);
 }
 
 }  // namespace tiercel::cuda

@@ -19,44 +19,43 @@ constexpr std::size_t kGuardBytes = 256;
 /// An arena, and a CUDA graph for each of the sizes that were used last.
 class Instance final : public plan::Instance {
  public:
-  explicit Instance(const LoadedPlan& loaded) : loaded_(&loaded), plan_(loaded.plan) {
-    const auto is_callers = [&](int buffer) {
-      return buffer >= 0 && (plan_->buffers[buffer].kind == Kind::input || plan_->buffers[buffer].kind == Kind::output);
-    };
-    for (int step = 0; step < std::ssize(plan_->steps); ++step) {
-      if (std::ranges::any_of(plan_->steps[step].buffers, is_callers)) boundary_steps_.push_back(step);
-    }
+  explicit Instance(const LoadedPlans& loaded) : loaded_(&loaded) {
     const Device::Scope scope(*loaded_->device);
     const RelaxedCapture relaxed;
-    make_room({.sizes = plan_->typical_sizes});
+    make_room({.sizes = loaded.set->plans[0].typical_sizes});
   }
 
   void run(const plan::RunArguments& arguments) override {
     const Device::Scope scope(*loaded_->device);
-    auto* stream = reinterpret_cast<CUstream>(arguments.stream);  // NOLINT(performance-no-int-to-ptr)
+    CUstream stream = stream_of(arguments);
     if (is_capturing(stream)) {
       const RelaxedCapture relaxed;
-      make_room(arguments);
-      build_graph(arguments)->launch_in_capture(stream);
+      build_graph(plan_with_room(arguments), arguments)->launch_in_capture(stream);
       keep_with_capture(stream, arena_);
       return;
     }
-    if (latest_ == nullptr || !latest_->has_sizes(arguments) || !latest_->has_addresses(arguments)) prepare(arguments);
-    if (loaded_->poisons_memory) poison(arena_.get(), placement_.bytes, stream);
+    if (latest_ == nullptr || !latest_->has_sizes(arguments) || !latest_->has_addresses(arguments)) {
+      if (is_first_sight(arguments)) return run_without_graph(arguments);
+      prepare(arguments);
+    }
+    if (loaded_->poisons_memory) poison(arena_.get(), arena_bytes_, stream);
     latest_->graph->launch(stream);
-    if (loaded_->poisons_memory) check_guards(arguments.sizes, stream);
+    if (loaded_->poisons_memory) check_guards(*latest_->plan, arguments);
   }
 
   void watch(const plan::RunArguments& arguments, plan::Watcher& watcher) override {
     const Device::Scope scope(*loaded_->device);
-    auto* stream = reinterpret_cast<CUstream>(arguments.stream);  // NOLINT(performance-no-int-to-ptr)
+    CUstream stream = stream_of(arguments);
     prepare(arguments);
     TIERCEL_CU(cuStreamSynchronize, stream);
-    for (std::size_t number = 0; number < plan_->steps.size(); ++number) {
-      const PlanStep& step = plan_->steps[number];
+    const LoadedPlan& loaded = *latest_->plan;
+    for (std::size_t number = 0; number < loaded.steps.size(); ++number) {
+      const PlanStep& step = loaded.plan->steps[number];
       if (step.work.evaluate(arguments.sizes) <= 0) continue;
       std::vector<std::byte*> results;
-      for (const plan::StepResult& result : step.info.results) results.push_back(address_of(result.buffer, arguments));
+      results.reserve(step.info.results.size());
+      for (const plan::StepResult& result : step.info.results)
+        results.push_back(address_of(loaded, result.buffer, arguments));
       watcher.before(number, results);
       {
         const NvtxRange range(step.info);
@@ -69,12 +68,11 @@ class Instance final : public plan::Instance {
 
   std::vector<double> time(const plan::RunArguments& arguments) override {
     const Device::Scope scope(*loaded_->device);
-    auto* stream = reinterpret_cast<CUstream>(arguments.stream);  // NOLINT(performance-no-int-to-ptr)
     if (!timed_.graph || !timed_.has_sizes(arguments) || !timed_.has_addresses(arguments)) prepare_timed(arguments);
-    timed_.graph->launch(stream);
-    TIERCEL_CU(cuStreamSynchronize, stream);
+    timed_.graph->launch(stream_of(arguments));
+    TIERCEL_CU(cuStreamSynchronize, stream_of(arguments));
     std::vector<double> times;
-    for (std::size_t number = 0; number + 1 < events_.size(); ++number) {
+    for (std::size_t number = 0; number < timed_.plan->steps.size(); ++number) {
       float milliseconds = 0;
       TIERCEL_CU(cuEventElapsedTime, &milliseconds, events_[number].get(), events_[number + 1].get());
       times.push_back(1e3 * milliseconds);
@@ -84,6 +82,7 @@ class Instance final : public plan::Instance {
 
  private:
   struct BoundGraph {
+    const LoadedPlan* plan = nullptr;
     std::unique_ptr<LaunchGraph> graph;
     std::vector<const void*> inputs;
     std::vector<void*> outputs;
@@ -94,54 +93,97 @@ class Instance final : public plan::Instance {
     [[nodiscard]] bool has_addresses(const plan::RunArguments& run) const {
       return std::ranges::equal(inputs, run.inputs) && std::ranges::equal(outputs, run.outputs);
     }
+    void note_addresses(const plan::RunArguments& run) {
+      inputs.assign(run.inputs.begin(), run.inputs.end());
+      outputs.assign(run.outputs.begin(), run.outputs.end());
+    }
   };
+
+  static CUstream stream_of(const plan::RunArguments& arguments) {
+    return reinterpret_cast<CUstream>(arguments.stream);  // NOLINT(performance-no-int-to-ptr)
+  }
+
+  /// Making a graph takes several times as long as launching its kernels, so it waits until the sizes come again.
+  bool is_first_sight(const plan::RunArguments& arguments) {
+    const auto is_these = [&](const Dims& sizes) { return std::ranges::equal(sizes, arguments.sizes); };
+    if (arguments.sizes.empty() || seen_.find(is_these) != nullptr) return false;
+    seen_.add(Dims(arguments.sizes.begin(), arguments.sizes.end()));
+    return true;
+  }
+
+  void run_without_graph(const plan::RunArguments& arguments) {
+    const RelaxedCapture relaxed;
+    const LoadedPlan& loaded = plan_with_room(arguments);
+    if (loaded_->poisons_memory) poison(arena_.get(), arena_bytes_, stream_of(arguments));
+    const std::unique_ptr<LaunchGraph> launcher = empty_graph(arguments);
+    bool follows_kernel = false;
+    for (int number = 0; number < std::ssize(loaded.steps); ++number) {
+      if (loaded.plan->steps[number].work.evaluate(arguments.sizes) <= 0) continue;
+      follows_kernel = launcher->launch_directly(loaded.steps[number], pointers_of(loaded, number, arguments),
+                                                 stream_of(arguments), follows_kernel);
+    }
+    if (loaded_->poisons_memory) check_guards(loaded, arguments);
+  }
 
   /// Points `latest_` at a graph for these sizes and addresses.
   void prepare(const plan::RunArguments& arguments) {
     const RelaxedCapture relaxed;
     latest_ = nullptr;
     BoundGraph* bound = graphs_.find([&](const BoundGraph& x) { return x.has_sizes(arguments); });
-    if (bound != nullptr) {
-      try {
-        for (const int step : boundary_steps_) bound->graph->repoint(step, pointers_of(step, arguments));
-      } catch (...) {
-        graphs_.clear();  // It is half bound.
-        throw;
+    try {
+      if (bound == nullptr) {
+        bound = &graph_for_new_sizes(arguments);
+      } else {
+        for (const int step : bound->plan->boundary_steps)
+          bound->graph->repoint(step, pointers_of(*bound->plan, step, arguments));
       }
-    } else {
-      make_room(arguments);
-      std::unique_ptr<LaunchGraph> graph = build_graph(arguments);
-      graph->instantiate();
-      bound = &graphs_.add({std::move(graph)});
+    } catch (...) {
+      graphs_.clear();  // One may be half bound.
+      throw;
     }
-    bound->inputs.assign(arguments.inputs.begin(), arguments.inputs.end());
-    bound->outputs.assign(arguments.outputs.begin(), arguments.outputs.end());
+    bound->note_addresses(arguments);
     latest_ = bound;
+  }
+
+  /// The graph that would be dropped is updated in place, where it has the same nodes.
+  BoundGraph& graph_for_new_sizes(const plan::RunArguments& arguments) {
+    const LoadedPlan& loaded = plan_with_room(arguments);
+    BoundGraph* spare = graphs_.next_to_go();
+    const auto runs_alike = [&](const PlanStep& step) {
+      return (step.work.evaluate(arguments.sizes) > 0) == (step.work.evaluate(spare->graph->sizes()) > 0);
+    };
+    const auto pointers = [&](int step) { return pointers_of(loaded, step, arguments); };
+    if (spare != nullptr && spare->plan == &loaded && std::ranges::all_of(loaded.plan->steps, runs_alike) &&
+        spare->graph->resize(arguments.sizes, pointers)) {
+      return *graphs_.find([&](const BoundGraph& x) { return &x == spare; });
+    }
+    std::unique_ptr<LaunchGraph> graph = build_graph(loaded, arguments);
+    graph->instantiate();
+    return graphs_.add({&loaded, std::move(graph)});
   }
 
   /// The steps in a row with an event between each two. In a graph, the host's time to launch them does not count.
   void prepare_timed(const plan::RunArguments& arguments) {
     const RelaxedCapture relaxed;
-    make_room(arguments);
-    while (events_.size() <= plan_->steps.size()) events_.emplace_back(loaded_->device, CU_EVENT_DEFAULT);
+    const LoadedPlan& loaded = plan_with_room(arguments);
+    while (events_.size() <= loaded.steps.size()) events_.emplace_back(loaded_->device, CU_EVENT_DEFAULT);
     auto graph = empty_graph(arguments);
     graph->add(events_.front(), {});
-    for (int number = 0; number < std::ssize(plan_->steps); ++number) {
-      add_step(*graph, number, arguments, std::vector{2 * number});
+    for (int number = 0; number < std::ssize(loaded.steps); ++number) {
+      add_step(*graph, loaded, number, arguments, std::vector{2 * number});
       graph->add(events_[number + 1], std::vector{(2 * number) + 1});
     }
     graph->instantiate();
-    timed_ = {std::move(graph),
-              {arguments.inputs.begin(), arguments.inputs.end()},
-              {arguments.outputs.begin(), arguments.outputs.end()}};
+    timed_ = {&loaded, std::move(graph)};
+    timed_.note_addresses(arguments);
   }
 
-  void add_step(LaunchGraph& graph, int number, const plan::RunArguments& arguments,
+  void add_step(LaunchGraph& graph, const LoadedPlan& loaded, int number, const plan::RunArguments& arguments,
                 std::span<const int> predecessors) const {
-    const PlanStep& step = plan_->steps[number];
+    const PlanStep& step = loaded.plan->steps[number];
     const NvtxRange range(step.info);
     const bool has_work = step.work.evaluate(arguments.sizes) > 0;
-    graph.add(has_work ? &loaded_->steps[number] : nullptr, pointers_of(number, arguments), predecessors);
+    graph.add(has_work ? &loaded.steps[number] : nullptr, pointers_of(loaded, number, arguments), predecessors);
   }
 
   [[nodiscard]] std::unique_ptr<LaunchGraph> empty_graph(const plan::RunArguments& arguments) const {
@@ -150,38 +192,51 @@ class Instance final : public plan::Instance {
     return std::make_unique<LaunchGraph>(loaded_->device, Dims(arguments.sizes.begin(), arguments.sizes.end()), faults);
   }
 
-  [[nodiscard]] std::unique_ptr<LaunchGraph> build_graph(const plan::RunArguments& arguments) const {
+  [[nodiscard]] std::unique_ptr<LaunchGraph> build_graph(const LoadedPlan& loaded,
+                                                         const plan::RunArguments& arguments) const {
     auto graph = empty_graph(arguments);
-    for (int number = 0; number < std::ssize(plan_->steps); ++number) {
-      add_step(*graph, number, arguments, plan_->steps[number].predecessors);
+    for (int number = 0; number < std::ssize(loaded.steps); ++number) {
+      add_step(*graph, loaded, number, arguments, loaded.plan->steps[number].predecessors);
     }
     return graph;
   }
 
+  const LoadedPlan& plan_with_room(const plan::RunArguments& arguments) {
+    const std::size_t number = loaded_->set->plan_for(arguments.sizes);
+    if (number == 0 || !arena_) make_room(arguments);
+    return loaded_->plans[number];
+  }
+
   /// The arena only grows, and only where a size has no bound.
   void make_room(const plan::RunArguments& arguments) {
-    std::vector<plan::Block> blocks = plan_->blocks(arguments.sizes);
+    const Plan& plan = loaded_->set->plans[0];
+    std::vector<plan::Block> blocks = plan.blocks(arguments.sizes);
     bool fits = arena_ != nullptr;
-    for (std::size_t i = 0; i < blocks_.size(); ++i) {
-      fits &= blocks[i].steps.empty() || blocks[i].bytes <= blocks_[i].bytes;
-      blocks[i].bytes = std::max(blocks[i].bytes, blocks_[i].bytes);
+    for (std::size_t i = 0; i < general_.blocks.size(); ++i) {
+      fits &= blocks[i].steps.empty() || blocks[i].bytes <= general_.blocks[i].bytes;
+      blocks[i].bytes = std::max(blocks[i].bytes, general_.blocks[i].bytes);
     }
     if (fits) return;
     // Earlier runs may still use the old one. Before a capture they have ended.
-    auto* stream = reinterpret_cast<CUstream>(arguments.stream);  // NOLINT(performance-no-int-to-ptr)
-    if (arena_ && !is_capturing(stream)) TIERCEL_CU(cuStreamSynchronize, stream);
+    if (arena_ && !is_capturing(stream_of(arguments))) TIERCEL_CU(cuStreamSynchronize, stream_of(arguments));
     latest_ = nullptr;
     graphs_.clear();
     timed_ = {};
     arena_.reset();
-    placement_ = plan_->place(blocks, loaded_->poisons_memory ? kGuardBytes : 0);
-    arena_ = loaded_->device->allocate(placement_.bytes);
-    blocks_ = std::move(blocks);
+    general_.placement = plan.place(blocks, loaded_->poisons_memory ? kGuardBytes : 0);
+    arena_bytes_ = general_.placement.bytes;
+    for (const LoadedPlan& other : loaded_->plans) arena_bytes_ = std::max(arena_bytes_, other.layout.placement.bytes);
+    arena_ = loaded_->device->allocate(arena_bytes_);
+    general_.blocks = std::move(blocks);
   }
 
-  [[nodiscard]] std::byte* address_of(int number, const plan::RunArguments& arguments) const {
-    const PlanBuffer& buffer = plan_->buffers[number];
-    if (buffer.kind == Kind::temporary) return arena_.get() + placement_.offsets[number];
+  [[nodiscard]] const ArenaLayout& layout_of(const LoadedPlan& loaded) const {
+    return loaded.plan->reach == Plan::Reach::all ? general_ : loaded.layout;
+  }
+
+  [[nodiscard]] std::byte* address_of(const LoadedPlan& loaded, int number, const plan::RunArguments& arguments) const {
+    const PlanBuffer& buffer = loaded.plan->buffers[number];
+    if (buffer.kind == Kind::temporary) return arena_.get() + layout_of(loaded).placement.offsets[number];
     if (buffer.kind == Kind::constant) return loaded_->weights.get() + buffer.position;
     void* address = buffer.kind == Kind::input ? const_cast<void*>(arguments.inputs[buffer.position])
                                                : arguments.outputs[buffer.position];
@@ -189,29 +244,31 @@ class Instance final : public plan::Instance {
     return address != nullptr ? static_cast<std::byte*>(address) : arena_.get();
   }
 
-  [[nodiscard]] std::vector<std::byte*> pointers_of(int step, const plan::RunArguments& arguments) const {
+  [[nodiscard]] std::vector<std::byte*> pointers_of(const LoadedPlan& loaded, int step,
+                                                    const plan::RunArguments& arguments) const {
     std::vector<std::byte*> pointers;
-    for (const int buffer : plan_->steps[step].buffers)
-      pointers.push_back(buffer < 0 ? nullptr : address_of(buffer, arguments));
+    for (const int buffer : loaded.plan->steps[step].buffers)
+      pointers.push_back(buffer < 0 ? nullptr : address_of(loaded, buffer, arguments));
     return pointers;
   }
 
-  void check_guards(std::span<const std::int64_t> sizes, CUstream stream) const {
-    std::vector<unsigned char> arena(placement_.bytes);
-    copy_and_wait(arena.data(), arena_.get(), arena.size(), stream);
-    for (std::size_t i = 0; i < blocks_.size(); ++i) {
-      if (blocks_[i].steps.empty()) continue;
-      std::fill_n(arena.data() + placement_.offsets[i], plan_->buffers[i].bytes.evaluate(sizes), kPoison);
+  void check_guards(const LoadedPlan& loaded, const plan::RunArguments& arguments) const {
+    const auto& [blocks, placement] = layout_of(loaded);
+    std::vector<unsigned char> arena(arena_bytes_);
+    copy_and_wait(arena.data(), arena_.get(), arena.size(), stream_of(arguments));
+    for (std::size_t i = 0; i < blocks.size(); ++i) {
+      if (blocks[i].steps.empty()) continue;
+      std::fill_n(arena.data() + placement.offsets[i], loaded.plan->buffers[i].bytes.evaluate(arguments.sizes),
+                  kPoison);
     }
     expect(std::ranges::count(arena, kPoison) == std::ssize(arena), "no kernel to write outside its buffers");
   }
 
-  const LoadedPlan* loaded_;
-  const Plan* plan_;
-  std::vector<int> boundary_steps_;  ///< Those that touch the caller's memory.
-  std::vector<plan::Block> blocks_;
-  plan::Placement placement_;
+  const LoadedPlans* loaded_;
+  ArenaLayout general_;
   std::shared_ptr<std::byte> arena_;
+  std::size_t arena_bytes_ = 0;
+  Recent<Dims> seen_{64};
   Recent<BoundGraph> graphs_{16};
   BoundGraph* latest_ = nullptr;
   std::deque<Event> events_;
@@ -220,6 +277,18 @@ class Instance final : public plan::Instance {
 
 }  // namespace
 
-std::unique_ptr<plan::Instance> make_instance(const LoadedPlan& loaded) { return std::make_unique<Instance>(loaded); }
+LoadedPlan::LoadedPlan(const Plan& source, bool poisons_memory) : plan(&source) {
+  const auto is_callers = [&](int buffer) {
+    return buffer >= 0 && (plan->buffers[buffer].kind == Kind::input || plan->buffers[buffer].kind == Kind::output);
+  };
+  for (int step = 0; step < std::ssize(plan->steps); ++step) {
+    if (std::ranges::any_of(plan->steps[step].buffers, is_callers)) boundary_steps.push_back(step);
+  }
+  if (plan->reach == Plan::Reach::all) return;
+  layout.blocks = plan->blocks(plan->typical_sizes);
+  layout.placement = plan->place(layout.blocks, poisons_memory ? kGuardBytes : 0);
+}
+
+std::unique_ptr<plan::Instance> make_instance(const LoadedPlans& loaded) { return std::make_unique<Instance>(loaded); }
 
 }  // namespace tiercel::cuda

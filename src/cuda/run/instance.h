@@ -8,16 +8,31 @@
 
 namespace tiercel::cuda {
 
-/// What all instances of a plan share.
-struct LoadedPlan {
-  const Plan* plan;
-  std::shared_ptr<Device> device;
-  std::vector<LoadedTactic> steps;
-  std::shared_ptr<std::byte> weights;
-  bool poisons_memory;
-  std::vector<ir::Fault> faults;  ///< Those of each step in turn.
+/// Where a plan's temporaries lie in an arena.
+struct ArenaLayout {
+  std::vector<plan::Block> blocks;
+  plan::Placement placement;
 };
 
-std::unique_ptr<plan::Instance> make_instance(const LoadedPlan& loaded);
+struct LoadedPlan {
+  LoadedPlan(const Plan& source, bool poisons_memory);
+
+  const Plan* plan;
+  std::vector<LoadedTactic> steps;
+  std::vector<int> boundary_steps;  ///< Those that touch the caller's memory.
+  ArenaLayout layout;               ///< Empty for the plan that reaches all sizes: each instance has its own.
+};
+
+/// What all instances of an executable share.
+struct LoadedPlans {
+  const PlanSet* set;
+  std::shared_ptr<Device> device;
+  bool poisons_memory;
+  std::vector<LoadedPlan> plans;
+  std::shared_ptr<std::byte> weights;
+  std::vector<ir::Fault> faults;  ///< Those of each step of each plan in turn.
+};
+
+std::unique_ptr<plan::Instance> make_instance(const LoadedPlans& loaded);
 
 }  // namespace tiercel::cuda

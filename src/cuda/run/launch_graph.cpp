@@ -47,7 +47,7 @@ void LaunchGraph::with_parameters(const GraphStep& step, std::size_t launch,
 void LaunchGraph::connect(const Node& from, const Node& to) {
   CUgraphEdgeData edge{};
   // Tiercel's kernels wait for their predecessors themselves, so they may be launched ahead of time.
-  if (from.is_kernel && to.waits_by_itself && device_->description().architecture >= 90) {
+  if (from.is_kernel && to.waits_by_itself && launches_ahead()) {
     edge.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC;
     edge.type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC;
   }
@@ -98,6 +98,27 @@ void LaunchGraph::repoint(int number, std::vector<std::byte*> pointers) {
   GraphStep& step = steps_[number];
   if (step.pointers == pointers) return;
   step.pointers = std::move(pointers);
+  update_nodes(step);
+}
+
+bool LaunchGraph::resize(std::span<const std::int64_t> sizes,
+                         const std::function<std::vector<std::byte*>(int step)>& pointers_of) {
+  for (const GraphStep& step : steps_) {
+    for (std::size_t launch = 0; launch < step.nodes.size(); ++launch) {
+      const auto* kernel = std::get_if<KernelLaunch>(&step.tactic->tactic->launches[launch]);
+      if (kernel == nullptr) continue;
+      if (kernel->is_plugin() || (kernel->blocks.evaluate(sizes) == 0) != (step.nodes[launch] == nullptr)) return false;
+    }
+  }
+  sizes_.assign(sizes.begin(), sizes.end());
+  for (int number = 0; number < std::ssize(steps_); ++number) {
+    steps_[number].pointers = pointers_of(number);
+    update_nodes(steps_[number]);
+  }
+  return true;
+}
+
+void LaunchGraph::update_nodes(const GraphStep& step) {
   for (std::size_t launch = 0; launch < step.nodes.size(); ++launch) {
     if (step.tactic->calls[launch] != nullptr) {
       TIERCEL_CU(cuGraphExecChildGraphNodeSetParams, executable_, step.nodes[launch],
@@ -114,20 +135,33 @@ void LaunchGraph::launch(CUstream stream) const { TIERCEL_CU(cuGraphLaunch, exec
 
 void LaunchGraph::launch_step(std::size_t number, CUstream stream) const {
   const GraphStep& step = steps_[number];
-  for (std::size_t launch = 0; launch < step.nodes.size(); ++launch) {
+  if (step.tactic != nullptr) launch_directly(*step.tactic, step.pointers, stream, false);
+}
+
+bool LaunchGraph::launch_directly(const LoadedTactic& tactic, std::vector<std::byte*> pointers, CUstream stream,
+                                  bool follows_kernel) const {
+  const GraphStep step{&tactic, std::move(pointers), {}, {}};
+  for (std::size_t launch = 0; launch < tactic.calls.size(); ++launch) {
     if (step.tactic->calls[launch] != nullptr) {
       CUgraphExec call = nullptr;
       TIERCEL_CU(cuGraphInstantiateWithFlags, &call, step.tactic->calls[launch]->record(step.pointers).get(), 0);
       const std::unique_ptr<CUgraphExec_st, decltype(&cuGraphExecDestroy)> owner(call, driver().cuGraphExecDestroy);
       TIERCEL_CU(cuGraphLaunch, call, stream);
+      follows_kernel = false;
       continue;
     }
+    const bool is_own = !std::get<KernelLaunch>(tactic.tactic->launches[launch]).is_plugin();
     with_parameters(step, launch, [&](const CUDA_KERNEL_NODE_PARAMS& node) {
+      CUlaunchAttribute ahead{.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION};
+      ahead.value.programmaticStreamSerializationAllowed = 1;
+      const unsigned attributes = follows_kernel && is_own && launches_ahead() ? 1 : 0;
       const CUlaunchConfig config{node.gridDimX,  node.gridDimY,       node.gridDimZ, node.blockDimX, node.blockDimY,
-                                  node.blockDimZ, node.sharedMemBytes, stream,        nullptr,        0};
+                                  node.blockDimZ, node.sharedMemBytes, stream,        &ahead,         attributes};
       TIERCEL_CU(cuLaunchKernelEx, &config, node.func, node.kernelParams, nullptr);
+      follows_kernel = true;
     });
   }
+  return follows_kernel;
 }
 
 }  // namespace tiercel::cuda

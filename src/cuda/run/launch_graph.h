@@ -28,11 +28,18 @@ class LaunchGraph {
   void instantiate();
   /// Gives one step other memory in later launches.
   void repoint(int step, std::vector<std::byte*> pointers);
+  /// Gives all steps other sizes and memory in later launches. False, with nothing changed, where that needs other
+  /// nodes.
+  bool resize(std::span<const std::int64_t> sizes, const std::function<std::vector<std::byte*>(int step)>& pointers_of);
 
   void launch(CUstream stream) const;
   /// For a stream that the caller is capturing. It has the pointers that the steps were added with.
   void launch_in_capture(CUstream stream) const { add_to_capture(stream, graph_); }
   void launch_step(std::size_t number, CUstream stream) const;
+  /// Launches a tactic that is no step of the graph, at the graph's sizes. `follows_kernel` lets it start ahead of
+  /// time. Gives that flag for the next call.
+  bool launch_directly(const LoadedTactic& tactic, std::vector<std::byte*> pointers, CUstream stream,
+                       bool follows_kernel) const;
 
  private:
   struct Node {
@@ -51,6 +58,8 @@ class LaunchGraph {
   void with_parameters(const GraphStep& step, std::size_t launch,
                        const std::function<void(const CUDA_KERNEL_NODE_PARAMS&)>& use) const;
   void connect(const Node& from, const Node& to);
+  void update_nodes(const GraphStep& step);
+  [[nodiscard]] bool launches_ahead() const { return device_->description().architecture >= 90; }
 
   std::shared_ptr<Device> device_;
   Dims sizes_;

@@ -14,6 +14,8 @@ struct Candidates {
   std::vector<Tactic> tactics;
   /// The one to take when nothing can be timed. It calls no library.
   int untuned = 0;
+  /// Where Tiercel has no fast kernel for the problem: the reason, for the user.
+  std::string why_only_fallback;
 
   Tactic& add(const Problem& problem, std::string name) {
     return tactics.emplace_back(Tactic{std::move(name), problem.slots, {}});

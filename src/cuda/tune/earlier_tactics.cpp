@@ -17,6 +17,23 @@ bool take_tactic(Decision& decision, const plan::StepInfo& step) {
 
 }  // namespace
 
+void inherit_static_choices(std::span<Decision> decisions, std::span<const Decision> general) {
+  const auto place_of = [](const Decision& x) { return std::pair(x.kernel, x.problem.next.has_value()); };
+  std::map<std::pair<std::size_t, bool>, const Decision*> settled;
+  for (const Decision& decision : general) {
+    const auto is_fixed = [](const Slot& slot) { return slot.elements.is_constant(); };
+    if (is_static(decision.problem.kernel.epilogue.space) && std::ranges::all_of(decision.problem.slots, is_fixed))
+      settled[place_of(decision)] = &decision;
+  }
+  for (Decision& decision : decisions) {
+    const auto found = settled.find(place_of(decision));
+    if (found == settled.end()) continue;
+    const Decision& made = *found->second;
+    take_tactic(decision,
+                {.tactic = made.candidates.tactics[made.chosen].name, .tuned_microseconds = made.microseconds});
+  }
+}
+
 void follow_earlier_tactics(std::span<Decision> decisions, std::span<const plan::StepInfo> steps) {
   // A step is known by its kind and its shape, and like ones by their order. Names may differ between two exports.
   std::map<std::string, std::vector<const plan::StepInfo*>> alike;

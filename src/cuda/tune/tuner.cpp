@@ -79,7 +79,7 @@ class Tuner {
 
     std::map<std::string, std::vector<Decision*>> open;
     for (Decision& decision : decisions) {
-      if (decision.candidates.tactics.size() == 1 ||
+      if (decision.candidates.tactics.size() == 1 || decision.microseconds > 0 ||
           decision.problem.typical(product(decision.problem.kernel.epilogue.space)) == 0) {
         continue;
       }
@@ -118,8 +118,6 @@ class Tuner {
     const int workspace = std::get<LibraryCall>(decision.tactic().launches[0]).workspace;
     decision.tactic().slots[workspace].elements = static_cast<std::int64_t>(loaded->calls[0]->workspace_bytes());
   }
-
-  Loader& loader() { return loader_; }
 
  private:
   std::optional<LoadedTactic> load(const Tactic& tactic) {
@@ -214,8 +212,9 @@ class Tuner {
 
 }  // namespace
 
-Choices choose_tactics(std::span<Decision> decisions, const std::shared_ptr<Device>& device, Compiler& compiler,
-                       const plan::CompileOptions& options) {
+std::vector<Decision*> choose_tactics(std::span<Decision> decisions, std::span<const Decision> general,
+                                      const std::shared_ptr<Device>& device, Compiler& compiler,
+                                      const plan::CompileOptions& options) {
   const bool follows = options.earlier_steps != nullptr;
   std::optional<Tuner> tuner;
   if (device) tuner.emplace(device, compiler, options);
@@ -231,23 +230,21 @@ Choices choose_tactics(std::span<Decision> decisions, const std::shared_ptr<Devi
   }
   if (follows) follow_earlier_tactics(decisions, *options.earlier_steps);
   const bool is_forced = follows || options.forced_tactic;
-  if (tuner && !is_forced) tuner->tune(decisions);
+  if (tuner && !is_forced) {
+    inherit_static_choices(decisions, general);
+    tuner->tune(decisions);
+  }
 
-  Choices choices{select_decisions(decisions, is_forced), ""};
+  std::vector<Decision*> selected = select_decisions(decisions, is_forced);
   const auto compile_chosen = [&] {
-    for (Decision* decision : choices.selected) request(compiler, decision->tactic());
+    for (Decision* decision : selected) request(compiler, decision->tactic());
     compiler.finish();
   };
   compile_chosen();
-  if (!tuner) return choices;
-  std::vector<const Tactic*> chosen;
-  for (Decision* decision : choices.selected) {
-    tuner->settle(*decision);
-    chosen.push_back(&decision->tactic());
-  }
+  if (!tuner) return selected;
+  for (Decision* decision : selected) tuner->settle(*decision);
   compile_chosen();
-  choices.libraries = tuner->loader().describe_libraries(chosen);
-  return choices;
+  return selected;
 }
 
 }  // namespace tiercel::cuda

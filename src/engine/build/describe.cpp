@@ -115,6 +115,7 @@ std::string detail::describe(const Model& model) {
                   {"inputs", describe_tensors(model.interface().inputs)},
                   {"outputs", describe_outputs(general, model.interface().links)},
                   {"state", describe_tensors(model.interface().state)},
+                  {"tuned_shapes", model.portable().tuned_shapes},
                   {"compiled_at_first_use", !general.needs.empty()},
                   {"segments", segments.size()},
                   {"weight_bytes", weight_bytes},

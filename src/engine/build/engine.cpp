@@ -78,7 +78,9 @@ Job build_job(const detail::Blob& read_model, const std::optional<fs::path>& pat
                               to_string(options.precision)));
     }
     detail::choose_pins(portable, path, target, options, progress);
-    return std::make_shared<Model>(std::move(portable), path, target, progress);
+    Target dumping = target;
+    dumping.dump_directory = options.dump_directory;
+    return std::make_shared<Model>(std::move(portable), path, std::move(dumping), progress);
   };
 }
 

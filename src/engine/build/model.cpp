@@ -1,12 +1,16 @@
 #include "engine/build/model.h"
 
 #include <algorithm>
+#include <array>
+#include <deque>
 
 #include "core/errors.h"
 #include "core/log.h"
+#include "core/system/files.h"
 #include "engine/build/backends.h"
 #include "engine/build/padded_lists.h"
 #include "engine/build/probe.h"
+#include "engine/build/tuning_points.h"
 #include "engine/build/weights.h"
 #include "engine/file/stored_plan.h"
 #include "engine/plugins/plugin_tuner.h"
@@ -90,6 +94,25 @@ bool have_same_plan(const Variant& old, const Variant& refitted) {
          outline_of(old) == outline_of(refitted);
 }
 
+/// Each costs a tuning and some code.
+constexpr std::size_t kMostLearnedShapes = 8;
+
+/// Whether some size has no bound, and bears on a kernel that has tactics to choose from.
+bool could_learn_shapes(const Variant& variant) {
+  if (!variant.needs.empty() || !variant.program.steps.empty()) return false;
+  const auto is_open = [](const ir::Type& type) { return product(type.shape).upper() == Expr::kUnbounded; };
+  const auto has_choice = [](const plan::StepInfo& step) { return step.tactic_count > 1 && !is_static(step.shape); };
+  return std::ranges::any_of(std::span(variant.program.slots).first(variant.inputs.size()), is_open) &&
+         std::ranges::any_of(variant.program.last.executable->steps(), has_choice);
+}
+
+void write_dump(const std::filesystem::path& folder, std::string_view name, std::string_view text) {
+  std::error_code problem;
+  std::filesystem::create_directories(folder, problem);
+  if (problem) fail(ErrorCode::io, "cannot make the folder '{}': {}", folder.string(), problem.message());
+  write_file_atomically(folder / name, std::array{std::as_bytes(std::span(text))}, false);
+}
+
 }  // namespace
 
 std::unique_ptr<plan::Backend> Target::backend() const {
@@ -113,12 +136,29 @@ Model::Model(Portable portable, const std::optional<std::filesystem::path>& path
 Model::Model(EngineFile file, const std::string& name, Target target, const ProgressCallback& progress)
     : portable_(std::move(file.portable)), target_(std::move(target)), backend_(target_.backend()) {
   if (std::optional<Variant> restored = restore(file.plan, name)) {
+    if (!restored->program.last.executable->is_tuned()) tune_restored(*restored, progress);
     adopt(std::move(*restored));
     return;
   }
+  keep_model_in_memory();
+  compile_general(source_of(portable_), progress);
+}
+
+void Model::keep_model_in_memory() {
   portable_.model = blob_of(portable_.model());
   for (auto& [location, blob] : portable_.external_files) blob = blob_of(blob());
-  compile_general(source_of(portable_), progress);
+}
+
+void Model::tune_restored(Variant& restored, const ProgressCallback& progress) {
+  log_info(fmt::format("tuning '{}', which was compiled without a GPU; save it to keep the result", portable_.name));
+  keep_model_in_memory();
+  try {
+    const onnx::ImportedModel imported = read_graph(source_of(portable_), general_options());
+    restored = compile(imported, portable_.pins, points_for(imported, portable_.tuned_shapes), progress);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::unavailable && error.code() != ErrorCode::out_of_memory) throw;
+    log_warning(fmt::format("the engine '{}' runs untuned: {}", portable_.name, error.what()));
+  }
 }
 
 std::optional<Variant> Model::restore(const StoredPlan& plan, const std::string& name) {
@@ -149,6 +189,8 @@ void Model::adopt(Variant general) {
   }
   interface_ = Interface(general.inputs, general.outputs, portable_.adapters);
   compiled_ = std::make_shared<const Variant>(general);
+  learns_shapes_ =
+      target_.tunes_on_gpu() && portable_.tuned_shapes.size() < kMostLearnedShapes && could_learn_shapes(general);
   // A repair must be able to free them.
   for (RunSegment* segment : segments_of(general.program)) segment->executable = nullptr;
   general_ = std::make_shared<const Variant>(std::move(general));
@@ -175,7 +217,8 @@ bool Model::widen(std::span<const Pin> pins, int edition) {
   if (edition != edition_) return false;
   std::vector<Pin> all = portable_.pins;
   all.insert(all.end(), pins.begin(), pins.end());
-  Variant general = compile(read_graph(source_of(portable_), general_options()), all, nullptr);
+  const onnx::ImportedModel imported = read_graph(source_of(portable_), general_options());
+  Variant general = compile(imported, all, points_for(imported, portable_.tuned_shapes), nullptr);
   general.inputs = general_->inputs;
 
   const std::lock_guard lock(variants_mutex_);
@@ -184,11 +227,36 @@ bool Model::widen(std::span<const Pin> pins, int edition) {
   return true;
 }
 
+void Model::learn(std::span<const Dims> shapes, const ProgressCallback& progress) {
+  const std::lock_guard compiling(compiler_mutex_);
+  InputShapes named;
+  for (std::size_t input = 0; input < shapes.size(); ++input) named[general_->inputs[input].name] = shapes[input];
+  if (!learns_shapes_ || std::ranges::count(portable_.tuned_shapes, named) > 0) return;
+  progress("reading", 0, 1);
+  const onnx::ImportedModel imported = read_graph(source_of(portable_), general_options());
+  learns_shapes_ = takes_tuning_points(imported);
+  if (!learns_shapes_) return;
+
+  std::vector<InputShapes> all = portable_.tuned_shapes;
+  const Dims fresh = sizes_of(imported, std::span(&all.emplace_back(std::move(named)), 1)).front();
+  Variant general = compile(imported, portable_.pins, points_for(imported, all), progress, compiled().get(), &fresh);
+  general.inputs = general_->inputs;
+  learns_shapes_ = all.size() < kMostLearnedShapes;
+  {
+    const std::lock_guard lock(variants_mutex_);
+    portable_.tuned_shapes = std::move(all);
+    replace_variants(std::make_shared<const Variant>(std::move(general)));
+  }
+  log_info(fmt::format("'{}' is now tuned for shapes that it was given; save it to keep the result", portable_.name));
+}
+
 void Model::refit(const std::function<Portable(const Portable&)>& change) {
   std::unique_lock compiling(compiler_mutex_);
   Portable changed = change(portable_);
   std::shared_ptr<const Variant> general = compiled();
-  Variant refitted = compile(read_graph(source_of(changed), general_options()), changed.pins, nullptr, general.get());
+  const onnx::ImportedModel imported = read_graph(source_of(changed), general_options());
+  Variant refitted =
+      compile(imported, changed.pins, points_for(imported, changed.tuned_shapes), nullptr, general.get());
   require_same_tensors(*general, refitted);
   refitted.inputs = general_->inputs;
 
@@ -225,15 +293,23 @@ void Model::refit(const std::function<Portable(const Portable&)>& change) {
 onnx::ImportOptions Model::general_options() const {
   onnx::ImportOptions options{.stored_calls = portable_.plugins};
   for (const auto& [input, profile] : portable_.shapes) options.shapes[input] = {profile.min, profile.opt, profile.max};
+  for (const auto& [input, steps] : portable_.multiple_of) options.shapes.at(input).multiple_of = steps;
   return options;
+}
+
+std::vector<plan::TuningPoint> Model::points_for(const onnx::ImportedModel& imported,
+                                                 std::span<const InputShapes> tuned_shapes) const {
+  const std::vector<Dims> exact = sizes_of(imported, tuned_shapes);
+  return target_.tunes_on_gpu() ? tuning_points(imported, exact) : std::vector<plan::TuningPoint>();
 }
 
 onnx::ImportedModel Model::read_graph(const onnx::Source& source, const onnx::ImportOptions& options) const {
   return adapt(onnx::import_model(source, options), portable_.adapters);
 }
 
-Variant Model::compile(const onnx::ImportedModel& imported, std::span<const Pin> pins, const ProgressCallback& progress,
-                       const Variant* earlier) {
+Variant Model::compile(const onnx::ImportedModel& imported, std::span<const Pin> pins,
+                       std::vector<plan::TuningPoint> points, const ProgressCallback& progress, const Variant* earlier,
+                       const Dims* fresh) {
   const plan::CompileOptions settings{.precision = portable_.precision,
                                       .pins = to_plan(pins),
                                       .typical_sizes = imported.typical_sizes,
@@ -247,6 +323,16 @@ Variant Model::compile(const onnx::ImportedModel& imported, std::span<const Pin>
     if (position < earlier_segments.size()) steps = earlier_segments[position++]->executable->steps();
     plan::CompileOptions options = settings;
     if (earlier != nullptr) options.earlier_steps = &steps;
+    std::deque<std::vector<plan::StepInfo>> steps_at_points;
+    for (plan::TuningPoint& point : points) {
+      if (earlier_segments.size() != 1 || (fresh != nullptr && point.sizes == *fresh)) continue;
+      point.earlier_steps = &steps_at_points.emplace_back(earlier_segments[0]->executable->steps_at(point.sizes));
+    }
+    options.tuning_points = points;
+    if (!target_.dump_directory.empty() && !general_) {
+      const std::filesystem::path folder = target_.dump_directory / fmt::format("segment-{}", dumped_graphs_++);
+      options.dump = [folder](std::string_view name, std::string_view text) { write_dump(folder, name, text); };
+    }
     return backend_->compile(segment, options);
   };
   if (!plugin::has_plugins(imported.graph)) return make_padded_variant(imported, target_, compile_segment);
@@ -254,6 +340,9 @@ Variant Model::compile(const onnx::ImportedModel& imported, std::span<const Pin>
   TunedPlugins tuned = tune_plugins(imported.graph, target_, *backend_, settings, portable_.plugins);
   // Once there is a general variant, other threads may be reading the portable part.
   if (!general_) portable_.plugins = std::move(tuned.calls);
+  // A plugin that the host calls cuts the graph into segments.
+  if (std::ranges::any_of(tuned.graph.nodes(), [](const auto& node) { return ir::is_control(node->op); }))
+    points.clear();
   Variant variant = make_variant(imported, tuned.graph, compile_segment);
   variant.program.updates = std::move(tuned.updates);
   return variant;
@@ -264,7 +353,7 @@ void Model::compile_general(const onnx::Source& source, const ProgressCallback& 
   const onnx::ImportedModel imported = read_graph(source, general_options());
   if (progress) progress("reading", 1, 1);
   try {
-    adopt(compile(imported, portable_.pins, progress));
+    adopt(compile(imported, portable_.pins, points_for(imported, portable_.tuned_shapes), progress));
   } catch (const Error& error) {
     const bool is_the_gpus = error.code() == ErrorCode::unavailable || error.code() == ErrorCode::out_of_memory;
     if (!is_the_gpus || !target_.is_automatic || target_.device().kind == DeviceKind::cpu) throw;
@@ -340,7 +429,7 @@ std::shared_ptr<const Variant> Model::obtain(const std::string& facts, const onn
         make_variant(imported, imported.graph, [](const ir::Graph&) { return nullptr; }).sizes_for(shapes));
     log_info(fmt::format("compiling '{}' for these inputs, because {}", portable_.name, reason));
   }
-  auto variant = std::make_shared<const Variant>(compile(imported, portable_.pins, nullptr));
+  auto variant = std::make_shared<const Variant>(compile(imported, portable_.pins, {}, nullptr));
   const std::lock_guard lock(variants_mutex_);
   return variants_.add({facts, std::move(variant)}).second;
 }

@@ -27,10 +27,12 @@ struct Target {
   std::optional<DeviceKind> imitates;
   int threads = 0;
   std::string cache_directory;
+  std::filesystem::path dump_directory;
   /// For a reference: makes a back end in place of the platform's.
   std::function<std::unique_ptr<plan::Backend>()> make_backend;
 
   [[nodiscard]] bool is_reference() const { return static_cast<bool>(make_backend); }
+  [[nodiscard]] bool tunes_on_gpu() const { return platform && device().kind != DeviceKind::cpu && !is_reference(); }
   [[nodiscard]] std::unique_ptr<plan::Backend> backend() const;
   [[nodiscard]] Device device() const { return platform ? platform->device() : Device{DeviceKind::cuda, 0}; }
 };
@@ -78,14 +80,25 @@ class Model {
   void refit(const std::function<Portable(const Portable&)>& change);
   [[nodiscard]] RunGate& gate() { return gate_; }
 
+  /// Whether `learn` may gain anything: on a GPU, where no profile says which shapes to tune for.
+  [[nodiscard]] bool learns_shapes() const { return learns_shapes_; }
+  /// Adds a plan for exactly these shapes, for all later runs. Runs go on meanwhile.
+  void learn(std::span<const Dims> shapes, const ProgressCallback& progress);
+
   [[nodiscard]] EngineFile to_file() const;
 
  private:
   [[nodiscard]] onnx::ImportOptions general_options() const;
   [[nodiscard]] onnx::ImportedModel read_graph(const onnx::Source& source, const onnx::ImportOptions& options) const;
-  /// With an `earlier` variant, its tactics are taken and nothing is timed.
-  Variant compile(const onnx::ImportedModel& imported, std::span<const Pin> pins, const ProgressCallback& progress,
-                  const Variant* earlier = nullptr);
+  /// With an `earlier` variant, its tactics are taken and nothing is timed, but at the point `fresh`.
+  Variant compile(const onnx::ImportedModel& imported, std::span<const Pin> pins, std::vector<plan::TuningPoint> points,
+                  const ProgressCallback& progress, const Variant* earlier = nullptr, const Dims* fresh = nullptr);
+  [[nodiscard]] std::vector<plan::TuningPoint> points_for(const onnx::ImportedModel& imported,
+                                                          std::span<const InputShapes> tuned_shapes) const;
+  /// Tunes an engine that was compiled without a GPU. It stays as it is where there is no compiler.
+  void tune_restored(Variant& restored, const ProgressCallback& progress);
+  /// Reads what is still in the engine's file, which may change later.
+  void keep_model_in_memory();
   void compile_general(const onnx::Source& source, const ProgressCallback& progress);
   /// Makes `general` the variant of all later runs. The caller holds both mutexes.
   void replace_variants(std::shared_ptr<const Variant> general);
@@ -99,7 +112,7 @@ class Model {
                                             bool assume_equal_sizes);
   std::shared_ptr<const Variant> recall(const std::string& facts);
 
-  /// Its name, model, files and pins change, under both mutexes. The rest may be read without either.
+  /// Its name, model, files, pins and tuned shapes change, under both mutexes. The rest may be read without either.
   Portable portable_;
   Target target_;
   std::unique_ptr<plan::Backend> backend_;
@@ -109,6 +122,8 @@ class Model {
   RunGate gate_;
   mutable std::mutex compiler_mutex_;
   std::atomic<int> edition_ = 0;
+  std::atomic<bool> learns_shapes_ = false;
+  int dumped_graphs_ = 0;
 
   mutable std::mutex variants_mutex_;
   std::shared_ptr<const Variant> compiled_;

@@ -28,6 +28,11 @@ void check_shape(const TensorInfo& info, const Dims& shape) {
   }
 }
 
+std::pair<int, std::int64_t> size_behind(const Expr& dim) {
+  const Term& term = dim.terms().front();
+  return {term.factors.front()->id, term.coefficient};
+}
+
 Sizes Variant::sizes_for(std::span<const Dims> shapes) const {
   Sizes sizes(size_count);
   std::vector<const TensorInfo*> setters(size_count);
@@ -44,12 +49,17 @@ Sizes Variant::sizes_for(std::span<const Dims> shapes) const {
              shape[axis] < dim.lower() ? dim.lower() : dim.upper());
       }
       if (dim.is_constant()) continue;
-      const int size = dim.as_size().value();
-      if (setters[size] != nullptr && sizes[size] != shape[axis]) {
-        fail(ErrorCode::invalid_argument, "{} has the shape {}, but the model needs axis {} to be {}, as in {}",
-             label(input), format_dims(shape), axis, sizes[size], label(*setters[size]));
+      const auto [size, step] = size_behind(dim);
+      if (shape[axis] % step != 0) {
+        fail(ErrorCode::invalid_argument,
+             "{} has the shape {}, but the engine was built for multiples of {} on axis {}", label(input),
+             format_dims(shape), step, axis);
       }
-      sizes[size] = shape[axis];
+      if (setters[size] != nullptr && sizes[size] * step != shape[axis]) {
+        fail(ErrorCode::invalid_argument, "{} has the shape {}, but the model needs axis {} to be {}, as in {}",
+             label(input), format_dims(shape), axis, sizes[size] * step, label(*setters[size]));
+      }
+      sizes[size] = shape[axis] / step;
       setters[size] = &input;
     }
   }
@@ -61,7 +71,9 @@ bool Variant::depends_on_data(const Expr& dim) const {
   if (program.steps.empty() && counts.empty()) return false;
   bool depends = false;
   dim.for_each_size([&](int size) {
-    const auto is_that_size = [&](const Expr& other) { return other.as_size() == size; };
+    const auto is_that_size = [&](const Expr& other) {
+      return !other.is_constant() && size_behind(other).first == size;
+    };
     depends |= std::ranges::none_of(std::span(program.slots).first(inputs.size()), [&](const ir::Type& input) {
       return std::ranges::any_of(input.shape, is_that_size);
     });

@@ -48,6 +48,9 @@ struct Variant {
 /// Checks a shape against a tensor's rank, its fixed dimensions and its profile.
 void check_shape(const TensorInfo& info, const Dims& shape);
 
+/// For an input's dynamic dimension: the number of its size, and what that is multiplied by.
+std::pair<int, std::int64_t> size_behind(const Expr& dim);
+
 /// "input 'x'".
 std::string label(const TensorInfo& info);
 

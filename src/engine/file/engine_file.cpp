@@ -47,6 +47,21 @@ Bytes stripped(const Bytes& model) {
   return copy.empty() ? model : take_bytes(std::move(copy));
 }
 
+InputShapes read_shapes(const index::InputShapes& stored) {
+  InputShapes shapes;
+  for (const index::InputShape* shape : *stored.inputs()) shapes[shape->input()->str()] = numbers_in(shape->dims());
+  return shapes;
+}
+
+flatbuffers::Offset<index::InputShapes> write_shapes(flatbuffers::FlatBufferBuilder& builder,
+                                                     const InputShapes& shapes) {
+  std::vector<flatbuffers::Offset<index::InputShape>> inputs;
+  inputs.reserve(shapes.size());
+  for (const auto& [input, dims] : shapes)
+    inputs.push_back(index::CreateInputShapeDirect(builder, input.c_str(), &dims));
+  return index::CreateInputShapesDirect(builder, &inputs);
+}
+
 class Reader {
  public:
   using ReadRange = std::function<Bytes(std::size_t offset, std::size_t size)>;
@@ -86,6 +101,11 @@ class Reader {
     }
     if (index.adapters() != nullptr) file.portable.adapters = read_adapters(*index.adapters(), name_);
     if (index.plugins() != nullptr) file.portable.plugins = decode_calls(blob(*index.plugins(), "plugins")().data);
+    if (index.multiple_of() != nullptr) file.portable.multiple_of = read_shapes(*index.multiple_of());
+    for (const auto& [input, steps] : file.portable.multiple_of) check_multiples(input, steps, file.portable.shapes);
+    for (std::size_t i = 0; index.tuned_shapes() != nullptr && i < index.tuned_shapes()->size(); ++i) {
+      file.portable.tuned_shapes.push_back(read_shapes(*index.tuned_shapes()->Get(i)));
+    }
     return file;
   }
 
@@ -180,6 +200,10 @@ std::vector<Bytes> write_engine_file(const EngineFile& file) {
     pins.push_back(
         index::CreatePin(builder, builder.CreateString(node), operands, results, builder.CreateString(reason)));
   }
+  std::vector<flatbuffers::Offset<index::InputShapes>> tuned_shapes;
+  tuned_shapes.reserve(file.portable.tuned_shapes.size());
+  for (const InputShapes& shapes : file.portable.tuned_shapes) tuned_shapes.push_back(write_shapes(builder, shapes));
+  const auto multiple_of = write_shapes(builder, file.portable.multiple_of);
   std::optional<index::Extent> plugins;
   if (!file.portable.plugins.empty()) plugins = add(blob_of(take_bytes(encode_calls(file.portable.plugins))));
   // Only the file's own name is kept: its folder says more about the builder's machine than about the model.
@@ -187,7 +211,7 @@ std::vector<Bytes> write_engine_file(const EngineFile& file) {
   builder.Finish(index::CreateIndexDirect(
       builder, name.c_str(), &model, &external_files, std::string(to_string(file.portable.precision)).c_str(),
       &profiles, file.plan.format.c_str(), file.plan.device.c_str(), &plan, &pins,
-      write_adapters(builder, file.portable.adapters), plugins ? &*plugins : nullptr));
+      write_adapters(builder, file.portable.adapters), plugins ? &*plugins : nullptr, multiple_of, &tuned_shapes));
 
   const Bytes index = copy_bytes(std::as_bytes(std::span(builder.GetBufferPointer(), builder.GetSize())));
   const std::size_t front_size = sizeof(Header) + index.data.size();

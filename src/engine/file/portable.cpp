@@ -27,6 +27,37 @@ void check_profile(const std::string& input, const Profile& profile) {
 
 }  // namespace
 
+void check_multiples(const std::string& input, const Dims& steps, const std::map<std::string, Profile>& shapes) {
+  const auto profile = shapes.find(input);
+  if (profile == shapes.end()) {
+    fail(ErrorCode::invalid_argument, "multiple_of names input '{}', which has no profile; give it shapes too", input);
+  }
+  const auto& [min, opt, max] = profile->second;
+  const auto divides = [](std::int64_t step, std::int64_t dim) { return step > 0 && dim % step == 0; };
+  for (const Dims& shape : {min, opt, max}) {
+    if (std::ranges::equal(steps, shape, divides)) continue;
+    fail(ErrorCode::invalid_argument, "input '{}' has the shape {} in its profile, which is no multiple of {}", input,
+         format_dims(shape), format_dims(steps));
+  }
+}
+
+namespace {
+
+std::vector<InputShapes> grouped(const std::map<std::string, std::vector<Dims>>& by_input) {
+  std::vector<InputShapes> groups(by_input.empty() ? 0 : by_input.begin()->second.size());
+  for (const auto& [input, shapes] : by_input) {
+    if (shapes.size() != groups.size()) {
+      fail(ErrorCode::invalid_argument,
+           "there are {} shapes to tune input '{}' for, and {} for input '{}'; give as many", groups.size(),
+           by_input.begin()->first, shapes.size(), input);
+    }
+    for (std::size_t i = 0; i < shapes.size(); ++i) groups[i][input] = shapes[i];
+  }
+  return groups;
+}
+
+}  // namespace
+
 Portable portable_from(Bytes model, std::string name, const BuildOptions& options) {
   if (starts_with(model.data, kEngineMagic)) {
     fail(ErrorCode::invalid_model, "'{}' is not an ONNX model: it is a Tiercel engine; load it instead", name);
@@ -35,12 +66,14 @@ Portable portable_from(Bytes model, std::string name, const BuildOptions& option
     fail(ErrorCode::invalid_model, "'{}' is not an ONNX model: it is {}", name, *mistake);
   }
   for (const auto& [input, profile] : options.shapes) check_profile(input, profile);
-  return {std::move(name),
-          blob_of(std::move(model)),
-          {},
-          options.precision,
-          options.shapes,
-          {options.state, options.preprocess, options.warps}};
+  for (const auto& [input, steps] : options.multiple_of) check_multiples(input, steps, options.shapes);
+  return {.name = std::move(name),
+          .model = blob_of(std::move(model)),
+          .precision = options.precision,
+          .shapes = options.shapes,
+          .adapters = {options.state, options.preprocess, options.warps},
+          .multiple_of = options.multiple_of,
+          .tuned_shapes = grouped(options.tune_for)};
 }
 
 void refuse_to_replace_source(const Portable& portable, const fs::path& path) {

@@ -19,6 +19,9 @@ struct Pin {
   std::string reason;
 };
 
+/// By input name.
+using InputShapes = std::map<std::string, Dims>;
+
 /// All that an engine can be built from again, on any device and by any later release.
 struct Portable {
   std::string name;  ///< The model's file, for messages.
@@ -32,7 +35,13 @@ struct Portable {
   std::vector<std::shared_ptr<const plugin::Call>> plugins;
   /// The ONNX file, where this process built from one. It is not saved.
   std::filesystem::path source;
+  std::map<std::string, Dims> multiple_of;
+  /// Those that the user named, and then those that runs have brought.
+  std::vector<InputShapes> tuned_shapes;
 };
+
+/// Fails unless the input has a profile, and `steps` divide its shapes.
+void check_multiples(const std::string& input, const Dims& steps, const std::map<std::string, Profile>& shapes);
 
 /// Refuses what is plainly not ONNX.
 Portable portable_from(Bytes model, std::string name, const BuildOptions& options);

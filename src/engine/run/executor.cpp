@@ -86,6 +86,9 @@ void Executor::prepare(Request& request, StreamHandle stream) {
   sizes_ = std::move(sizes);
   if (std::exchange(edition_, request.edition) != request.edition) workspaces_.clear();
   use_workspace_for(variant);
+  learner_.stop_counting();
+  if (model_->learns_shapes() && !request.is_diagnostic && variant == model_->compiled())
+    learner_.count_for(request.shapes);
   request.workspace = workspace_;
   place_inputs(request, *variant, stream);
   make(copies_in_, stream);

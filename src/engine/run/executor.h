@@ -6,6 +6,7 @@
 #include "core/recent.h"
 #include "engine/run/request.h"
 #include "engine/run/runner.h"
+#include "engine/run/shape_learner.h"
 #include "plan/fault_word.h"
 
 namespace tiercel::detail {
@@ -24,6 +25,7 @@ class Executor {
       prepare(request, stream);
     }
     workspace_->runner.finish(outputs_, sizes_, stream);
+    learner_.count_run(model_);
     if (request.guards_states) {
       platform_.finish(stream);
       if (faults_->is_set()) return trim(request);
@@ -78,6 +80,7 @@ class Executor {
   const Platform& platform_;
   std::shared_ptr<plan::FaultWord> faults_;
   Arenas arenas_;
+  ShapeLearner learner_;
   Recent<std::shared_ptr<Workspace>> workspaces_{4};
   int edition_ = 0;                             ///< Of the model, for the workspaces.
   std::vector<GrowingBuffer> input_buffers_;    ///< For inputs that the kernels cannot read where they lie.

@@ -25,7 +25,8 @@ struct Request {
   Request(Model& model, std::vector<Binding> input_bindings, std::vector<Binding> output_bindings);
 
   std::uint64_t id;  ///< Never zero, and never used twice.
-  int edition;       ///< The model's, when this was made.
+  bool is_diagnostic = false;
+  int edition;  ///< The model's, when this was made.
   std::vector<Binding> inputs;
   std::vector<Binding> outputs;
   std::vector<Dims> shapes;  ///< The inputs'.

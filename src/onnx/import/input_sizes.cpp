@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <numeric>
 #include <set>
 
 #include "core/fail.h"
@@ -74,7 +75,10 @@ void InputSizes::add_input(const proto::ValueInfo& input, const std::optional<Sh
   std::vector<Dimension> added;
   if (range) {
     check_range(input, *range);
-    for (std::size_t i = 0; i < range->min.size(); ++i) added.push_back({range->min[i], range->max[i], range->opt[i]});
+    for (std::size_t i = 0; i < range->min.size(); ++i) {
+      added.push_back({range->min[i], range->max[i], range->opt[i]});
+      if (!range->multiple_of.empty()) added.back().step = range->multiple_of[i];
+    }
   } else if (input.shape) {
     for (const proto::Dimension& dim : *input.shape) {
       added.push_back(dim.value >= 0 ? Dimension{dim.value, dim.value, dim.value}
@@ -128,7 +132,12 @@ bool InputSizes::join(std::size_t a, std::size_t b) {
   const std::int64_t lower = std::max(kept.lower, other.lower);
   const std::int64_t upper = std::min(kept.upper, other.upper);
   if (&kept == &other || lower > upper) return false;
-  kept = {lower, upper, kept.typical ? kept.typical : other.typical, kept.is_batch || other.is_batch, kept.same_as};
+  kept = {lower,
+          upper,
+          kept.typical ? kept.typical : other.typical,
+          kept.is_batch || other.is_batch,
+          kept.same_as,
+          std::lcm(kept.step, other.step)};
   other.same_as = kept.same_as;
   return true;
 }
@@ -143,7 +152,9 @@ std::vector<std::optional<Shape>> InputSizes::declare(ImportContext& context) {
     } else if (dimension.lower == dimension.upper) {
       sizes.emplace_back(dimension.lower);
     } else {
-      sizes.push_back(context.new_size({dimension.lower, dimension.upper}));
+      sizes.push_back(context.new_size(
+                          {(dimension.lower + dimension.step - 1) / dimension.step, dimension.upper / dimension.step}) *
+                      dimension.step);
       declared_.push_back(i);
     }
   }
@@ -165,8 +176,10 @@ bool InputSizes::learn_zero(const Expr& zero) {
     used.push_back(declared_[atom.id]);
   }
   const auto terms = zero.terms();
-  if (used.size() == 2)
-    return zero.offset() == 0 && terms[0].coefficient == -terms[1].coefficient && join(used[0], used[1]);
+  if (used.size() == 2) {
+    return zero.offset() == 0 && terms[0].coefficient == -terms[1].coefficient &&
+           dimensions_[leader(used[0])].step == dimensions_[leader(used[1])].step && join(used[0], used[1]);
+  }
   if (used.size() != 1 || zero.offset() % terms[0].coefficient != 0) return false;
   // A range that the user gave stays, and so does the message that says why a run cannot use all of it.
   Dimension& dimension = dimensions_[leader(used[0])];
@@ -194,9 +207,9 @@ Dims InputSizes::typical_sizes(const ImportContext& context, const std::vector<i
     Dims sizes;
     for (const SizeInfo& info : context.sizes()) {
       const Dimension* dimension = sizes.size() < declared_.size() ? &dimensions_[declared_[sizes.size()]] : nullptr;
-      const std::int64_t wanted = dimension != nullptr
-                                      ? dimension->typical.value_or(dimension->is_batch ? batch : other)
-                                      : info.typical.evaluate(sizes);
+      const std::int64_t wanted =
+          dimension != nullptr ? dimension->typical.value_or(dimension->is_batch ? batch : other) / dimension->step
+                               : info.typical.evaluate(sizes);
       sizes.push_back(std::clamp(wanted, info.lower, info.upper));
     }
     return sizes;

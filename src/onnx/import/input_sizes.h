@@ -33,6 +33,7 @@ class InputSizes {
     std::optional<std::int64_t> typical;  ///< Set where the user or the model gave the range.
     bool is_batch = false;
     std::size_t same_as = 0;  ///< An earlier dimension, or itself.
+    std::int64_t step = 1;    ///< The dimension is its size times this.
   };
 
   void add_input(const proto::ValueInfo& input, const std::optional<ShapeRange>& range);

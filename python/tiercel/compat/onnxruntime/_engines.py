@@ -96,7 +96,9 @@ class Engines:
             network.make_input(name)
             if self.overridable[name].shape is not None:
                 network.set_shape(name, _to_dims(self.overridable[name]))
-        engine = tiercel.build(network, precision=place.precision, shapes=place.shapes, **options)
+        engine = tiercel.build(
+            network, precision=place.precision, shapes=place.shapes, tune_for=place.tune_for, **options
+        )
         if cached is not None:
             cached.parent.mkdir(parents=True, exist_ok=True)
             engine.save(cached)
@@ -113,6 +115,7 @@ class Engines:
             gpu,
             place.precision,
             place.shapes,
+            place.tune_for,
             self.inputs,
             sorted(initializers),
         )

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import tiercel
-from tiercel.compat._profiles import merge_profiles
+from tiercel.compat._profiles import later_opts, merge_profiles
 from tiercel.compat.onnxruntime._errors import InvalidArgument, Unimplemented
 
 TENSORRT, CUDA, CPU = "TensorrtExecutionProvider", "CUDAExecutionProvider", "CPUExecutionProvider"
@@ -48,6 +48,7 @@ class Placement:
     device: str = "cpu"
     precision: str = "fp32"
     shapes: dict[str, tiercel.Profile] = dataclasses.field(default_factory=dict)
+    tune_for: dict[str, list[tuple[int, ...]]] = dataclasses.field(default_factory=dict)
     stream: int | None = None
     cache_directory: str | None = None
     engine_folder: str | None = None
@@ -90,7 +91,8 @@ def place_on_gpu(providers: dict[str, dict[str, str]]) -> Placement:
     if is_on("trt_timing_cache_enable"):
         placement.cache_directory = options.get("trt_timing_cache_path") or None
     placement.stream = int(options.get("user_compute_stream") or 0) or None
-    placement.shapes = _read_profiles(options)
+    profiles = _read_profiles(options)
+    placement.shapes, placement.tune_for = merge_profiles(profiles), later_opts(profiles)
     return placement
 
 
@@ -107,7 +109,7 @@ def _pair_up(
     return list(zip(names, provider_options, strict=True))
 
 
-def _read_profiles(options: Mapping[str, str]) -> dict[str, tiercel.Profile]:
+def _read_profiles(options: Mapping[str, str]) -> list[dict[str, tiercel.Profile]]:
     """Each list is like "x:1x3x8x8,mask:1x8". A name that comes again starts another profile."""
     texts = [options.get(f"trt_profile_{which}_shapes", "") for which in ("min", "opt", "max")]
     lists: list[dict[str, list[tuple[int, ...]]]] = [{}, {}, {}]
@@ -115,13 +117,13 @@ def _read_profiles(options: Mapping[str, str]) -> dict[str, tiercel.Profile]:
         for text, shapes in zip(texts, lists, strict=True):
             for name, _, dims in (item.strip().rpartition(":") for item in text.split(",") if item.strip()):
                 shapes.setdefault(name, []).append(tuple(map(int, dims.split("x"))))
-        return merge_profiles(
-            {name: tiercel.Profile(*triple)}
-            for name in lists[0] | lists[1] | lists[2]
-            for triple in zip(*(shapes.get(name, []) for shapes in lists), strict=True)
-        )
+        profiles: dict[int, dict[str, tiercel.Profile]] = {}
+        for name in lists[0] | lists[1] | lists[2]:
+            for number, triple in enumerate(zip(*(shapes.get(name, []) for shapes in lists), strict=True)):
+                profiles.setdefault(number, {})[name] = tiercel.Profile(*triple)
     except ValueError:
         problem = (
             f"the trt_profile_*_shapes must be like 'x:1x3x8x8', and all three name the same inputs; they are {texts}"
         )
         raise InvalidArgument(problem) from None
+    return list(profiles.values())

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import tiercel
 from tiercel._engine import Progress
 from tiercel.compat import _device
-from tiercel.compat._profiles import merge_profiles
+from tiercel.compat._profiles import later_opts, merge_profiles
 from tiercel.compat.tensorrt._callbacks import IPluginRegistry, IProgressMonitor
 from tiercel.compat.tensorrt._config import IBuilderConfig
 from tiercel.compat.tensorrt._engine import ICudaEngine
@@ -67,6 +67,7 @@ class Builder(Scoped):
                 device=_device.current(),
                 precision=precision,
                 shapes=merge_profiles(profiles),
+                tune_for=later_opts(profiles),
                 fp32_nodes=network._fp32_nodes() if precision in ("fp16", "bf16") else (),
                 cache_directory="" if config.get_flag(BuilderFlag.DISABLE_TIMING_CACHE) else None,
                 progress=progress,

@@ -68,7 +68,7 @@ struct QueryGroup {
   INLINE void make_weights() {
     UNROLL for (int j = 0; j < kTileKeys / kStepKeys; ++j) pack_weights(scores + j * kStepKeys / 2, weights + 4 * j);
     // Half a step turns the tensor cores' cut to tf32 into a rounding.
-    UNROLL for (u32& weight : weights) weight += kIsWide ? 0x1000 : 0;
+    UNROLL for (int i = 0; i < 4 * kTileKeys / kStepKeys; ++i) weights[i] += kIsWide ? 0x1000 : 0;
   }
 
   INLINE void start_sums(u32 value_tile) {

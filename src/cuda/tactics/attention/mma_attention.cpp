@@ -52,7 +52,7 @@ void add_mma_attention(const Problem& problem, const Heads& heads, Candidates& c
       {std::int64_t{2} * problem.processors() / blocks, problem.typical(heads.keys()) / 128, 32})));
   if (split >= (has_rivals ? 4 : 2)) {
     add_warps(problem, heads, warps, split, candidates);
-    candidates.prefer_last();
+    if (!has_rivals || problem.typical(heads.queries()) < 32) candidates.prefer_last();
   }
 }
 

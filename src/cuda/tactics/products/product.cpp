@@ -122,10 +122,18 @@ void add_products(const Problem& problem, Candidates& candidates) {
     return;
   }
   add_plain_product(problem, product, candidates);
-  if (!product.arithmetic.has_tensor_cores() || !problem.target->has_mma() || product.depth() == 0) return;
+  if (!product.arithmetic.has_tensor_cores()) {
+    candidates.why_only_fallback =
+        fmt::format("Tiercel has no tensor-core kernel for {}", to_string(product.arithmetic.element));
+  } else if (!problem.target->has_mma()) {
+    candidates.why_only_fallback = "Tiercel's tensor-core kernels need sm_80 or later";
+  }
+  if (!candidates.why_only_fallback.empty() || product.depth() == 0) return;
   const bool has_wgmma = problem.target->has_wgmma() && add_wgmma_products(problem, product, candidates);
   add_mma_products(problem, product, has_wgmma, candidates);
   add_halo_convolutions(problem, product, candidates);
+  if (candidates.tactics.size() == 1)
+    candidates.why_only_fallback = "no tensor-core kernel can read its operands' layout";
 }
 
 }  // namespace tiercel::cuda

@@ -84,6 +84,11 @@ Rig::Rig(const std::shared_ptr<Model>& model, const Inputs& given)
   }
   request_.emplace(*model, std::move(bindings), std::vector<Binding>(hooked->outputs.size())).choice = {
       hooked, std::move(choice.sizes)};
+  request_->is_diagnostic = true;
+}
+
+std::vector<plan::StepInfo> Rig::steps(std::size_t segment) const {
+  return executables_[segment]->steps_at(request_.value().choice.sizes);
 }
 
 Rig::~Rig() = default;

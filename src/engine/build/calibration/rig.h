@@ -29,6 +29,8 @@ class Rig {
 
   /// By segment.
   [[nodiscard]] const std::vector<std::shared_ptr<const plan::Executable>>& executables() const { return executables_; }
+  /// Those that a segment takes on these inputs.
+  [[nodiscard]] std::vector<plan::StepInfo> steps(std::size_t segment) const;
 
   /// Runs the model `count` times, and waits for the last.
   void run(Hook hook, int count = 1);

@@ -28,8 +28,8 @@ const ir::Value* behind_views(const ir::Value* value) {
 /// Finds the range of each float32 tensor that one segment keeps in memory.
 class RangeFinder final : plan::Watcher {
  public:
-  RangeFinder(const plan::Executable& executable, const Twin::Segment& segment)
-      : steps_(executable.steps()), segment_(segment) {}
+  RangeFinder(std::vector<plan::StepInfo> steps, const Twin::Segment& segment)
+      : steps_(std::move(steps)), segment_(segment) {}
 
   void run(plan::Instance& instance, const plan::RunArguments& arguments) {
     sizes_ = arguments.sizes;
@@ -119,7 +119,8 @@ Survey survey(const Portable& portable, const plan::Backend& backend, std::span<
     result.outputs.push_back(twin.infer(sample));
     Rig rig(twin.model(), sample);
     std::vector<RangeFinder> finders;
-    for (const auto& executable : rig.executables()) finders.emplace_back(*executable, twin.segment(*executable));
+    for (const auto& executable : rig.executables())
+      finders.emplace_back(rig.steps(finders.size()), twin.segment(*executable));
     rig.run([&](std::size_t segment, plan::Instance& instance, const plan::RunArguments& arguments) {
       finders[segment].run(instance, arguments);
     });

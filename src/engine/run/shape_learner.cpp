@@ -1,0 +1,41 @@
+#include "engine/run/shape_learner.h"
+
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "core/errors.h"
+#include "core/log.h"
+#include "core/system/background.h"
+#include "tiercel/tiercel.h"
+
+namespace tiercel::detail {
+
+void ShapeLearner::count_for(std::span<const Dims> shapes) {
+  current_ = tallies_.find([&](const Tally& tally) { return std::ranges::equal(tally.shapes, shapes); });
+  if (current_ == nullptr) current_ = &tallies_.add({{shapes.begin(), shapes.end()}});
+}
+
+void ShapeLearner::start_tuning(const std::shared_ptr<Model>& model) {
+  start_thread("tiercel-tune", [activity = Activity(), weak = std::weak_ptr(model), shapes = current_->shapes] {
+    const std::shared_ptr<Model> held = weak.lock();
+    if (!held) return;
+    // The compiler's threads inherit this, and so leave the processors to the user's.
+    constexpr int kLowestPriority = 19;
+    ::setpriority(PRIO_PROCESS, ::gettid(), kLowestPriority);
+    const auto stop_if_unwanted = [&] {
+      if (held.use_count() == 1 || process_is_exiting()) fail(ErrorCode::cancelled, "the engine is no longer in use");
+    };
+    try {
+      const InterruptScope interruptible(stop_if_unwanted);
+      guarded([&] { held->learn(shapes, [&](std::string_view, std::size_t, std::size_t) { stop_if_unwanted(); }); });
+    } catch (const Error& error) {
+      if (error.code() == ErrorCode::cancelled) return;
+      log_warning(
+          fmt::format("the engine goes on without being tuned for the shapes that it is given: {}", error.what()));
+    }
+  });
+}
+
+}  // namespace tiercel::detail
