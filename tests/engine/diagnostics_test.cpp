@@ -13,8 +13,8 @@ namespace {
 
 using Json = nlohmann::json;
 
-constexpr std::int64_t kWidth = 8;
-const std::vector<float> kInput{1, 2, 3, 4, 5, 6, 7, 8};
+constexpr std::int64_t kWidth = 16;  // A thinner layer would stay in float32.
+const std::vector<float> kInput{1, 2, 3, 4, 5, 6, 7, 8, 1, 2, 3, 4, 5, 6, 7, 8};
 const Inputs kInputs{{"x", {kInput.data(), DType::float32, {1, kWidth}}}};
 
 /// Multiplies by a factor, in a kernel of its own.
@@ -59,7 +59,8 @@ TEST(Verify, NamesTheKernelThatUnderflows) {
 
 TEST(Verify, ExcusesTiesThatRoundingMakesButNoWrongScores) {
   // The scores rise by less than float16 can show, so there the first is as good as any.
-  const std::vector<float> close{1, 1.00001F, 1.00002F, 1.00003F, 1.00004F, 1.00005F, 1.00006F, 1.00007F};
+  std::vector<float> close(kWidth);
+  for (std::size_t i = 0; i < close.size(); ++i) close[i] = 1 + (5e-6F * static_cast<float>(i));
   for (const float factor : {1.0F, 1e-4F}) {
     Network network;
     std::string x = network.add_input("x", DType::float32, {1, kWidth});
