@@ -17,6 +17,19 @@
 namespace tiercel::cuda {
 namespace {
 
+/// Each kernel and each pair, with every tactic on offer. A star marks the one that is taken where nothing is timed.
+std::string list_tactics(std::span<const Decision> decisions) {
+  std::string text;
+  for (const Decision& decision : decisions) {
+    const Candidates& candidates = decision.candidates;
+    text += fmt::format("{} {}\n", decision.problem.kind(), to_string(decision.problem.kernel.epilogue.space));
+    for (int i = 0; i < std::ssize(candidates.tactics); ++i)
+      text += fmt::format("{} {}\n", i == candidates.untuned ? '*' : ' ', candidates.tactics[i].name);
+    text += '\n';
+  }
+  return text;
+}
+
 void dump_sources(std::size_t step, const Tactic& tactic, const plan::CompileOptions& options) {
   for (std::size_t launch = 0; launch < tactic.launches.size(); ++launch) {
     const auto* kernel = std::get_if<KernelLaunch>(&tactic.launches[launch]);
@@ -68,6 +81,7 @@ class Backend final : public plan::Backend {
     Compiler compiler(description_.architecture, options, optimizes_);
     PlanWriter writer([&](const std::string& source) -> const std::string& { return compiler.code(source); });
     std::vector<Decision> general = decisions_for(schedule, target);
+    if (options.dump) options.dump("tactics.txt", list_tactics(general));
     const std::vector<Decision*> steps = choose(general, {}, compiler, options);
     for (std::size_t i = 0; options.dump && i < steps.size(); ++i) dump_sources(i, steps[i]->tactic(), options);
     if (options.earlier_steps == nullptr) warn_of_fallbacks(steps);
