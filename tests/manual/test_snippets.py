@@ -27,6 +27,8 @@ LEFT_OUT = {
 }
 NEEDS_GPU = ('device="cuda"', "aot_impl", "autotune", "--arch sm_90")
 """The last needs only NVRTC, but that is slow."""
+TIMED = re.compile("tiercel (bench|profile|trtexec)")
+"""These keep every core busy for seconds, so the CPU runs each only on its own page."""
 NEEDS = {r"\btorch\b": "torch", r"tiercel\.torch|dynamo=True": "onnxscript", r"\bcv2\b": "cv2", r"\.mp4": "ffmpeg"}
 PRINTS = {("plugins", "cpu"): ["[[0., 0., 3., 6.]]"], ("plugins", "cuda"): ["[[0., 0., 3., 6.]]", "'combinations': 4"]}
 
@@ -47,6 +49,8 @@ def missing_for(text: str) -> set[str]:
 @pytest.mark.parametrize("page", [page for page in PAGES if snippets_of(page)], ids=lambda page: page.stem)
 def test_a_page_runs(page: Path, device: str, tmp_path: Path) -> None:
     snippets = [x for x in snippets_of(page) if device != "cpu" or not any(mark in x[1] for mark in NEEDS_GPU)]
+    if device == "cpu" and page.stem not in ("command", "diagnostics", "tensorrt"):
+        snippets = [snippet for snippet in snippets if not TIMED.match(snippet[1])]
     missing = set().union(*(missing_for(text) for _, text in snippets))
     if missing and page.stem in ("pytorch", "exporting"):
         pytest.skip(f"needs {', '.join(sorted(missing))}")
