@@ -40,6 +40,7 @@ int stride_for(int turns) {
 
 Target on_gpu(Precision precision, double tolerance, int turns) {
   Target target{.name = std::string(to_string(precision)), .precision = precision, .tolerance = tolerance};
+  target.products_only = precision == Precision::tf32;
   target.tactic_stride = stride_for(turns);
   try {
     cuda::describe_device(0);
@@ -64,6 +65,7 @@ Target on_gpu(Precision precision, double tolerance, int turns) {
 /// Plans for an H100 and compiles the kernels, which needs NVRTC but no GPU.
 Target for_hopper(std::string name, Precision precision, int turns) {
   Target target{.name = std::move(name), .precision = precision, .compile_only = true};
+  target.products_only = precision != Precision::fp16;
   target.tactic_stride = stride_for(turns);
   target.make_backend = [] { return std::make_unique<WithCache>(cuda::make_offline_backend(90, /*optimizes=*/false)); };
   return target;

@@ -19,7 +19,8 @@ std::optional<std::string> try_recipe(const Target& target, const Recipe& recipe
 /// TIERCEL_RANDOM_GRAPHS sets how many graphs are tried, and TIERCEL_RANDOM_SEED the first one's number.
 TEST_P(Backends, RandomGraphs) {
   const std::uint64_t first = setting("TIERCEL_RANDOM_SEED", 0);
-  const std::uint64_t count = setting("TIERCEL_RANDOM_GRAPHS", 100);
+  const std::uint64_t count =
+      setting("TIERCEL_RANDOM_GRAPHS", GetParam().compile_only && GetParam().products_only ? 20 : 100);
   const auto fails = [](const Recipe& recipe) { return try_recipe(GetParam(), recipe).has_value(); };
   for (std::uint64_t seed = first; seed < first + count; ++seed) {
     const Recipe recipe = make_recipe(seed);

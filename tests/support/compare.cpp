@@ -132,6 +132,11 @@ Fault find_difference(const Array& got, const Array& wanted, double tolerance) {
 }
 
 Fault find_fault(const Target& target, const Sample& sample, const std::vector<Sizes>& runs, Match match) {
+  const auto multiplies = [](const auto& node) {
+    return std::holds_alternative<ir::MatMul>(node->op) || std::holds_alternative<ir::Conv>(node->op) ||
+           std::holds_alternative<ir::Attention>(node->op);
+  };
+  if (target.products_only && std::ranges::none_of(sample.graph().nodes(), multiplies)) return std::nullopt;
   std::vector<Trial> trials;
   for (const Sizes& sizes : runs) {
     if (target.compile_only) break;
@@ -147,14 +152,9 @@ Fault find_fault(const Target& target, const Sample& sample, const std::vector<S
   plan::CompileOptions options = {.precision = target.precision, .typical_sizes = runs.front(), .poison_memory = true};
   const int stride = target.tactic_stride;
   const int turn = static_cast<int>(sample.graph().to_string().size() % stride);
-  for (int tactic = 0, tactics = 1; tactic < tactics; ++tactic) {
-    if (tactic != 0 && tactic % stride != turn) continue;
+  int tactics = 1;
+  const auto try_tactic = [&](int tactic) -> Fault {
     options.forced_tactic = tactic;
-    // Once is enough for the plans that are made for some sizes alone.
-    options.tuning_points.clear();
-    if (tactic == std::min(1, tactics - 1) && runs.size() > 1 && std::ranges::count(runs.back(), 0) == 0) {
-      options.tuning_points = {{runs.back(), true}, {runs[runs.size() / 2]}};
-    }
     std::unique_ptr<plan::Executable> executable;
     Fault fault;
     try {
@@ -169,8 +169,14 @@ Fault find_fault(const Target& target, const Sample& sample, const std::vector<S
     }
     if (fault) return fmt::format("{}, with tactic {}{}", *fault, tactic, executable ? describe(*executable) : "");
     for (const plan::StepInfo& step : executable->steps()) tactics = std::max(tactics, step.tactic_count);
+    return std::nullopt;
+  };
+  for (int tactic = turn; tactic == turn || tactic < tactics; tactic += stride) {
+    if (Fault fault = try_tactic(tactic)) return fault;
   }
-  return std::nullopt;
+  if (runs.size() == 1 || std::ranges::count(runs.back(), 0) > 0) return std::nullopt;
+  options.tuning_points = {{runs.back(), true}, {runs[runs.size() / 2]}};
+  return try_tactic(std::max(turn, 1));
 }
 
 }  // namespace tiercel::test

@@ -21,6 +21,8 @@ struct Target {
   std::string skip_reason;
   /// Every tactic is compiled, and nothing is run.
   bool compile_only = false;
+  /// For a target that differs from another only in how it multiplies.
+  bool products_only = false;
   /// Each graph tries its plain tactics, and one in this many of the others.
   int tactic_stride = 1;
 
