@@ -52,6 +52,7 @@ def test_so_does_its_coroutine_when_the_queue_is_full(device):
 
 def interrupt(call):
     """The call never ends by itself, so it needs no timing: a lost signal is a test that hangs."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job starts out ignoring it.
     timer = threading.Timer(0.2, signal.pthread_kill, (threading.main_thread().ident, signal.SIGINT))
     timer.start()
     with pytest.raises(KeyboardInterrupt):
