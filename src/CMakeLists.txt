@@ -1,4 +1,4 @@
-tiercel_add_folders(core device ir plugin onnx passes plan cpu)
+tiercel_add_folders(core device ir plugin onnx quantize passes plan cpu)
 if(TIERCEL_WITH_CUDA)
   tiercel_add_folders(cuda)
 endif()

@@ -225,7 +225,14 @@ TIERCEL_API void tiercel_stream_destroy(tiercel_stream* stream);
 /* ---- Options ---- */
 
 typedef int32_t tiercel_precision;
-enum { TIERCEL_FP32 = 0, TIERCEL_TF32 = 1, TIERCEL_FP16 = 2, TIERCEL_BF16 = 3 };
+enum {
+  TIERCEL_FP32 = 0,
+  TIERCEL_TF32 = 1,
+  TIERCEL_FP16 = 2,
+  TIERCEL_BF16 = 3,
+  TIERCEL_PRECISION_INT8 = 4,
+  TIERCEL_PRECISION_FP8 = 5
+};
 
 /* Called on the thread that is building. False cancels the build. */
 typedef bool (*tiercel_progress_callback)(void* user, const char* phase, size_t done, size_t total);

@@ -59,11 +59,12 @@ struct BuildOptions {
   std::optional<std::filesystem::path> cache_directory;
   ProgressCallback progress;
 
-  /// For fp16 and bf16: the nodes that read, compute and store in fp32. Each is a name, or a pattern with `*`.
+  /// For 16 and 8 bits: the nodes that read, compute and store in fp32. Each is a name, or a pattern with `*`.
   std::vector<std::string> fp32_nodes;
   /// For fp16 and bf16: typical inputs. The tensors that would overflow on them, or lose the answer, stay in fp32.
+  /// For int8 and fp8: the samples to quantise on, which a model needs unless it is quantised already.
   std::vector<Inputs> calibration;
-  /// The relative error in the outputs that calibration allows. The default is half of `verify`'s.
+  /// The relative error in the outputs that calibration allows. The default is half of `verify`'s, or 0.1 in 8 bits.
   std::optional<double> tolerance;
 
   /// By input name, and by axis: promises that a dimension in `shapes` is always a multiple of this.

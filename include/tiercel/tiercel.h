@@ -15,6 +15,7 @@
 #include "tiercel/network.h"
 #include "tiercel/plugin.h"
 #include "tiercel/pool.h"
+#include "tiercel/quantize.h"
 #include "tiercel/stream.h"
 #include "tiercel/tensor.h"
 #include "tiercel/types.h"

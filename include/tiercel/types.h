@@ -48,7 +48,8 @@ TIERCEL_API std::string_view to_string(DType dtype);
 using Dims = std::vector<std::int64_t>;
 
 /// How float32 models are computed on a GPU. The CPU computes in fp32 whatever is asked.
-enum class Precision : std::uint8_t { fp32, tf32, fp16, bf16 };
+/// int8 and fp8 quantise the model on either device, and a GPU computes the rest as in fp16.
+enum class Precision : std::uint8_t { fp32, tf32, fp16, bf16, int8, fp8 };
 
 TIERCEL_API std::string_view to_string(Precision precision);
 

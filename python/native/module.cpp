@@ -228,6 +228,30 @@ void define_engines(nb::module_& module) {
              [](const Path& engine, const Path& model) { return unlocked([&] { return extract(engine, model); }); });
 }
 
+/// It takes those of a build's options that the two share.
+nb::bytes quantize_network(const Network& model, std::size_t count, const nb::callable& read,
+                           const BuildOptions& shared, std::optional<int> ranges, std::optional<double> percentile,
+                           std::optional<double> smoothing, const std::optional<Path>& output) {
+  const Samples samples{count, [&](std::size_t number) {
+                          const Entry entry;
+                          if (!entry) throw Error(ErrorCode::cancelled, "the interpreter is shutting down");
+                          return to_inputs(nb::cast<std::map<std::string, Tensor>>(read(number)));
+                        }};
+  QuantizeOptions options{.precision = shared.precision,
+                          .percentile = percentile,
+                          .smoothing = smoothing,
+                          .tolerance = shared.tolerance,
+                          .fp32_nodes = shared.fp32_nodes,
+                          .shapes = shared.shapes,
+                          .preprocess = shared.preprocess,
+                          .output = output.value_or(""),
+                          .threads = shared.threads,
+                          .progress = shared.progress};
+  if (ranges) options.ranges = static_cast<RangeMethod>(*ranges);
+  const std::vector<std::byte> bytes = unlocked([&, own = model] { return quantize(own, samples, options); });
+  return nb::bytes(bytes.data(), bytes.size());
+}
+
 void define_diagnostics(nb::module_& module) {
   using Tensors = std::map<std::string, Tensor>;
   module.def("has_independent_rows",
@@ -275,6 +299,8 @@ void define_module(nb::module_& module) {
   define_plugins(module);
   define_diagnostics(module);
   define_vision(module);
+  module.def("quantize", quantize_network, "model"_a, "count"_a, "read"_a, "options"_a, "ranges"_a.none(),
+             "percentile"_a.none(), "smoothing"_a.none(), "output"_a.none());
   module.def("version", version);
   module.def("describe_system", [] { return unlocked(describe_system); });
   module.def("close_interpreter", close_interpreter);

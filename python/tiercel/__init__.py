@@ -19,6 +19,7 @@ from tiercel._formats import CameraWarp, FrameLayout, Preprocess
 from tiercel._memory import WorkingMemory
 from tiercel._network import Layer, Network, NetworkTensor
 from tiercel._pool import ContextPool
+from tiercel._quantize import quantize
 from tiercel._stream import Stream
 from tiercel._system import describe_system, find_device
 from tiercel._tensor import Tensor, copy
@@ -57,6 +58,7 @@ __all__ = [
     "load_async",
     "plugin",
     "profile",
+    "quantize",
     "verify",
 ]
 

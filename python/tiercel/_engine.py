@@ -28,7 +28,7 @@ Shapes: TypeAlias = Mapping[str, "Sequence[int] | Sequence[ShapeLike]"]
 Model: TypeAlias = "Source | ModelProto | Network"
 Progress: TypeAlias = Callable[[str, int, int], object]
 
-_PRECISIONS = ("fp32", "tf32", "fp16", "bf16")
+_PRECISIONS = ("fp32", "tf32", "fp16", "bf16", "int8", "fp8")
 
 
 class Engine:
@@ -153,15 +153,18 @@ def build(
 
     Args:
         device: "auto", "cpu", "cuda" or "cuda:1".
-        precision: "fp32", "tf32", "fp16" or "bf16". The CPU computes in fp32 whatever is asked.
+        precision: "fp32", "tf32", "fp16" or "bf16". The CPU computes in fp32 whatever is asked. "int8" and "fp8"
+            quantise the model first, on either device, and a GPU computes the rest as in fp16.
         shapes: By input name, one shape or a (min, opt, max) profile.
         multiple_of: By input name, such as (1, 1, 32, 32): each dimension of its profile is always a multiple of this.
         tune_for: By input name, further shapes that a GPU runs as a static engine would, like opt. The inputs' first
             shapes go together, then their second ones, and so on.
         calibrate: For fp16 and bf16: typical inputs, as a dict, an .npz file or several of those. The tensors that
             would overflow on them, or lose the answer, stay in fp32; `describe()["kept_in_fp32"]` lists them.
-        tolerance: The relative error in the outputs that calibration allows. The default is half of `verify`'s.
-        fp32_nodes: For fp16 and bf16: nodes that read, compute and store in fp32, as names or patterns with "*".
+            For int8 and fp8: the samples to quantise on, which a model needs unless it is quantised already.
+        tolerance: The relative error in the outputs that calibration allows. The default is half of `verify`'s,
+            or 0.1 in 8 bits.
+        fp32_nodes: For 16 and 8 bits: nodes that read, compute and store in fp32, as names or patterns with "*".
         state: From an input's name to the output that becomes its value in the next run. A context keeps it, from
             zeros. One with dynamic dimensions needs `shapes`, and starts at their min.
         preprocess: By input name, how to make that input from a uint8 picture. `shapes` still describes the model's.

@@ -8,6 +8,7 @@ use crate::sys;
 use crate::tensor::Tensor;
 
 /// How float32 models are computed on a GPU. The CPU computes in fp32 whatever is asked.
+/// `Int8` and `Fp8` quantise the model on either device.
 #[allow(missing_docs)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -17,6 +18,8 @@ pub enum Precision {
     Tf32 = sys::TIERCEL_TF32,
     Fp16 = sys::TIERCEL_FP16,
     Bf16 = sys::TIERCEL_BF16,
+    Int8 = sys::TIERCEL_PRECISION_INT8,
+    Fp8 = sys::TIERCEL_PRECISION_FP8,
 }
 
 type SetDims =
@@ -127,12 +130,13 @@ impl Options {
         self.with_text(sys::tiercel_options_set_architecture, name.to_owned())
     }
 
-    /// For fp16 and bf16: adds nodes that stay in fp32, as a name or a pattern with `*`.
+    /// For 16 and 8 bits: adds nodes that stay in fp32, as a name or a pattern with `*`.
     pub fn fp32_nodes(self, pattern: &str) -> Self {
         self.with_text(sys::tiercel_options_add_fp32_nodes, pattern.to_owned())
     }
 
     /// For fp16 and bf16: adds typical inputs. What would overflow on them, or lose the answer, stays in fp32.
+    /// For int8 and fp8: adds a sample to quantise on.
     pub fn calibrate<'a>(self, inputs: impl IntoIterator<Item = (&'a str, Tensor)>) -> Self {
         let inputs: Vec<_> = inputs.into_iter().map(|(name, tensor)| (name.to_owned(), tensor)).collect();
         self.with(move |options| {

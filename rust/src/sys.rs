@@ -118,6 +118,8 @@ pub const TIERCEL_FP32: i32 = 0;
 pub const TIERCEL_TF32: i32 = 1;
 pub const TIERCEL_FP16: i32 = 2;
 pub const TIERCEL_BF16: i32 = 3;
+pub const TIERCEL_PRECISION_INT8: i32 = 4;
+pub const TIERCEL_PRECISION_FP8: i32 = 5;
 
 extern "C" {
     pub fn tiercel_error_code(error: *const tiercel_error) -> tiercel_code;

@@ -47,8 +47,8 @@ tiercel_error* tiercel_options_set_progress(tiercel_options* options, tiercel_pr
 
 tiercel_error* tiercel_options_set_precision(tiercel_options* options, tiercel_precision precision) {
   return set_for_builds(options, "precision", [&](tiercel::BuildOptions& build) {
-    static_assert(TIERCEL_BF16 == static_cast<int>(tiercel::Precision::bf16));
-    if (precision < TIERCEL_FP32 || precision > TIERCEL_BF16) {
+    static_assert(TIERCEL_PRECISION_FP8 == static_cast<int>(tiercel::Precision::fp8));
+    if (precision < TIERCEL_FP32 || precision > TIERCEL_PRECISION_FP8) {
       refuse("{} is not a precision; use one such as TIERCEL_FP16", precision);
     }
     build.precision = static_cast<tiercel::Precision>(precision);

@@ -5,7 +5,9 @@
 #include "cli/commands.h"
 #include "cli/diagnostics.h"
 #include "cli/open.h"
+#include "cli/quantize.h"
 #include "cli/terminal.h"
+#include "core/precision.h"
 
 namespace tiercel::cli {
 
@@ -21,6 +23,7 @@ void build_command(const EngineFlags& flags, const std::string& output) {
              flags.architecture.empty() ? to_string(engine.device()) : flags.architecture,
              to_string(engine.precision()), elapsed.count());
   if (flags.calibration.empty() && flags.fp32_nodes.empty()) return;
+  if (is_8_bit(engine.precision())) return print_quantization(engine.metadata());
   if (!print_pins(engine)) fmt::print("No tensor needs fp32 on these inputs.\n");
 }
 

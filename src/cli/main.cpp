@@ -7,6 +7,7 @@
 #include "cli/commands.h"
 #include "cli/diagnostics.h"
 #include "cli/plugins.h"
+#include "cli/quantize.h"
 #include "cli/terminal.h"
 #include "cli/vision/commands.h"
 #include "tiercel/tiercel.h"
@@ -27,6 +28,7 @@ struct Flags {
   SequenceFlags sequence;
   DetectFlags detect;
   TrackFlags track;
+  QuantizeFlags quantize;
   InputFlags inputs;
   std::vector<std::string> plugins;
   std::string output;
@@ -47,23 +49,12 @@ void add_repeated(CLI::App& command, const char* name, std::vector<std::string>&
   command.add_option(name, values, help)->type_name(form)->allow_extra_args(false);
 }
 
-/// A command that runs on a device.
-CLI::App& add_device_command(CLI::App& app, Flags& flags, const char* name, const char* summary) {
+/// A command that runs a model.
+CLI::App& add_running_command(CLI::App& app, Flags& flags, const char* name, const char* summary) {
   CLI::App& command = *app.add_subcommand(name, summary);
-  EngineFlags& engine = flags.engine;
-  command.add_option("--device", engine.device, "auto (the default), cpu, cuda or cuda:N")
-      ->type_name("DEVICE")
-      ->check(check_device_name);
-  command.add_option("--threads", engine.threads, "Threads for the CPU (the default is all)")
+  command.add_option("--threads", flags.engine.threads, "Threads for the CPU (the default is all)")
       ->type_name("N")
       ->check(CLI::Range(1, 4096).description(""));
-  CLI::Option* cache = command.add_option_function<std::string>(
-      "--cache-dir", [&engine](const std::string& value) { engine.cache_directory = value; },
-      "Where compiled kernels and tuning results are kept");
-  command
-      .add_flag_callback(
-          "--no-cache", [&engine] { engine.cache_directory = ""; }, "Neither read nor write that cache")
-      ->excludes(cache->type_name("DIR"));
   add_repeated(command, "--plugin", flags.plugins, "FILE",
                "A shared library or a Python file of plugins; may be repeated");
   CLI::Option* verbose = command.add_flag("-v,--verbose", flags.verbose, "Say more on stderr");
@@ -75,11 +66,28 @@ CLI::App& add_device_command(CLI::App& app, Flags& flags, const char* name, cons
   return command;
 }
 
+/// One that does so on any device.
+CLI::App& add_device_command(CLI::App& app, Flags& flags, const char* name, const char* summary) {
+  CLI::App& command = add_running_command(app, flags, name, summary);
+  EngineFlags& engine = flags.engine;
+  command.add_option("--device", engine.device, "auto (the default), cpu, cuda or cuda:N")
+      ->type_name("DEVICE")
+      ->check(check_device_name);
+  CLI::Option* cache = command.add_option_function<std::string>(
+      "--cache-dir", [&engine](const std::string& value) { engine.cache_directory = value; },
+      "Where compiled kernels and tuning results are kept");
+  command
+      .add_flag_callback(
+          "--no-cache", [&engine] { engine.cache_directory = ""; }, "Neither read nor write that cache")
+      ->excludes(cache->type_name("DIR"));
+  return command;
+}
+
 void add_precision(CLI::App& command, EngineFlags& engine) {
   command
       .add_option_function<std::string>(
           "--precision", [&engine](const std::string& value) { engine.precision = value; },
-          "fp32 (the default), tf32, fp16 or bf16")
+          "fp32 (the default), tf32, fp16, bf16, int8 or fp8")
       ->type_name("PRECISION");
 }
 
@@ -95,7 +103,7 @@ CLI::App& add_command(CLI::App& app, Flags& flags, const char* name, const char*
                "Such as x=1x1x32x32: each dimension of that profile is a multiple of this");
   add_repeated(command, "--tune-for", engine.tune_for, "NAME=SHAPE", "A further shape to tune for; may be repeated");
   add_repeated(command, "--calibrate", engine.calibration, "FILE",
-               "An .npz of typical inputs: what fails on them in 16 bits stays in fp32; may be repeated");
+               "An .npz of typical inputs, to quantise on or to find what fails in 16 bits; may be repeated");
   add_repeated(command, "--fp32-node", engine.fp32_nodes, "NAME",
                "Keep a node in fp32; * is a wildcard; may be repeated");
   add_repeated(command, "--state", engine.state, "INPUT=OUTPUT", "Keep an output as an input of the next run");
@@ -246,6 +254,32 @@ void define_warp_command(CLI::App& app, Flags& flags) {
   warp.final_callback([&] { warp_command(flags.engine, flags.warp); });
 }
 
+void define_quantize_command(CLI::App& app, Flags& flags) {
+  CLI::App& quantize = add_running_command(app, flags, "quantize", "Write an ONNX model with 8-bit layers");
+  EngineFlags& model = flags.engine;
+  QuantizeFlags& chosen = flags.quantize;
+  add_text(quantize, "file", model.file, "FILE", "The float ONNX model")->required();
+  quantize.add_option("samples,--calibrate", chosen.samples, "Typical inputs: .npz files, images, or folders of them")
+      ->required()
+      ->type_name("PATH");
+  add_text(quantize, "-o,--output", flags.output, "FILE", "The ONNX file to write")->required();
+  quantize.add_option("--precision", model.precision, "int8 (the default) or fp8")->type_name("PRECISION");
+  add_text(quantize, "--ranges", chosen.ranges, "METHOD", "mse (for int8), minmax (for fp8), percentile or entropy");
+  quantize.add_option("--percentile", chosen.percentile, "For that method (99.99)")->type_name("PERCENT");
+  quantize
+      .add_option("--smoothing", chosen.smoothing, "How much of an outlier moves into the weights (0.5; 0 for fp8)")
+      ->type_name("SHARE");
+  quantize
+      .add_option("--tolerance", model.tolerance, "The outputs' relative error, for which layers stay in floats (0.1)")
+      ->type_name("ERROR");
+  add_repeated(quantize, "--fp32-node", model.fp32_nodes, "NAME",
+               "Keep a layer in floats; * is a wildcard; may be repeated");
+  add_repeated(quantize, "--shape", model.shapes, "NAME=SHAPE", "For an input whose size the model leaves open");
+  add_repeated(quantize, "--preprocess", model.preprocess, "NAME=WORDS",
+               "How an image becomes the input, such as x=imagenet");
+  quantize.final_callback([&] { quantize_command(flags.engine, flags.quantize, flags.output); });
+}
+
 void define_commands(CLI::App& app, Flags& flags) {
   constexpr const char* kEither = "An engine, or an ONNX model to build first";
   constexpr const char* kArchitecture = "Compile, untuned, for a GPU that need not be here, such as sm_90";
@@ -258,6 +292,8 @@ void define_commands(CLI::App& app, Flags& flags) {
            "Write the IR after each pass, the schedule and each GPU kernel's source there");
   add_tolerance(build, flags.engine.tolerance, "The relative error in the outputs that --calibrate allows");
   build.final_callback([&] { build_command(flags.engine, flags.output); });
+
+  define_quantize_command(app, flags);
 
   CLI::App& extract = *app.add_subcommand("extract", "Write an engine's ONNX model back out");
   add_text(extract, "file", flags.engine.file, "FILE", "The engine")->required();

@@ -11,6 +11,7 @@
 #include "cli/inputs/npz.h"
 #include "cli/terminal.h"
 #include "core/fail.h"
+#include "core/precision.h"
 #include "core/system/files.h"
 #include "core/system/model_file.h"
 
@@ -20,10 +21,10 @@ namespace {
 namespace fs = std::filesystem;
 
 Precision parse_precision(const std::string& name) {
-  for (const Precision precision : {Precision::fp32, Precision::tf32, Precision::fp16, Precision::bf16}) {
+  for (const Precision precision : kPrecisions) {
     if (to_string(precision) == name) return precision;
   }
-  throw UsageError(fmt::format("'{}' is not a precision; use fp32, tf32, fp16 or bf16", name));
+  throw UsageError(fmt::format("'{}' is not a precision; use fp32, tf32, fp16, bf16, int8 or fp8", name));
 }
 
 std::pair<std::string, Dims> parse_named_shape(const std::string& text, const char* flag) {

@@ -60,6 +60,8 @@ std::string_view to_string(Precision precision) {
     case Precision::tf32: return "tf32";
     case Precision::fp16: return "fp16";
     case Precision::bf16: return "bf16";
+    case Precision::int8: return "int8";
+    case Precision::fp8: return "fp8";
   }
   fail(ErrorCode::invalid_argument, "{} is not the number of a precision", static_cast<int>(precision));
 }

@@ -2,7 +2,7 @@ find_package(nlohmann_json REQUIRED)
 find_program(FLATC flatc REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
-tiercel_module(engine tiercel_device tiercel_onnx tiercel_cpu)
+tiercel_module(engine tiercel_device tiercel_onnx tiercel_quantize tiercel_cpu)
 target_link_libraries(tiercel_engine PRIVATE nlohmann_json::nlohmann_json)
 target_include_directories(tiercel_engine SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR} ${XXHASH_INCLUDE_DIR})
 if(TIERCEL_WITH_CUDA)

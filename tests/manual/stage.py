@@ -84,6 +84,8 @@ def set_stage(page: str, device: str) -> dict[str, Any]:
             np.save("image.npy", ARRAY)
         case "diagnostics":
             tiercel.build("model.onnx").save("model.engine")
+        case "quantization":
+            np.savez("typical.npz", x=ARRAY)
         case "memory":
             given |= dict.fromkeys(["detector", "classifier"], tiercel.build("model.onnx"))
         case "refit":

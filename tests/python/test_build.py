@@ -40,7 +40,7 @@ def test_a_profile_is_reported() -> None:
     [
         ({"device": "tpu"}, "'tpu' is not a device"),
         ({"device": "cuda:-1"}, "not a device"),
-        ({"precision": "int8"}, "not a precision"),
+        ({"precision": "int4"}, "not a precision"),
         ({"threads": -1}, "threads must be"),
         ({"architecture": "sm_90"}, "goes with the device 'cuda'"),
         ({"device": "cuda", "architecture": "hopper"}, "such as sm_90"),

@@ -183,7 +183,7 @@ def test_doctor_says_what_is_missing(monkeypatch: pytest.MonkeyPatch) -> None:
         ("build m.onnx", 2, "--output is required"),
         ("build m.onnx -o e --fast", 2, "--fast"),
         ("build m.onnx -o e --device tpu", 2, "not a device"),
-        ("build m.onnx -o e --precision int8", 2, "not a precision"),
+        ("build m.onnx -o e --precision int4", 2, "not a precision"),
         ("build m.onnx -o e --shape x", 2, "NAME=SHAPE"),
         ("build m.onnx -o e --shape x=1x", 2, "not a shape"),
         ("build m.onnx -o e --shape x=1x4 --shape x=2x4", 2, "twice"),

@@ -303,7 +303,7 @@ def test_the_builder_reports_what_it_cannot_do(selected: str, log: Recorder) -> 
     assert builder.build_engine(network, config).get_tensor_shape("y") == (3, len(WEIGHTS.T))
     assert log.take().splitlines() == [
         "WARNING a memory limit has no effect: Tiercel plans its own memory",
-        "WARNING BuilderFlag.INT8 has no effect",
+        "WARNING BuilderFlag.INT8 has no effect without an int8_calibrator or QuantizeLinear nodes",
     ]
     with pytest.raises(AttributeError):
         config.no_such_option = object()

@@ -33,16 +33,58 @@ def infer(engine, x):
     return engine._engine.create_context().infer({engine[0]: x})[engine[1]]
 
 
-def test_a_calibrator_can_be_defined_and_is_warned_of(selected, log):
-    class Calibrator(trt.IInt8EntropyCalibrator2):
-        def __init__(self):
-            trt.IInt8EntropyCalibrator2.__init__(self)
+@pytest.mark.parametrize(
+    ("base", "ranges"),
+    [
+        (trt.IInt8EntropyCalibrator2, "entropy"),
+        (trt.IInt8MinMaxCalibrator, "minmax"),
+        (trt.IInt8LegacyCalibrator, "percentile"),
+    ],
+)
+def test_a_calibrator_quantises_the_model(selected, log, base, ranges):
+    batches = np.random.default_rng(0).uniform(-1, 1, (3, 512, 4)).astype(np.float32)
+    batches[0] *= 2
 
-    builder, network, config = parsed(dense(), log)
+    class Calibrator(base):
+        def __init__(self):
+            base.__init__(self)
+            self.left, self.memory = list(batches), cuda.mem_alloc(batches[0].nbytes)
+
+        def get_batch(self, names):
+            assert names == ["x"]
+            if not self.left:
+                return None
+            cuda.memcpy_htod(self.memory, self.left.pop(0))
+            return [int(self.memory)]
+
+    builder, network, config = parsed(dense(512), log)
     config.int8_calibrator = Calibrator()
-    assert config.int8_calibrator.get_algorithm() == trt.CalibrationAlgoType.ENTROPY_CALIBRATION_2
-    assert "int8_calibrator has no effect" in log.take()
-    assert_array_equal(infer(built(builder, network, config), rows(2)), dense_answer(rows(2)))
+    assert_array_equal(infer(built(builder, network, config), rows(512)), dense_answer(rows(512)))
+    assert "int8_calibrator has no effect without BuilderFlag.INT8" in log.take()
+
+    config.set_flag(trt.BuilderFlag.INT8)
+    engine = built(builder, network, config)
+    report = json.loads(engine._engine.metadata["tiercel.quantize"])
+    assert (report["ranges"], report["samples"], report["quantized"]) == (ranges, 3, 1)
+    assert 1e-3 < np.abs(infer(engine, batches[0]) - dense_answer(batches[0])).mean() < 0.02
+
+    assert "tiercel.quantize" not in built(builder, network, config)._engine.metadata
+    assert "gave no batch" in log.take()
+
+
+def test_trtexec_quantises(selected):
+    Path("m.onnx").write_bytes(dense(64))
+    np.random.default_rng(0).normal(size=(64, 4)).astype(np.float32).tofile("x.bin")
+    start = ("trtexec", "--onnx=m.onnx", "--skipInference")
+    printed = command_output(*start, "--fp8")
+    assert "only for timing" in printed
+    assert "in fp8" in printed
+    assert "floats are used" in command_output(*start, "--int8", "--saveEngine=e")
+    assert tiercel.load("e", device=selected).precision == "tf32"
+    command_output(*start, "--int8", "--fp16", "--saveEngine=e", "--loadInputs=x:x.bin")
+    assert tiercel.load("e", device=selected).precision == "int8"
+    assert "in fp16" in command_output(*start, "--best")
+    assert "excludes" in command_output(*start, "--int8", "--fp8", status=2)
 
 
 def test_an_inputs_static_shape_can_be_changed(selected, log):

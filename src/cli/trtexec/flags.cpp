@@ -18,11 +18,11 @@ const char* const kTrtexecHelp = R"(Usage: tiercel trtexec (--onnx=FILE | --load
 Building:
   --saveEngine=FILE  --skipInference (--buildOnly)  --device=N  --verbose
   --staticPlugins=FILE,... (--plugins, --dynamicPlugins)   libraries or Python files of Tiercel plugins
-  --fp16  --bf16  --best  --noTF32  --stronglyTyped
+  --fp16  --bf16  --int8  --fp8  --best  --noTF32  --stronglyTyped
   --minShapes=SPEC  --optShapes=SPEC  --maxShapes=SPEC  --shapes=SPEC
       SPEC is name:1x3x256x256,'other:0':scalar. With none, each dynamic dimension is 1.
   --inputIOFormats=fp16:chw,...  --outputIOFormats=fp16:chw,...   one for all, or one for each
-  --layerPrecisions=name:fp32,...   with --fp16 or --bf16; a name may hold *
+  --layerPrecisions=name:fp32,...   with 16 or 8 bits; a name may hold *
   --dumpLayerInfo  --exportLayerInfo=FILE
 
 Timing:
@@ -155,9 +155,17 @@ void take_precision(Arguments& arguments, TrtexecFlags& flags) {
   if (arguments.take_switch("--stronglyTyped") && (fp16 || bf16)) {
     throw UsageError("--stronglyTyped keeps the model's own types, so it excludes --fp16, --bf16 and --best");
   }
-  if (arguments.take_switch("--int8") || best) warn("Tiercel does not quantise a model to int8; floats are used");
+  if (best) note("--best means fp16, which Tiercel runs faster than 8 bits");
+  if (arguments.take_switch("--int8")) flags.quantized = Precision::int8;
+  if (arguments.take_switch("--fp8")) {
+    if (flags.quantized) throw UsageError("a model is quantised to one type, so --int8 excludes --fp8");
+    flags.quantized = Precision::fp8;
+  }
+  flags.has_calibration_table = arguments.take_any("--calib");
+  if (flags.has_calibration_table) warn("--calib has no effect: Tiercel does not read calibration tables");
   if (fp16 && bf16) warn("an engine has one 16-bit type; fp16 is used");
-  if (flags.onnx.empty() && (fp16 || bf16 || no_tf32)) warn("a precision has no effect on an engine that is built");
+  if (flags.onnx.empty() && (fp16 || bf16 || no_tf32 || flags.quantized))
+    warn("a precision has no effect on an engine that is built");
   if (no_tf32) flags.precision = Precision::fp32;
   if (bf16) flags.precision = Precision::bf16;
   if (fp16) flags.precision = Precision::fp16;
@@ -196,7 +204,7 @@ void take_types(Arguments& arguments, TrtexecFlags& flags) {
       if (type != "fp32" && type != to_string(flags.precision)) {
         warn(fmt::format("{}: '{}' can be kept in fp32, but not be given {}", flag, name, type));
       }
-      if (type == "fp32" && is_16_bit) flags.fp32_layers.push_back(name);
+      if (type == "fp32" && (is_16_bit || flags.quantized)) flags.fp32_layers.push_back(name);
     }
   }
 }
@@ -224,7 +232,6 @@ void take_idle_flags(Arguments& arguments) {
   ignore({"--hardwareCompatibilityLevel", "--excludeLeanRuntime", "--runtimePlatform", "--pluginInstanceNorm", "--pi"},
          "an engine is compiled again where its plan does not fit");
   ignore({"--allowGPUFallback", "--useDLACore"}, "Tiercel does not use a DLA");
-  ignore({"--calib"}, "Tiercel does not read calibration tables");
   ignore({"--maxBatch"}, "the batch is a dimension");
   ignore({"--avgRuns", "--threads", "--exposeDMA", "--sleepTime", "--idleTime"},
          "each stream has a thread, its runs follow at once, and the summary covers them all");

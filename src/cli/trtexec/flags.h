@@ -15,6 +15,8 @@ struct TrtexecFlags {
   std::string save_engine;
   std::string device = "auto";
   Precision precision = Precision::tf32;
+  std::optional<Precision> quantized;  ///< int8 or fp8.
+  bool has_calibration_table = false;
   std::map<std::string, Profile> profiles;
   /// In the tensors' order. One stands for all of them.
   std::vector<DType> input_types;

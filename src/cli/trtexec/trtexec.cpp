@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <limits>
 #include <nlohmann/json.hpp>
 #include <numeric>
 
@@ -11,6 +12,7 @@
 #include "cli/trtexec/flags.h"
 #include "core/fail.h"
 #include "core/system/files.h"
+#include "core/system/model_file.h"
 #include "tiercel/network.h"
 
 namespace tiercel::cli {
@@ -51,32 +53,6 @@ void set_types(Network& network, const std::vector<std::string>& tensors, const 
   }
 }
 
-Engine make_engine(const TrtexecFlags& flags) {
-  const ProgressBar bar;
-  if (flags.onnx.empty()) return load(flags.load_engine, {.device = flags.device, .progress = show_progress});
-
-  // Scripts size their buffers from the engine's shapes, and so depend on trtexec leaving no dimension open.
-  // A build for the CPU is the quick way to learn which are.
-  std::map<std::string, Profile> profiles = flags.profiles;
-  const std::vector<TensorInfo> inputs = build(flags.onnx, {.device = "cpu", .shapes = profiles}).inputs();
-  for (const TensorInfo& input : inputs) {
-    if (!is_open_ended(input) || !input.has_rank) continue;
-    profiles[input.name] = Profile::fixed(default_shape(input));
-    warn(fmt::format("input '{}' is dynamic and has no shape in the flags, so it is fixed at {}", input.name,
-                     format_shape(default_shape(input))));
-  }
-  const BuildOptions options{.device = flags.device,
-                             .precision = flags.precision,
-                             .shapes = profiles,
-                             .progress = show_progress,
-                             .fp32_nodes = flags.fp32_layers};
-  if (flags.input_types.empty() && flags.output_types.empty()) return build(flags.onnx, options);
-  Network network{std::filesystem::path(flags.onnx)};
-  set_types(network, network.inputs(), flags.input_types, "--inputIOFormats");
-  set_types(network, network.outputs(), flags.output_types, "--outputIOFormats");
-  return build(network, options);
-}
-
 Tensor read_raw(const std::string& path, const TensorInfo& input, const Dims& shape) {
   Tensor tensor(input.dtype, shape);
   const InputFile file(path);
@@ -107,6 +83,50 @@ Inputs gather_trtexec_inputs(const Engine& engine, const TrtexecFlags& flags) {
          shapes.empty() ? files.begin()->first : shapes.begin()->first);
   }
   return inputs;
+}
+
+/// Made-up inputs give ranges that serve for timing and for nothing else, so no engine is saved with them.
+bool can_quantize(const TrtexecFlags& flags, std::size_t input_count) {
+  if (!flags.quantized || has_quantized_nodes(InputFile(flags.onnx).read_all())) return false;
+  if (flags.input_files.size() >= input_count) return true;
+  if (flags.save_engine.empty() && !flags.has_calibration_table) {
+    warn("the model is quantised on made-up inputs, which serves only for timing; --loadInputs gives real ones");
+    return true;
+  }
+  warn("there are no inputs to quantise on, so floats are used; give --loadInputs, or run `tiercel quantize` first");
+  return false;
+}
+
+Engine make_engine(const TrtexecFlags& flags) {
+  const ProgressBar bar;
+  if (flags.onnx.empty()) return load(flags.load_engine, {.device = flags.device, .progress = show_progress});
+
+  // Scripts size their buffers from the engine's shapes, and so depend on trtexec leaving no dimension open.
+  // A build for the CPU is the quick way to learn which are.
+  std::map<std::string, Profile> profiles = flags.profiles;
+  const std::vector<TensorInfo> inputs = build(flags.onnx, {.device = "cpu", .shapes = profiles}).inputs();
+  for (const TensorInfo& input : inputs) {
+    if (!is_open_ended(input) || !input.has_rank) continue;
+    profiles[input.name] = Profile::fixed(default_shape(input));
+    warn(fmt::format("input '{}' is dynamic and has no shape in the flags, so it is fixed at {}", input.name,
+                     format_shape(default_shape(input))));
+  }
+  BuildOptions options{
+      .device = flags.device, .precision = flags.precision, .shapes = profiles, .progress = show_progress};
+  const bool quantizes = can_quantize(flags, inputs.size());
+  if (quantizes || flags.precision == Precision::fp16 || flags.precision == Precision::bf16) {
+    options.fp32_nodes = flags.fp32_layers;
+  }
+  if (!quantizes && flags.input_types.empty() && flags.output_types.empty()) return build(flags.onnx, options);
+  Network network{std::filesystem::path(flags.onnx)};
+  set_types(network, network.inputs(), flags.input_types, "--inputIOFormats");
+  set_types(network, network.outputs(), flags.output_types, "--outputIOFormats");
+  if (quantizes) {
+    options.precision = flags.quantized.value_or(Precision::int8);
+    options.calibration = {gather_trtexec_inputs(build(network, {.device = "cpu", .shapes = profiles}), flags)};
+    if (flags.input_files.size() < inputs.size()) options.tolerance = std::numeric_limits<double>::infinity();
+  }
+  return build(network, options);
 }
 
 void print_times(const char* title, std::vector<double> times, const std::vector<double>& percentiles) {

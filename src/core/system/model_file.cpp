@@ -137,6 +137,23 @@ void find_locations(Content parent, std::string_view message, int depth, std::se
   });
 }
 
+bool is_quantized_operator(std::string_view type) {
+  const auto holds = [&](std::string_view part) { return type.find(part) != std::string_view::npos; };
+  return std::ranges::any_of(std::array{"uantize", "QLinear", "QGemm", "QAttention", "MatMulInteger", "ConvInteger",
+                                        "MatMulNBits", "MatMulBnb4"},
+                             holds);
+}
+
+bool finds_quantized_node(Content parent, std::string_view message, int depth) {
+  constexpr std::uint32_t kOpTypeField = 4;
+  bool found = false;
+  for_each_field(parent, message, depth, [&](const Field& field) {
+    found = found || (parent == node && field.number == kOpTypeField && is_quantized_operator(field.body)) ||
+            (field.has_members() && finds_quantized_node(field.content, field.body, depth + 1));
+  });
+  return found;
+}
+
 /// A new tag and length, or a part of the old file. The weights are copied only once, when the pieces are joined.
 struct Piece {
   std::string header;
@@ -228,6 +245,8 @@ std::map<std::string, std::string> metadata_of(std::span<const std::byte> bytes)
   });
   return entries;
 }
+
+bool has_quantized_nodes(std::span<const std::byte> bytes) { return finds_quantized_node(model, text_of(bytes), 0); }
 
 std::vector<std::byte> without_exporter_notes(std::span<const std::byte> bytes) {
   std::vector<Piece> pieces;

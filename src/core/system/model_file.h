@@ -23,6 +23,9 @@ std::vector<std::filesystem::path> external_data_of(const std::filesystem::path&
 /// The model's own `metadata_props`.
 std::map<std::string, std::string> metadata_of(std::span<const std::byte> bytes);
 
+/// Whether any of its graphs or functions has an operator that quantises, or works on quantised tensors.
+bool has_quantized_nodes(std::span<const std::byte> bytes);
+
 /// A copy without the doc strings, and without any metadata but the model's own. Exporters put stack traces and source
 /// paths there. Empty where there is nothing to remove.
 std::vector<std::byte> without_exporter_notes(std::span<const std::byte> bytes);

@@ -5,11 +5,13 @@
 #include <cstdlib>
 
 #include "core/log.h"
+#include "core/precision.h"
 #include "core/system/background.h"
 #include "core/system/model_file.h"
 #include "device/access.h"
 #include "device/allocator.h"
 #include "engine/build/calibration/calibrate.h"
+#include "engine/build/calibration/quantize.h"
 #include "engine/build/describe.h"
 #include "engine/build/model.h"
 #include "engine/build/network.h"
@@ -45,10 +47,7 @@ int parse_architecture(std::string_view name) {
 
 template <typename Options>
 Target make_target(const Options& options, const std::string& architecture = {}) {
-  constexpr int kMostThreads = 4096;
-  if (options.threads < 0 || options.threads > kMostThreads) {
-    fail(ErrorCode::invalid_argument, "threads must be from 0 to {}, not {}", kMostThreads, options.threads);
-  }
+  detail::check_threads(options.threads);
   Target target{.threads = options.threads, .cache_directory = choose_cache_directory(options.cache_directory)};
   if (architecture.empty()) {
     target.platform = detail::open_platform(find_device(options.device));
@@ -78,6 +77,7 @@ Job build_job(const detail::Blob& read_model, const std::optional<fs::path>& pat
                               to_string(options.precision)));
     }
     detail::choose_pins(portable, path, target, options, progress);
+    if (is_8_bit(options.precision)) detail::quantize_for_build(portable, path, options, progress);
     Target dumping = target;
     dumping.dump_directory = options.dump_directory;
     return std::make_shared<Model>(std::move(portable), path, std::move(dumping), progress);

@@ -6,6 +6,7 @@
 
 #include "core/errors.h"
 #include "core/log.h"
+#include "core/precision.h"
 #include "core/system/files.h"
 #include "engine/build/backends.h"
 #include "engine/build/padded_lists.h"
@@ -310,7 +311,7 @@ onnx::ImportedModel Model::read_graph(const onnx::Source& source, const onnx::Im
 Variant Model::compile(const onnx::ImportedModel& imported, std::span<const Pin> pins,
                        std::vector<plan::TuningPoint> points, const ProgressCallback& progress, const Variant* earlier,
                        const Dims* fresh) {
-  const plan::CompileOptions settings{.precision = portable_.precision,
+  const plan::CompileOptions settings{.precision = float_precision(portable_.precision),
                                       .pins = to_plan(pins),
                                       .typical_sizes = imported.typical_sizes,
                                       .cache_directory = target_.cache_directory,

@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "core/fail.h"
+#include "core/precision.h"
 #include "core/system/model_file.h"
 #include "engine/build/adapters/stored.h"
 #include "engine/file/file_kind.h"
@@ -153,7 +154,7 @@ class Reader {
   }
 
   [[nodiscard]] Precision precision_named(const std::string& text) const {
-    for (const Precision precision : {Precision::fp32, Precision::tf32, Precision::fp16, Precision::bf16}) {
+    for (const Precision precision : kPrecisions) {
       if (to_string(precision) == text) return precision;
     }
     fail(ErrorCode::invalid_engine, "the engine {} has the precision '{}', which this release lacks; upgrade Tiercel",

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "core/errors.h"
+#include "core/precision.h"
+#include "core/system/model_file.h"
 #include "engine/file/file_kind.h"
 
 namespace tiercel::detail {
@@ -82,6 +84,10 @@ void refuse_to_replace_source(const Portable& portable, const fs::path& path) {
   for (const auto& [location, data] : portable.external_files) {
     refuse_to_replace(portable.source.parent_path() / location, path);
   }
+  std::error_code missing;
+  // A quantised model has taken its external data in.
+  if (!is_8_bit(portable.precision) || !fs::exists(path, missing)) return;
+  for (const fs::path& file : external_data_of(portable.source)) refuse_to_replace(file, path);
 }
 
 bool stays_in_folder(const std::string& location) {

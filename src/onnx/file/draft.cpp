@@ -6,6 +6,7 @@
 
 #include "core/fail.h"
 #include "onnx/file/element_type.h"
+#include "onnx/file/fields.h"
 #include "onnx/file/import_limits.h"
 #include "onnx/file/wire.h"
 
@@ -14,63 +15,6 @@ namespace {
 
 using Writer = protozero::pbf_writer;
 using Names = std::set<std::string, std::less<>>;
-
-// Fields of onnx.proto.
-constexpr int kIrVersion = 1, kGraph = 7, kOpset = 8, kMetadata = 14;                         // ModelProto
-constexpr int kNode = 1, kGraphName = 2, kInitializer = 5, kInput = 11, kOutput = 12;         // GraphProto
-constexpr int kValueInfo = 13, kSparseInitializer = 15;                                       // GraphProto
-constexpr int kNodeInput = 1, kNodeOutput = 2, kOpType = 4, kNodeAttribute = 5, kDomain = 7;  // NodeProto
-constexpr int kSubgraph = 6;                                                                  // AttributeProto
-constexpr int kTensorName = 8, kExternalData = 13, kDataLocation = 14;                        // TensorProto
-
-/// Calls `visit` with each field's number, its contents and its whole encoding. One that holds a number has the number
-/// 0.
-void for_each_field(std::string_view message,
-                    const std::function<void(int, std::string_view, std::string_view)>& visit) {
-  proto::Reader reader(message.data(), message.size());
-  for (const char* start = message.data(); reader.next(); start = reader.data().data()) {
-    const bool is_delimited = reader.wire_type() == protozero::pbf_wire_type::length_delimited;
-    const int field = is_delimited ? static_cast<int>(reader.tag()) : 0;
-    std::string_view contents;
-    if (is_delimited) {
-      contents = proto::read_text(reader);
-    } else {
-      reader.skip();
-    }
-    visit(field, contents, {start, reader.data().data()});
-  }
-}
-
-std::vector<std::string_view> fields_of(std::string_view message, int wanted) {
-  std::vector<std::string_view> found;
-  for_each_field(message, [&](int field, std::string_view contents, std::string_view) {
-    if (field == wanted) found.push_back(contents);
-  });
-  return found;
-}
-
-/// Unlike protozero's own, it has room for more than 4 GiB.
-std::string field_header(int field, std::size_t size) {
-  std::string header;
-  protozero::add_varint_to_buffer(&header, proto::delimited(field));
-  protozero::add_varint_to_buffer(&header, size);
-  return header;
-}
-
-/// The message with the contents of each field that `change` gives something for replaced.
-using Change = std::function<std::optional<std::string>(int field, std::string_view contents)>;
-std::optional<std::string> changed(std::string_view message, const Change& change) {
-  std::optional<std::string> result;
-  for_each_field(message, [&](int field, std::string_view contents, std::string_view whole) {
-    if (const std::optional<std::string> other = change(field, contents)) {
-      if (!result) result.emplace(message.data(), whole.data());
-      *result += field_header(field, other->size()) + *other;
-    } else if (result) {
-      *result += whole;
-    }
-  });
-  return result;
-}
 
 /// The tensors that one field of a graph gives a value or a type to.
 std::vector<std::string_view> names_of(int field, std::string_view message) {
@@ -166,21 +110,6 @@ std::string encode_tensor(const std::string& name, const TensorView& values,
   writer.add_message(kExternalData, location);
   writer.add_int32(kDataLocation, 1);
   return message;
-}
-
-/// The numbers in one field of a message.
-Dims integers_of(std::string_view message, unsigned field) {
-  Dims numbers;
-  proto::Reader reader(message.data(), message.size());
-  while (reader.next(field)) {
-    if (reader.tag_and_type() == proto::varint(static_cast<int>(field)) ||
-        reader.tag_and_type() == proto::delimited(static_cast<int>(field))) {
-      proto::read_integers(reader, numbers);
-    } else {
-      reader.skip();
-    }
-  }
-  return numbers;
 }
 
 bool is_initializer(int field) { return field == kInitializer || field == kSparseInitializer; }
@@ -433,6 +362,44 @@ void Draft::add_node(std::string_view domain, std::string_view op_type, const st
   if (!domain.empty()) writer.add_string(kDomain, std::string(domain));
   if (!domain.empty() && domains_.emplace(domain).second) append_opset(header_, domain, 1);
   append(own(kNode, std::move(node)));
+}
+
+void Draft::move_last_node_before(std::string_view output) {
+  std::ranges::rotate(find(kNode, output), graph_.end() - 1, graph_.end());
+}
+
+void Draft::set_node_input(std::string_view output, int position, const std::string& input) {
+  Entry& node = *find(kNode, output);
+  int seen = 0;
+  const auto message = changed(node.message, [&](int field, std::string_view) {
+    return field == kNodeInput && seen++ == position ? std::optional(input) : std::nullopt;
+  });
+  if (message) node = own(kNode, *message);
+}
+
+void Draft::drop_unused_initializers() {
+  std::set<std::string_view> used;
+  std::set<std::string_view> computed;
+  const auto note_uses = [&](int field, std::string_view message) {
+    if (field == kNode) std::ranges::copy(fields_of(message, kNodeInput), std::inserter(used, used.end()));
+    if (field == kOutput) std::ranges::copy(names_of(field, message), std::inserter(used, used.end()));
+  };
+  for (const Entry& entry : graph_) {
+    note_uses(entry.field, entry.message);
+    if (entry.field != kNode) continue;
+    for_each_nested(entry.message, note_uses);
+    std::ranges::copy(names_of(kNode, entry.message), std::inserter(computed, computed.end()));
+  }
+  const std::vector<std::string> true_inputs = inputs();
+  std::vector<Entry> kept;
+  std::ranges::copy_if(graph_, std::back_inserter(kept), [&](const Entry& entry) {
+    if (entry.field != kInput && entry.field != kValueInfo && !is_initializer(entry.field)) return true;
+    return std::ranges::any_of(names_of(entry.field, entry.message), [&](std::string_view name) {
+      if (entry.field == kInput) return std::ranges::count(true_inputs, name) > 0;
+      return used.contains(name) || computed.contains(name);
+    });
+  });
+  graph_ = std::move(kept);
 }
 
 void Draft::rename(const std::string& from, const std::string& to) {

@@ -46,6 +46,11 @@ class Draft {
   void cast_port(const std::string& name, bool is_input, DType outer, DType inner);
   void add_node(std::string_view domain, std::string_view op_type, const std::vector<std::string>& inputs,
                 const std::vector<std::string>& outputs, const Attributes& attributes);
+  /// These find a node by one of its outputs.
+  void move_last_node_before(std::string_view output);
+  void set_node_input(std::string_view output, int position, const std::string& input);
+  /// The others are no longer listed as inputs.
+  void drop_unused_initializers();
   void rename(const std::string& from, const std::string& to);
   /// Drops the nodes that no output needs. Those of other domains may be plugins that change an input, and can stay.
   void prune(bool keeps_other_domains);

@@ -158,7 +158,7 @@ struct Detector::State {
       options.shapes[input.name] = {shape_of(input, least), shape_of(input, usual), shape_of(input, largest)};
     }
     if (preprocess) options.preprocess[model.image.name] = *preprocess;
-    if (options.precision == Precision::fp16 || options.precision == Precision::bf16) options.fp32_nodes = decoding;
+    if (options.precision != Precision::fp32 && options.precision != Precision::tf32) options.fp32_nodes = decoding;
     return {Stage(build(network, options)), usual};
   }
 

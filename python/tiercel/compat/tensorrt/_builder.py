@@ -8,6 +8,7 @@ import tiercel
 from tiercel._engine import Progress
 from tiercel.compat import _device
 from tiercel.compat._profiles import later_opts, merge_profiles
+from tiercel.compat.tensorrt._calibrator import quantized_if_asked
 from tiercel.compat.tensorrt._callbacks import IPluginRegistry, IProgressMonitor
 from tiercel.compat.tensorrt._config import IBuilderConfig
 from tiercel.compat.tensorrt._engine import ICudaEngine
@@ -30,7 +31,7 @@ class Builder(Scoped):
     def platform_has_fast_fp16(self) -> bool:
         return _device.current() != "cpu"
 
-    # A script that was told of no int8 would quietly leave out the flag, and with it the warning.
+    # A script that was told of no int8 would quietly leave out the flag.
     platform_has_fast_int8 = platform_has_tf32 = platform_has_fast_fp16
 
     max_batch_size = property(
@@ -63,7 +64,7 @@ class Builder(Scoped):
             profiles = [profile._shapes for profile in config._profiles]
             note_profiles(model, profiles)
             engine = tiercel.build(
-                model,
+                quantized_if_asked(model, network, config, progress),
                 device=_device.current(),
                 precision=precision,
                 shapes=merge_profiles(profiles),

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, SupportsInt
 
 from tiercel.compat.tensorrt._enums import CalibrationAlgoType
 
 
 class IInt8Calibrator:
-    """It is never called: a build warns that it has no effect."""
+    """With `BuilderFlag.INT8`, a build quantises the model on its batches. No cache is read or written."""
 
     _algorithm = CalibrationAlgoType.ENTROPY_CALIBRATION_2
 
     def get_algorithm(self) -> CalibrationAlgoType:
         return self._algorithm
+
+    def get_batch(self, names: list[str]) -> Sequence[SupportsInt] | None:
+        """The device address of each named input's next batch, and None after the last."""
+        return None
 
 
 class IInt8LegacyCalibrator(IInt8Calibrator):

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from tiercel.compat.tensorrt._callbacks import IProgressMonitor
+from tiercel.compat.tensorrt._callbacks import IInt8Calibrator, IProgressMonitor
 from tiercel.compat.tensorrt._enums import (
     BuilderFlag,
     DeviceType,
@@ -22,6 +22,8 @@ _HONOURED = {
     BuilderFlag.FP16,
     BuilderFlag.BF16,
     BuilderFlag.TF32,
+    BuilderFlag.INT8,
+    BuilderFlag.FP8,
     BuilderFlag.DISABLE_TIMING_CACHE,
     BuilderFlag.VERSION_COMPATIBLE,
     BuilderFlag.REFIT,
@@ -64,13 +66,14 @@ def _idle_option(name: str, default: object, reason: str | None) -> Any:
 class IBuilderConfig(Scoped):
     """Having slots, it refuses an option that it does not know."""
 
-    __slots__ = ("_idle", "_logger", "_profiles", "flags", "progress_monitor")
+    __slots__ = ("_idle", "_logger", "_profiles", "flags", "int8_calibrator", "progress_monitor")
 
     def __init__(self, logger: ILogger) -> None:
         self._logger = logger
         self._profiles: list[IOptimizationProfile] = []
         self._idle: dict[object, Any] = {}
         self.flags = 1 << int(BuilderFlag.TF32)
+        self.int8_calibrator: IInt8Calibrator | None = None
         self.progress_monitor: IProgressMonitor | None = None
 
     def set_flag(self, flag: BuilderFlag) -> None:
@@ -146,7 +149,6 @@ class IBuilderConfig(Scoped):
     avg_timing_iterations = _idle_option("avg_timing_iterations", 1, "the tuner chooses how often it times")
     min_timing_iterations = _idle_option("min_timing_iterations", 1, "the tuner chooses how often it times")
     max_aux_streams = _idle_option("max_aux_streams", -1, "a run is one CUDA graph")
-    int8_calibrator = _idle_option("int8_calibrator", None, "the model keeps its own types")
     algorithm_selector = _idle_option("algorithm_selector", None, "Tiercel chooses its own kernels")
     DLA_core = _idle_option("DLA_core", -1, "Tiercel does not use a DLA")
     default_device_type = _idle_option("default_device_type", DeviceType.GPU, "Tiercel does not use a DLA")

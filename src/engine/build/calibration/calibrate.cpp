@@ -7,6 +7,7 @@
 #include "core/conform.h"
 #include "core/errors.h"
 #include "core/log.h"
+#include "core/precision.h"
 #include "cpu/backend.h"
 #include "engine/build/calibration/distance.h"
 #include "engine/build/calibration/plain_backend.h"
@@ -45,28 +46,6 @@ Pins pins_named(std::span<const std::string> patterns, const std::set<std::strin
   Pins pins;
   for (const std::string& node : chosen) pins.push_back({node, true, true, "it was asked for"});
   return pins;
-}
-
-/// Gives the arrays the model's types, and takes apart those that all have one axis too many.
-void add_samples(std::vector<Inputs>& samples, Inputs given, const std::vector<TensorInfo>& infos) {
-  std::set<std::int64_t> counts;
-  for (const TensorInfo& info : infos) {
-    const auto entry = given.find(info.name);
-    if (entry == given.end()) continue;
-    entry->second = conform(Tensor(entry->second), info.dtype, info.name, "its calibration array");
-    const Dims& shape = entry->second.shape;
-    counts.insert(info.has_rank && shape.size() == info.shape.size() + 1 ? shape[0] : 0);
-  }
-  if (counts.size() != 1 || counts.contains(0) || given.size() != infos.size()) {
-    samples.push_back(std::move(given));
-    return;
-  }
-  for (std::int64_t number = 0; number < *counts.begin(); ++number) {
-    for (auto& [name, tensor] : samples.emplace_back(given)) {
-      tensor.shape.erase(tensor.shape.begin());
-      tensor.data = static_cast<std::byte*>(tensor.data) + (number * tensor.bytes());
-    }
-  }
 }
 
 /// Tries sets of pins on the CPU, rounding where the target would. That needs no GPU, and no tuning for each set.
@@ -153,11 +132,50 @@ class Calibrator {
 
 }  // namespace
 
+void check_threads(int threads) {
+  constexpr int kMostThreads = 4096;
+  if (threads < 0 || threads > kMostThreads) {
+    fail(ErrorCode::invalid_argument, "threads must be from 0 to {}, not {}", kMostThreads, threads);
+  }
+}
+
+void add_samples(std::vector<Inputs>& samples, Inputs given, const std::vector<TensorInfo>& infos) {
+  std::set<std::int64_t> counts;
+  for (const TensorInfo& info : infos) {
+    const auto entry = given.find(info.name);
+    if (entry == given.end()) continue;
+    entry->second = conform(Tensor(entry->second), info.dtype, info.name, "its calibration array");
+    const Dims& shape = entry->second.shape;
+    counts.insert(info.has_rank && shape.size() == info.shape.size() + 1 ? shape[0] : 0);
+  }
+  if (counts.size() != 1 || counts.contains(0) || given.size() != infos.size()) {
+    samples.push_back(std::move(given));
+    return;
+  }
+  for (std::int64_t number = 0; number < *counts.begin(); ++number) {
+    for (auto& [name, tensor] : samples.emplace_back(given)) {
+      tensor.shape.erase(tensor.shape.begin());
+      tensor.data = static_cast<std::byte*>(tensor.data) + (number * tensor.bytes());
+    }
+  }
+}
+
+onnx::Source source_keeping_files(Portable& portable, const std::optional<std::filesystem::path>& path) {
+  const auto read_and_keep = [&](const std::string& location) {
+    Blob& kept = portable.external_files[location];
+    if (!kept) kept = blob_of(read_external_file(*path, location));
+    return kept();
+  };
+  onnx::Source source{portable.name, portable.model()};
+  if (path) source.open_external = read_and_keep;
+  return source;
+}
+
 BuildOptions own_calibration(BuildOptions options) {
-  const bool is_16_bit = options.precision == Precision::fp16 || options.precision == Precision::bf16;
-  if (!is_16_bit && !(options.fp32_nodes.empty() && options.calibration.empty())) {
+  const bool is_32_bit = options.precision == Precision::fp32 || options.precision == Precision::tf32;
+  if (is_32_bit && !(options.fp32_nodes.empty() && options.calibration.empty())) {
     fail(ErrorCode::invalid_argument,
-         "calibrating and keeping nodes in fp32 go with the precision fp16 or bf16, not {}",
+         "calibrating and keeping nodes in fp32 go with the precision fp16 or bf16, or int8 or fp8, not {}",
          to_string(options.precision));
   }
   if (options.tolerance && options.calibration.empty()) {
@@ -172,15 +190,8 @@ BuildOptions own_calibration(BuildOptions options) {
 void choose_pins(Portable& portable, const std::optional<std::filesystem::path>& path, const Target& target,
                  const BuildOptions& options, const ProgressCallback& progress) {
   if (options.fp32_nodes.empty() && options.calibration.empty()) return;
-  const auto read_and_keep = [&](const std::string& location) {
-    Blob& kept = portable.external_files[location];
-    if (!kept) kept = blob_of(read_external_file(*path, location));
-    return kept();
-  };
-  onnx::Source source{portable.name, portable.model()};
-  if (path) source.open_external = read_and_keep;
-  portable.pins = pins_named(options.fp32_nodes, onnx::node_names(source), portable.name);
-  if (options.calibration.empty()) return;
+  portable.pins = pins_named(options.fp32_nodes, onnx::node_names(source_keeping_files(portable, path)), portable.name);
+  if (options.calibration.empty() || is_8_bit(options.precision)) return;
 
   // The GPU's own rounding differs a little from the imitation, so this aims below what `verify` accepts.
   const double tolerance = choose_tolerance(options.tolerance, options.precision) / (options.tolerance ? 1 : 2);
