@@ -213,8 +213,15 @@ void Model::replace_variants(std::shared_ptr<const Variant> general) {
   ++edition_;
 }
 
+std::unique_lock<std::mutex> Model::claim_compiler() {
+  ++waiting_to_compile_;
+  std::unique_lock lock(compiler_mutex_);
+  --waiting_to_compile_;
+  return lock;
+}
+
 bool Model::widen(std::span<const Pin> pins, int edition) {
-  const std::lock_guard compiling(compiler_mutex_);
+  const std::unique_lock compiling = claim_compiler();
   if (edition != edition_) return false;
   std::vector<Pin> all = portable_.pins;
   all.insert(all.end(), pins.begin(), pins.end());
@@ -232,7 +239,7 @@ void Model::learn(std::span<const Dims> shapes, const ProgressCallback& progress
   const std::lock_guard compiling(compiler_mutex_);
   InputShapes named;
   for (std::size_t input = 0; input < shapes.size(); ++input) named[general_->inputs[input].name] = shapes[input];
-  if (!learns_shapes_ || std::ranges::count(portable_.tuned_shapes, named) > 0) return;
+  if (!learns_shapes_ || gate_.was_captured() || std::ranges::count(portable_.tuned_shapes, named) > 0) return;
   progress("reading", 0, 1);
   const onnx::ImportedModel imported = read_graph(source_of(portable_), general_options());
   learns_shapes_ = takes_tuning_points(imported);
@@ -242,6 +249,9 @@ void Model::learn(std::span<const Dims> shapes, const ProgressCallback& progress
   const Dims fresh = sizes_of(imported, std::span(&all.emplace_back(std::move(named)), 1)).front();
   Variant general = compile(imported, portable_.pins, points_for(imported, all), progress, compiled().get(), &fresh);
   general.inputs = general_->inputs;
+  // A graph that the user has captured would keep the old plan's weights, which no later refit reaches.
+  learns_shapes_ = !gate_.was_captured();
+  if (!learns_shapes_) return;
   learns_shapes_ = all.size() < kMostLearnedShapes;
   {
     const std::lock_guard lock(variants_mutex_);
@@ -252,7 +262,7 @@ void Model::learn(std::span<const Dims> shapes, const ProgressCallback& progress
 }
 
 void Model::refit(const std::function<Portable(const Portable&)>& change) {
-  std::unique_lock compiling(compiler_mutex_);
+  std::unique_lock compiling = claim_compiler();
   Portable changed = change(portable_);
   std::shared_ptr<const Variant> general = compiled();
   const onnx::ImportedModel imported = read_graph(source_of(changed), general_options());
@@ -421,7 +431,7 @@ std::shared_ptr<const Variant> Model::specialise(std::span<const Dims> shapes, c
 std::shared_ptr<const Variant> Model::obtain(const std::string& facts, const onnx::ImportOptions& options,
                                              std::span<const Dims> shapes, const std::string& reason) {
   if (auto known = recall(facts)) return known;
-  const std::lock_guard compiling(compiler_mutex_);
+  const std::unique_lock compiling = claim_compiler();
   if (auto known = recall(facts)) return known;
 
   const onnx::ImportedModel imported = read_graph(source_of(portable_), options);

@@ -84,10 +84,13 @@ class Model {
   [[nodiscard]] bool learns_shapes() const { return learns_shapes_; }
   /// Adds a plan for exactly these shapes, for all later runs. Runs go on meanwhile.
   void learn(std::span<const Dims> shapes, const ProgressCallback& progress);
+  /// Whether a run or a refit is waiting to compile. `learn` must then be interrupted.
+  [[nodiscard]] bool is_compiler_wanted() const { return waiting_to_compile_ > 0; }
 
   [[nodiscard]] EngineFile to_file() const;
 
  private:
+  std::unique_lock<std::mutex> claim_compiler();
   [[nodiscard]] onnx::ImportOptions general_options() const;
   [[nodiscard]] onnx::ImportedModel read_graph(const onnx::Source& source, const onnx::ImportOptions& options) const;
   /// With an `earlier` variant, its tactics are taken and nothing is timed, but at the point `fresh`.
@@ -123,6 +126,7 @@ class Model {
   mutable std::mutex compiler_mutex_;
   std::atomic<int> edition_ = 0;
   std::atomic<bool> learns_shapes_ = false;
+  std::atomic<int> waiting_to_compile_ = 0;
   int dumped_graphs_ = 0;
 
   mutable std::mutex variants_mutex_;

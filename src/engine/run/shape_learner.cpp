@@ -22,10 +22,11 @@ void ShapeLearner::start_tuning(const std::shared_ptr<Model>& model) {
     const std::shared_ptr<Model> held = weak.lock();
     if (!held) return;
     // The compiler's threads inherit this, and so leave the processors to the user's.
-    constexpr int kLowestPriority = 19;
-    ::setpriority(PRIO_PROCESS, ::gettid(), kLowestPriority);
+    constexpr int kLowPriority = 10;
+    ::setpriority(PRIO_PROCESS, ::gettid(), kLowPriority);
     const auto stop_if_unwanted = [&] {
-      if (held.use_count() == 1 || process_is_exiting()) fail(ErrorCode::cancelled, "the engine is no longer in use");
+      if (held.use_count() == 1 || held->is_compiler_wanted() || process_is_exiting())
+        fail(ErrorCode::cancelled, "the tuning has given way");
     };
     try {
       const InterruptScope interruptible(stop_if_unwanted);

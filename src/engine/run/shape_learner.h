@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <memory>
 #include <span>
 
@@ -16,15 +17,17 @@ class ShapeLearner {
   void stop_counting() { current_ = nullptr; }
 
   void count_run(const std::shared_ptr<Model>& model) {
-    if (current_ != nullptr && ++current_->runs == kRunsBeforeTuning) start_tuning(model);
+    // It asks again at each doubling, since a tuning gives way to a repair or a refit.
+    if (current_ != nullptr && ++current_->runs >= kRunsBeforeTuning && std::has_single_bit(current_->runs))
+      start_tuning(model);
   }
 
  private:
-  static constexpr std::int64_t kRunsBeforeTuning = 32;
+  static constexpr std::uint64_t kRunsBeforeTuning = 32;
 
   struct Tally {
     std::vector<Dims> shapes;
-    std::int64_t runs = 0;
+    std::uint64_t runs = 0;
   };
 
   void start_tuning(const std::shared_ptr<Model>& model);
