@@ -67,9 +67,11 @@ std::vector<std::string> nvidia_folders() {
 }
 
 /// NVRTC opens its built-in functions by bare name, which fails outside the loader's path unless they are loaded.
-void load_companions(const std::string& folder, std::string_view name) {
-  if (!name.starts_with("libnvrtc.")) return;
-  for (const std::string& path : expand(folder, "/libnvrtc-builtins.so.*")) ::dlopen(path.c_str(), kOpenFlags);
+void load_companions(const std::string& file) {
+  const std::size_t slash = file.rfind("/libnvrtc.");
+  if (slash == std::string::npos) return;
+  for (const std::string& path : expand(file.substr(0, slash), "/libnvrtc-builtins.so.*"))
+    ::dlopen(path.c_str(), kOpenFlags);
 }
 
 }  // namespace
@@ -80,7 +82,10 @@ SharedLibrary::SharedLibrary(std::span<const char* const> names, const std::stri
   const auto open = [&](const std::string& file, int flags) {
     name_ = file;
     handle_ = ::dlopen(file.c_str(), flags);
-    if (handle_ != nullptr) return true;
+    if (handle_ != nullptr) {
+      load_companions(file);
+      return true;
+    }
     const char* error = ::dlerror();
     if (error != nullptr && !std::string_view(error).starts_with(file + ": cannot open")) obstacle = error;
     return false;
@@ -95,9 +100,7 @@ SharedLibrary::SharedLibrary(std::span<const char* const> names, const std::stri
   std::string tried;
   for (const char* name : names) {
     for (const std::string& folder : folders) {
-      if (!open(folder + "/" + name, kOpenFlags)) continue;
-      load_companions(folder, name);
-      return;
+      if (open(folder + "/" + name, kOpenFlags)) return;
     }
     tried += (tried.empty() ? "" : " or ") + std::string(name);
   }
@@ -110,6 +113,8 @@ std::string SharedLibrary::path() const {
   const link_map* map = nullptr;
   return ::dlinfo(handle_, RTLD_DI_LINKMAP, static_cast<void*>(&map)) == 0 ? map->l_name : name_;
 }
+
+bool SharedLibrary::has(const char* symbol) const { return ::dlsym(handle_, symbol) != nullptr; }
 
 void* SharedLibrary::address_of(const char* symbol) const {
   void* address = ::dlsym(handle_, symbol);

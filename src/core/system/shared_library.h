@@ -10,6 +10,7 @@ class SharedLibrary {
  public:
   /// Takes the first of `names` that is loaded already, else the first that the system's loader or NVIDIA's usual
   /// folders have. Where none is found, an `unavailable` error names `purpose`, the files tried and `remedy`.
+  /// A name with a slash is a path.
   SharedLibrary(std::span<const char* const> names, const std::string& purpose, const std::string& remedy);
 
   /// A missing symbol is an `unavailable` error.
@@ -17,6 +18,8 @@ class SharedLibrary {
   void resolve(Function& function, const char* symbol) const {
     function = reinterpret_cast<Function>(address_of(symbol));
   }
+
+  [[nodiscard]] bool has(const char* symbol) const;
 
   /// The file that was loaded.
   [[nodiscard]] std::string path() const;

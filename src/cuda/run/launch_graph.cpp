@@ -45,17 +45,8 @@ void LaunchGraph::with_parameters(const GraphStep& step, std::size_t launch,
 }
 
 void LaunchGraph::connect(const Node& from, const Node& to) {
-  CUgraphEdgeData edge{};
   // Tiercel's kernels wait for their predecessors themselves, so they may be launched ahead of time.
-  if (from.is_kernel && to.waits_by_itself && launches_ahead()) {
-    edge.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC;
-    edge.type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC;
-  }
-#if CUDA_VERSION >= 13000
-  TIERCEL_CU(cuGraphAddDependencies, graph_, &from.handle, &to.handle, &edge, 1);
-#else
-  TIERCEL_CU(cuGraphAddDependencies, graph_, &from.handle, &to.handle, 1);
-#endif
+  add_edge(graph_, from.handle, to.handle, from.is_kernel && to.waits_by_itself && launches_ahead());
 }
 
 void LaunchGraph::add(const LoadedTactic* tactic, std::vector<std::byte*> pointers, std::span<const int> predecessors) {

@@ -19,11 +19,12 @@ Loader::~Loader() {
 CUfunction Loader::function(const std::string& code, const std::string& entry) {
   if (!modules_.contains(&code)) {
     CUmodule module = nullptr;
-    TIERCEL_CU(cuModuleLoadData, &module, code.data());
+    check_code(driver().cuModuleLoadData(&module, code.data()), "cuModuleLoadData");
     modules_.emplace(&code, module);
   }
   CUfunction function = nullptr;
-  TIERCEL_CU(cuModuleGetFunction, &function, modules_.at(&code), entry.c_str());
+  // The driver may put off loading until here.
+  check_code(driver().cuModuleGetFunction(&function, modules_.at(&code), entry.c_str()), "cuModuleGetFunction");
   return function;
 }
 

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "core/fail.h"
+#include "core/log.h"
 #include "cuda/run/kernel_code.h"
 #include "device/cuda/driver.h"
 
@@ -24,9 +25,30 @@ std::string text_of_result(CUresult result) {
   return driver().cuGetErrorString(result, &text) == CUDA_SUCCESS ? text : "an unknown error";
 }
 
+std::string describe_arguments(const KernelLaunch& launch) {
+  const PluginLaunch& plugin = launch.plugin;
+  return fmt::format("{} pointers to inputs, {} int32 values, and {} pointers to outputs and workspace", plugin.inputs,
+                     plugin.arguments.size(), launch.slots.size() - plugin.inputs);
+}
+
+/// For drivers before CUDA 12.4, which cannot tell a kernel's parameters.
+void check_parameter_count(const KernelLaunch& launch, std::optional<std::size_t> count) {
+  const PluginLaunch& plugin = launch.plugin;
+  if (!count) {
+    return log_warning(
+        fmt::format("the parameters of the kernel '{}' of the plugin '{}' go unchecked, which takes a "
+                    "driver for CUDA 12.4",
+                    launch.entry, plugin.id));
+  }
+  const std::size_t passed = launch.slots.size() + plugin.arguments.size();
+  if (*count >= passed && *count <= passed + (plugin.is_source ? 0 : kMostHiddenPointers)) return;
+  refuse_kernel(launch, fmt::format("has {} parameters, but is given {}", *count, describe_arguments(launch)));
+}
+
 void check_parameters(const KernelLaunch& launch, const std::string& code, CUfunction function) {
   // The driver tells the count only by refusing an index, which compute-sanitizer reports as an error.
   const std::optional<std::size_t> count = count_parameters(code, launch.entry);
+  if (driver().cuFuncGetParamInfo == nullptr) return check_parameter_count(launch, count);
   std::vector<std::size_t> found;
   std::size_t offset = 0;
   std::size_t bytes = 0;
@@ -43,9 +65,7 @@ void check_parameters(const KernelLaunch& launch, const std::string& code, CUfun
   std::string sizes;
   for (const std::size_t size : found) sizes += fmt::format("{}{}", sizes.empty() ? "" : ", ", size);
   refuse_kernel(launch,
-                fmt::format("has parameters of ({}) bytes, but is given {} pointers to inputs, {} int32 values, "
-                            "and {} pointers to outputs and workspace",
-                            sizes, plugin.inputs, plugin.arguments.size(), launch.slots.size() - plugin.inputs));
+                fmt::format("has parameters of ({}) bytes, but is given {}", sizes, describe_arguments(launch)));
 }
 
 }  // namespace
@@ -59,6 +79,7 @@ CUmodule load_plugin_module(const KernelLaunch& launch, const std::string& code)
   CUmodule module = nullptr;
   const CUresult result =
       driver().cuModuleLoadDataEx(&module, code.c_str(), options.size(), options.data(), values.data());
+  if (launch.plugin.is_source) check_code(result, "cuModuleLoadDataEx");
   if (result != CUDA_SUCCESS) {
     refuse_kernel(launch, fmt::format("does not load on this GPU: {}{}{}", text_of_result(result),
                                       log[0] != '\0' ? "\n" : "", log.c_str()));

@@ -19,12 +19,13 @@ CaptureSoFar capture_on(CUstream stream) {
   CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
   const CUgraphNode* ends = nullptr;
   std::size_t count = 0;
-#if CUDA_VERSION >= 13000
-  const CUgraphEdgeData* edges = nullptr;
-  TIERCEL_CU(cuStreamGetCaptureInfo, stream, &status, nullptr, &capture.graph, &ends, &edges, &count);
-#else
-  TIERCEL_CU(cuStreamGetCaptureInfo, stream, &status, nullptr, &capture.graph, &ends, &count);
-#endif
+  // The older function fails where the capture ends in a programmatic edge.
+  if (driver().cuStreamGetCaptureInfo_v3 != nullptr) {
+    const EdgeData* edges = nullptr;
+    TIERCEL_CU(cuStreamGetCaptureInfo_v3, stream, &status, nullptr, &capture.graph, &ends, &edges, &count);
+  } else {
+    TIERCEL_CU(cuStreamGetCaptureInfo_v2, stream, &status, nullptr, &capture.graph, &ends, &count);
+  }
   if (status != CU_STREAM_CAPTURE_STATUS_ACTIVE) check(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, "the caller's capture");
   capture.ends.assign(ends, ends + count);
   return capture;
@@ -48,11 +49,11 @@ void add_to_capture(CUstream stream, CUgraph graph) {
   const CaptureSoFar capture = capture_on(stream);
   CUgraphNode node = nullptr;
   TIERCEL_CU(cuGraphAddChildGraphNode, &node, capture.graph, capture.ends.data(), capture.ends.size(), graph);
-#if CUDA_VERSION >= 13000
-  TIERCEL_CU(cuStreamUpdateCaptureDependencies, stream, &node, nullptr, 1, CU_STREAM_SET_CAPTURE_DEPENDENCIES);
-#else
-  TIERCEL_CU(cuStreamUpdateCaptureDependencies, stream, &node, 1, CU_STREAM_SET_CAPTURE_DEPENDENCIES);
-#endif
+  if (driver().cuStreamUpdateCaptureDependencies_v2 != nullptr) {
+    TIERCEL_CU(cuStreamUpdateCaptureDependencies_v2, stream, &node, nullptr, 1, CU_STREAM_SET_CAPTURE_DEPENDENCIES);
+  } else {
+    TIERCEL_CU(cuStreamUpdateCaptureDependencies_v1, stream, &node, 1, CU_STREAM_SET_CAPTURE_DEPENDENCIES);
+  }
 }
 
 void keep_with_capture(CUstream stream, std::shared_ptr<const void> owner) {
