@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import sysconfig
 from pathlib import Path
 
-COMPILER_AND_BLAS = [
-    f"nvidia-{name}" for name in ("cuda-runtime==13.0.*", "cuda-crt==13.0.*", "cuda-cccl==13.0.*", "cuda-nvrtc==13.0.*")
-] + ["nvidia-cublas>=13,<14", "nvidia-nvtx==13.0.*"]
+COMPILER_AND_BLAS = {
+    12: [
+        f"nvidia-{name}-cu12==12.9.*"
+        for name in ("cuda-runtime", "cuda-nvcc", "cuda-cccl", "cuda-nvrtc", "cublas", "nvtx")
+    ],
+    13: [f"nvidia-{name}==13.0.*" for name in ("cuda-runtime", "cuda-crt", "cuda-cccl", "cuda-nvrtc", "nvtx")]
+    + ["nvidia-cublas>=13,<14"],
+}
 
 
 def has_header(name: str) -> bool:
@@ -18,12 +24,23 @@ def has_header(name: str) -> bool:
     return any((folder / name).exists() for folder in folders)
 
 
+def cuda_major() -> int:
+    """The newest CUDA whose libraries work with the installed driver."""
+    version = ctypes.c_int()
+    try:
+        ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
+    except OSError:
+        return 13
+    return 12 if version.value // 1000 == 12 else 13
+
+
 def cuda_wheels() -> list[str]:
     has_gpu = any(Path(node).exists() for node in ("/dev/nvidiactl", "/dev/dxg"))
     if not has_gpu and os.environ.get("TIERCEL_CUDA_WHEELS") != "1":
         return []
-    wheels = [] if has_header("nvrtc.h") else COMPILER_AND_BLAS
-    return wheels if has_header("cudnn.h") else [*wheels, "nvidia-cudnn-cu13>=9,<10"]
+    major = cuda_major()
+    wheels = [] if has_header("nvrtc.h") else COMPILER_AND_BLAS[major]
+    return wheels if has_header("cudnn.h") else [*wheels, f"nvidia-cudnn-cu{major}>=9,<10"]
 
 
 if __name__ == "__main__":

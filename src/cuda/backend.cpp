@@ -12,6 +12,7 @@
 #include "cuda/tune/fallbacks.h"
 #include "cuda/tune/tuner.h"
 #include "device/cuda/capture.h"
+#include "device/cuda/toolkit.h"
 #include "passes/pipeline.h"
 
 namespace tiercel::cuda {
@@ -78,6 +79,7 @@ class Backend final : public plan::Backend {
     const plan::Schedule schedule = plan::fuse(optimize(graph, options), policy);
     if (options.dump) options.dump("schedule.txt", schedule.to_string());
 
+    if (device_) require_nvrtc_to_suit_driver();
     Compiler compiler(description_.architecture, options, optimizes_);
     PlanWriter writer([&](const std::string& source) -> const std::string& { return compiler.code(source); });
     std::vector<Decision> general = decisions_for(schedule, target);

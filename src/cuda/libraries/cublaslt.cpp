@@ -3,8 +3,8 @@
 #include <array>
 
 #include "core/fail.h"
-#include "core/system/shared_library.h"
 #include "cuda/libraries/libraries.h"
+#include "device/cuda/toolkit.h"
 
 #define TIERCEL_CUBLASLT_FUNCTIONS(X)      \
   X(cublasLtCreate)                        \
@@ -27,8 +27,7 @@ namespace {
 
 struct Functions {
   Functions() {
-    const SharedLibrary library(std::array{"libcublasLt.so.13", "libcublasLt.so.12"}, "cuBLASLt",
-                                "install the CUDA toolkit, or `pip install tiercel[cuda]`");
+    const SharedLibrary& library = cublaslt_library();
 #define TIERCEL_RESOLVE(name) library.resolve(name, #name);
     TIERCEL_CUBLASLT_FUNCTIONS(TIERCEL_RESOLVE)
 #undef TIERCEL_RESOLVE

@@ -7,8 +7,8 @@
 
 #include "core/fail.h"
 #include "core/log.h"
-#include "core/system/shared_library.h"
 #include "cuda/libraries/libraries.h"
+#include "device/cuda/toolkit.h"
 
 #define TIERCEL_CUDNN_FUNCTIONS(X) \
   X(cudnnCreate)                   \
@@ -30,8 +30,7 @@ namespace {
 
 struct CudnnFunctions {
   CudnnFunctions() {
-    const SharedLibrary library(std::array{"libcudnn.so.9"}, "cuDNN",
-                                "install cuDNN 9, or `pip install tiercel[cuda]`");
+    const SharedLibrary& library = cudnn_library();
 #define TIERCEL_RESOLVE(name) library.resolve(name, #name);
     TIERCEL_CUDNN_FUNCTIONS(TIERCEL_RESOLVE)
 #undef TIERCEL_RESOLVE
@@ -290,7 +289,9 @@ class Cudnn final : public Library {
     if (const Device::Scope scope(*device_, std::nothrow); scope.active()) cudnn().cudnnDestroy(handle_.raw);
   }
 
-  [[nodiscard]] std::string description() const override { return fmt::format("cuDNN {}", cudnn().cudnnGetVersion()); }
+  [[nodiscard]] std::string description() const override {
+    return fmt::format("cuDNN {} for CUDA {}", cudnn().cudnnGetVersion(), cuda_of_cudnn());
+  }
 
   std::unique_ptr<PreparedCall> prepare(const LibraryCall& call, std::size_t most_workspace) override {
     auto graph = std::make_unique<Graph>(handle_, call);

@@ -15,11 +15,11 @@
 #include <thread>
 
 #include "core/fail.h"
-#include "core/system/shared_library.h"
 #include "cuda/tactics/tactic.h"
+#include "device/cuda/driver.h"
+#include "device/cuda/toolkit.h"
 
 #define TIERCEL_NVRTC_FUNCTIONS(X) \
-  X(nvrtcVersion)                  \
   X(nvrtcGetErrorString)           \
   X(nvrtcCreateProgram)            \
   X(nvrtcDestroyProgram)           \
@@ -57,8 +57,7 @@ void append_expanded(std::string& out, std::string_view text, std::set<std::stri
 
 struct Nvrtc {
   Nvrtc() {
-    const SharedLibrary library(std::array{"libnvrtc.so.13", "libnvrtc.so.12"}, "NVRTC, which compiles GPU kernels",
-                                "install the CUDA toolkit, or `pip install tiercel[cuda]`");
+    const SharedLibrary& library = nvrtc_library();
 #define TIERCEL_RESOLVE(name) library.resolve(name, #name);
     TIERCEL_NVRTC_FUNCTIONS(TIERCEL_RESOLVE)
 #undef TIERCEL_RESOLVE
@@ -120,11 +119,9 @@ Compiler::Compiler(int architecture, const plan::CompileOptions& options, bool o
     : options_(&options),
       architecture_option_(fmt::format("--gpu-architecture=sm_{}{}", architecture, architecture == 90 ? "a" : "")),
       cache_(options.cache_directory, "kernels") {
-  int major = 0;
-  int minor = 0;
-  check(nvrtc().nvrtcVersion(&major, &minor));
-  hurries_ = !optimizes && major >= 13;
-  const std::string facts = fmt::format("{}.{} {}{}", major, minor, architecture_option_, hurries_ ? " hurried" : "");
+  hurries_ = !optimizes && nvrtc_version() >= 13000;
+  const std::string facts =
+      fmt::format("{} {}{}", cuda_version_text(nvrtc_version()), architecture_option_, hurries_ ? " hurried" : "");
   fingerprint_ = digest(facts);
 }
 
@@ -192,7 +189,11 @@ std::string Compiler::compile(const std::string& source) const {
   if (hurries_) options.push_back("--Ofast-compile=max");
   const nvrtcResult result = nvrtc().nvrtcCompileProgram(program, static_cast<int>(options.size()), options.data());
   if (result == NVRTC_SUCCESS) return cubin_of(program);
-  if (result != NVRTC_ERROR_COMPILATION) fail(ErrorCode::unavailable, "NVRTC cannot compile: {}", log_of(program));
+  if (result != NVRTC_ERROR_COMPILATION) {
+    fail(ErrorCode::unavailable, "NVRTC {} cannot compile with {}{}: {}", cuda_version_text(nvrtc_version()),
+         architecture_option_, result == NVRTC_ERROR_INVALID_OPTION ? ", which may take a newer NVRTC" : "",
+         log_of(program));
+  }
   fail(ErrorCode::internal, "a generated kernel does not compile, please report it:\n{}\n{}", log_of(program), source);
 }
 

@@ -1,19 +1,14 @@
 #include "device/system_check.h"
 
-#include <cudnn_version.h>
-
-#include <array>
 #include <functional>
 
 #include "core/fail.h"
-#include "core/system/shared_library.h"
 #include "device/cuda/device.h"
 #include "device/cuda/driver.h"
+#include "device/cuda/toolkit.h"
 
 namespace tiercel::detail {
 namespace {
-
-constexpr int kCudaMajor = CUDA_VERSION / 1000;
 
 Finding probe(std::string component, const std::function<std::string()>& describe) {
   try {
@@ -23,16 +18,7 @@ Finding probe(std::string component, const std::function<std::string()>& describ
   }
 }
 
-SharedLibrary open_library(const char* purpose, const char* stem, int major) {
-  const std::string name = fmt::format("{}.so.{}", stem, major);
-  return {std::array{name.c_str()}, purpose, "install the CUDA toolkit and cuDNN, or run: pip install 'tiercel[cuda]'"};
-}
-
-std::string describe_driver() {
-  int version = 0;
-  TIERCEL_CU(cuDriverGetVersion, &version);
-  return fmt::format("CUDA {}.{}", version / 1000, version % 1000 / 10);
-}
+std::string describe_driver() { return "CUDA " + cuda::cuda_version_text(cuda::driver().version); }
 
 std::string describe_gpu(int ordinal) {
   const cuda::DeviceDescription gpu = cuda::describe_device(ordinal);
@@ -45,13 +31,8 @@ std::string describe_gpu(int ordinal) {
 }
 
 std::string describe_nvrtc() {
-  const SharedLibrary library = open_library("NVRTC", "libnvrtc", kCudaMajor);
-  int (*get_version)(int*, int*) = nullptr;
-  library.resolve(get_version, "nvrtcVersion");
-  int major = 0;
-  int minor = 0;
-  get_version(&major, &minor);
-  return fmt::format("{}.{} at {}", major, minor, library.path());
+  cuda::require_nvrtc_to_suit_driver();
+  return fmt::format("{} at {}", cuda::cuda_version_text(cuda::nvrtc_version()), cuda::nvrtc_library().path());
 }
 
 /// For the libraries that give their version as MMmmpp.
@@ -72,11 +53,12 @@ std::vector<Finding> check_cuda() {
     findings.push_back(probe(fmt::format("cuda:{}", ordinal), [&] { return describe_gpu(ordinal); }));
   }
   findings.push_back(probe("NVRTC", describe_nvrtc));
-  findings.push_back(probe("cuBLASLt", [] {
-    return describe_library(open_library("cuBLASLt", "libcublasLt", kCudaMajor), "cublasLtGetVersion");
+  findings.push_back(
+      probe("cuBLASLt", [] { return describe_library(cuda::cublaslt_library(), "cublasLtGetVersion"); }));
+  findings.push_back(probe("cuDNN", [] {
+    return fmt::format("{}, for CUDA {}", describe_library(cuda::cudnn_library(), "cudnnGetVersion"),
+                       cuda::cuda_of_cudnn());
   }));
-  findings.push_back(probe(
-      "cuDNN", [] { return describe_library(open_library("cuDNN", "libcudnn", CUDNN_MAJOR), "cudnnGetVersion"); }));
   return findings;
 }
 
