@@ -69,6 +69,11 @@ class Platform {
   [[nodiscard]] virtual std::size_t check_address(const void* address, std::string_view tensor) const = 0;
   /// Whether `copy` can use this host memory without blocking.
   [[nodiscard]] virtual bool is_pinned(const void* address) const = 0;
+  /// Whether it is a GPU that shares the host's memory, as a Jetson's does. Its kernels use pinned memory where it
+  /// lies.
+  [[nodiscard]] virtual bool is_integrated() const { return false; }
+  /// On such a GPU, the address by which kernels know this pinned memory. Otherwise null.
+  [[nodiscard]] virtual void* shared_address(const void* /*address*/) const { return nullptr; }
 
   [[nodiscard]] virtual OwnedStream create_stream() const = 0;
   [[nodiscard]] virtual std::unique_ptr<Lane> create_lane() const = 0;

@@ -298,6 +298,7 @@ struct Context::State {
     detail::Request request(*model, std::move(bindings), std::move(targets));
     request.wants_new_outputs = platform.device().kind == DeviceKind::cpu;
     request.guards_states = !model->interface().links.empty();
+    transfers.share_outputs(request);
     return request;
   }
 
@@ -418,13 +419,15 @@ void Context::bind(std::string_view name, const TensorView& tensor) {
   const State::Lock lock(state_.get());
   const auto [info, binding, position] = state_->port(name);
   detail::check_tensor(info, tensor, info.is_input || state_->general.needs.empty());
-  state_->check_device(info, tensor);
+  void* shared = tensor.device.kind == DeviceKind::cpu ? state_->platform.shared_address(tensor.data) : nullptr;
+  if (shared == nullptr) state_->check_device(info, tensor);
+  void* address = shared != nullptr ? shared : tensor.data;
   if (!info.is_input && tensor.read_only) {
     fail(ErrorCode::invalid_argument, "the tensor for {} is read-only", label(info));
   }
   std::size_t capacity = tensor.bytes();
-  if (capacity > 0) capacity = std::min(capacity, state_->platform.check_address(tensor.data, name));
-  binding = {true, tensor.data, capacity, tensor.shape, tensor.owner, tensor.read_only};
+  if (capacity > 0) capacity = std::min(capacity, state_->platform.check_address(address, name));
+  binding = {true, address, capacity, tensor.shape, tensor.owner, tensor.read_only};
   state_->bindings_changed();
 }
 
