@@ -1,6 +1,6 @@
 // Flash attention through mma.sync. Each warp takes 16 queries, and every row of Q, K and V may lie anywhere.
 // Given: kWarps, kTileKeys, kStages, kHeadSize, Queries, Keys and Values(batch, row, chunk), and what these need:
-#include "ampere.cuh"
+#include "mma.cuh"
 #include "online_softmax.cuh"
 
 constexpr int kThreads = 32 * kWarps;

@@ -3,7 +3,7 @@
 // registers. Where one stage holds the whole depth, a block keeps its right operand for kTurns tiles of rows. Given:
 // Element, kCompensates, kTileM, kTileN, kTileK, kWarpsDown, kWarpsAcross, kStages, kTurns, kRightIsConstant,
 // kLeftFault, depth(args), Left(batch, row, k), Right(batch, column, k), and what patch.cuh needs.
-#include "ampere.cuh"
+#include "mma.cuh"
 #include "patch.cuh"
 
 constexpr int kThreads = 32 * kWarpsDown * kWarpsAcross;

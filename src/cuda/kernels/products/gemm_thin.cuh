@@ -2,7 +2,7 @@
 // straight to registers, before the kernel's input exists. The warps share out the depth.
 // Given: Element, kCompensates, kWarps, kSteps, rows(args), columns(args), depth(args), Left(batch, row, k),
 // Right(batch, column, k), Epilogue(batch, row, column).
-#include "ampere.cuh"
+#include "mma.cuh"
 
 constexpr int kTileM = 8;
 constexpr int kTileN = 16;

@@ -7,7 +7,7 @@
 // multiply(sums, a, b, adds), what operands.cuh and patch.cuh need, and the operands' places: left_map, right_map,
 // left_box(batch, row, step), right_box(batch, column, step), left_tap(step), and with kCompensates low_map and
 // low_box(batch, column, step).
-#include "ampere.cuh"
+#include "mma.cuh"
 #include "hopper.cuh"
 #include "patch.cuh"
 #ifdef NORMALIZES
