@@ -80,7 +80,7 @@ class Backend final : public plan::Backend {
     if (options.dump) options.dump("schedule.txt", schedule.to_string());
 
     if (device_) require_nvrtc_to_suit_driver();
-    Compiler compiler(description_.architecture, options, optimizes_);
+    Compiler compiler(description_.real_architecture, options, optimizes_);
     PlanWriter writer([&](const std::string& source) -> const std::string& { return compiler.code(source); });
     std::vector<Decision> general = decisions_for(schedule, target);
     if (options.dump) options.dump("tactics.txt", list_tactics(general));
@@ -146,12 +146,7 @@ std::unique_ptr<plan::Backend> make_backend(std::shared_ptr<Device> device) {
 }
 
 std::unique_ptr<plan::Backend> make_offline_backend(int architecture, bool optimizes) {
-  // The shared memory is what every GPU of the architecture has, and the multiprocessors are its flagship's.
-  DeviceDescription description{fmt::format("sm_{}", architecture), architecture, 84, 99 * 1024};
-  if (architecture == 75) description.shared_bytes_per_block = 64 * 1024;
-  if (architecture == 80) description = {description.name, architecture, 108, 163 * 1024};
-  if (architecture == 90) description = {description.name, architecture, 132, 227 * 1024};
-  return std::make_unique<Backend>(std::move(description), nullptr, optimizes);
+  return std::make_unique<Backend>(describe_architecture(architecture), nullptr, optimizes);
 }
 
 }  // namespace tiercel::cuda

@@ -61,7 +61,7 @@ TEST_F(Offline, CompilesForOlderAndNewerGpus) {
     int on_tensor_cores = 0;
     for (const plan::StepInfo& step : executable_->steps())
       on_tensor_cores += step.tactic.find("mma") != std::string::npos;
-    EXPECT_EQ(on_tensor_cores > 0, architecture >= 80);
+    EXPECT_GT(on_tensor_cores, 0);
     EXPECT_THROW(static_cast<void>(executable_->instantiate()), Error);
   }
 }

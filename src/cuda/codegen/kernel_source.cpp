@@ -166,8 +166,12 @@ KernelSource& KernelSource::cluster(int blocks) {
 void KernelSource::launch(std::string entry, const Expr& blocks, int threads, int shared_bytes) {
   symbols_.note_range(blocks * threads);
   const Precision precision = problem_->target->precision;
-  std::string source = fmt::format("constexpr bool kRoundsTo16Bits = {};\n#include \"scalar_ops.cuh\"\n",
-                                   precision == Precision::fp16 || precision == Precision::bf16);
+  const DeviceDescription& gpu = problem_->target->device;
+  expect(threads <= 1024 && shared_bytes <= gpu.shared_bytes_per_block, "a launch within the GPU's limits");
+  std::string source;
+  if (gpu.is_rehearsal()) source = fmt::format("#undef __CUDA_ARCH__\n#define __CUDA_ARCH__ {}0\n", gpu.architecture);
+  source += fmt::format("constexpr bool kRoundsTo16Bits = {};\n#include \"scalar_ops.cuh\"\n",
+                        precision == Precision::fp16 || precision == Precision::bf16);
   source += fmt::format("using Index = {};\nstruct Args {{\n", symbols_.needs_wide_index ? "i64" : "i32");
   for (std::size_t i = 0; i < maps_.size(); ++i) source += fmt::format("  TensorMap m{};\n", i);
   for (const int slot : symbols_.slots) {

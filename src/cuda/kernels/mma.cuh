@@ -1,19 +1,8 @@
-// Asynchronous copies and warp-wide matrix instructions, for sm_80 and later.
+// Warp-wide matrix instructions, for every architecture.
 // Given: what operands.cuh needs.
 #pragma once
 
 #include "operands.cuh"
-
-/// Copies 16 bytes, or writes zeros unless `valid`.
-INLINE void copy_async(u32 destination, const void* source, bool valid) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(destination), "l"(source), "r"(valid ? 16 : 0)
-               : "memory");
-}
-INLINE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
-template <int kStillPending>
-INLINE void wait_for_copies() {
-  asm volatile("cp.async.wait_group %0;" ::"n"(kStillPending) : "memory");
-}
 
 /// Loads four 8×8 matrices. Lane `8 i + r` gives the address of row `r` of matrix `i`.
 INLINE void load_matrices(u32 (&out)[4], u32 address) {
@@ -38,7 +27,14 @@ INLINE void multiply_add(f32* sums, const u32* a, const u32* b) {
       "{%0, %1, %2, %3};"                                          \
       : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3]) \
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
-  if constexpr (kSame<Element, f16>) {
+  if constexpr (__CUDA_ARCH__ < 800) {
+    // Turing's instruction is half as deep.
+    UNROLL for (int i = 0; i < 2; ++i) {
+      asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+          : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+          : "r"(a[2 * i]), "r"(a[2 * i + 1]), "r"(b[i]));
+    }
+  } else if constexpr (kSame<Element, f16>) {
     MULTIPLY_ADD("m16n8k16", "f16");
   } else if constexpr (kSame<Element, bf16>) {
     MULTIPLY_ADD("m16n8k16", "bf16");

@@ -6,6 +6,8 @@
 
 /// How many elements make 16 bytes.
 constexpr int kRun = 16 / sizeof(Element);
+using LeftElement = Element;
+using Sum = f32;
 constexpr bool kIsWide = kSame<Element, f32>;
 
 /// Tensor cores read the top 19 bits of a float32. This is the rest, with half a step added so that they round it.

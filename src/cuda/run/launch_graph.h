@@ -59,7 +59,9 @@ class LaunchGraph {
                        const std::function<void(const CUDA_KERNEL_NODE_PARAMS&)>& use) const;
   void connect(const Node& from, const Node& to);
   void update_nodes(const GraphStep& step);
-  [[nodiscard]] bool launches_ahead() const { return device_->description().architecture >= 90; }
+  [[nodiscard]] bool launches_ahead() const {
+    return capabilities_of(device_->description().architecture).launches_ahead;
+  }
 
   std::shared_ptr<Device> device_;
   Dims sizes_;

@@ -17,14 +17,22 @@ struct Arithmetic {
   static Arithmetic of(const Problem& problem);
 
   [[nodiscard]] bool has_tensor_cores() const { return is_16_bit_float(element) || element == DType::float32; }
+  [[nodiscard]] bool runs_on(const Capabilities& gpu) const {
+    return has_tensor_cores() && (element == DType::float16 || gpu.multiplies_tf32);
+  }
+  [[nodiscard]] DType sum() const { return DType::float32; }
   [[nodiscard]] bool is_tf32() const { return element == DType::float32 && !compensates; }
   [[nodiscard]] int bytes() const { return static_cast<int>(item_size(element)); }
   /// How many elements make so many bytes. One instruction multiplies 32 bytes of each row.
   [[nodiscard]] int elements_in(int byte_count) const { return byte_count / bytes(); }
   [[nodiscard]] int run() const { return elements_in(kRunBytes); }
   [[nodiscard]] int parts() const { return compensates ? 2 : 1; }
-  /// Multiply-adds in one cycle of one of Hopper's multiprocessors.
-  [[nodiscard]] double rate() const { return 4096.0 / bytes() / (compensates ? 3 : 1); }
+  /// Multiply-adds in one cycle of one multiprocessor.
+  [[nodiscard]] double rate(const Capabilities& gpu) const { return gpu.rates.half / bytes() / (compensates ? 3 : 1); }
+  /// The same through mma.sync, which the faster tensor cores outrun.
+  [[nodiscard]] double mma_rate(const Capabilities& gpu) const {
+    return rate(gpu) * std::min(2560 / gpu.rates.half, 1.0);
+  }
 };
 
 /// A program that gives what tensor cores leave out of the operand's float32 values, of which they read the top 19

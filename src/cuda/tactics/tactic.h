@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
 #include <variant>
@@ -16,9 +17,12 @@ struct GpuTarget {
   Precision precision = Precision::fp32;
   Dims typical_sizes;
 
-  [[nodiscard]] bool has_mma() const { return device.architecture >= 80; }
-  /// With TMA and clusters.
-  [[nodiscard]] bool has_wgmma() const { return device.architecture == 90; }
+  [[nodiscard]] Capabilities capabilities() const { return capabilities_of(device.architecture); }
+  [[nodiscard]] bool has_wgmma() const { return capabilities().has_wgmma; }
+  /// The shared memory that each of `blocks` resident blocks may ask for.
+  [[nodiscard]] int shared_bytes_each(int blocks) const {
+    return std::min(capabilities().shared_bytes_each(blocks), device.shared_bytes_per_block);
+  }
 };
 
 /// A buffer as one kernel sees it. Numbering them afresh in each kernel makes equal layers equal text.

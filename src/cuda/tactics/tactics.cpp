@@ -72,7 +72,7 @@ plan::FusionPolicy fusion_policy(const GpuTarget& target) {
   return {.storage = storage_type(target.precision),
           .reads_in_place = reads_in_place,
           .swaps_neighbours = true,
-          .runs_pairs = target.has_wgmma()};
+          .runs_pairs = true};
 }
 
 }  // namespace tiercel::cuda

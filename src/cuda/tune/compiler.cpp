@@ -117,7 +117,8 @@ std::size_t usable_cores() {
 
 Compiler::Compiler(int architecture, const plan::CompileOptions& options, bool optimizes)
     : options_(&options),
-      architecture_option_(fmt::format("--gpu-architecture=sm_{}{}", architecture, architecture == 90 ? "a" : "")),
+      architecture_option_(
+          fmt::format("--gpu-architecture=sm_{}{}", architecture, capabilities_of(architecture).has_wgmma ? "a" : "")),
       cache_(options.cache_directory, "kernels") {
   hurries_ = !optimizes && nvrtc_version() >= 13000;
   const std::string facts =

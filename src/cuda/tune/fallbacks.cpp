@@ -24,7 +24,9 @@ double likely_microseconds(const Decision& decision) {
     const double multiply_adds = static_cast<double>(problem.typical(product(kernel.epilogue.space))) *
                                  static_cast<double>(problem.typical(Product(problem).depth()));
     const bool is_plain = !decision.candidates.why_only_fallback.empty();
-    work = std::max(work, multiply_adds / (is_plain ? kPlainMultiplyAddsEach : Arithmetic::of(problem).rate() * 1e3));
+    work =
+        std::max(work, multiply_adds / (is_plain ? kPlainMultiplyAddsEach
+                                                 : Arithmetic::of(problem).rate(problem.target->capabilities()) * 1e3));
   }
   return kLaunch + (work / problem.processors());
 }

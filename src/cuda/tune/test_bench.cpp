@@ -119,6 +119,8 @@ double TestBench::time_runs(const LoadedTactic& tactic, int runs) {
   return 1e3 * best / runs;
 }
 
+bool TestBench::is_sound() const { return driver().cuStreamSynchronize(stream_.get()) == CUDA_SUCCESS; }
+
 double TestBench::time(const LoadedTactic& tactic) {
   constexpr double kMicrosecondsARound = 600;
   const double once = time_runs(tactic, 1);

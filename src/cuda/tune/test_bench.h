@@ -23,6 +23,8 @@ class TestBench {
   double time(const LoadedTactic& tactic);
   /// The greatest over the tensors that the problem writes.
   Distance distance(const LoadedTactic& found, const LoadedTactic& expected);
+  /// False once a kernel has faulted, which ends the context. A refused launch does not.
+  [[nodiscard]] bool is_sound() const;
 
  private:
   std::byte* take(std::size_t bytes);

@@ -173,10 +173,10 @@ class Tuner {
             {microseconds * (tactic.calls_library() ? kLibraryHandicap : 1), microseconds, number, *loaded});
         report += fmt::format("\n  {:8.1f} us  {}", microseconds, tactic.name);
       } catch (const Error& error) {
-        // A library may decline as late as the launch. A fault on the device ends the build at the next tactic.
+        // A library may decline as late as the launch, and a small GPU may have no room for a cluster.
         const std::string message = fmt::format("the tactic '{}' failed on {}: {}", tactic.name,
                                                 report.substr(0, report.find('\n')), error.what());
-        if (!tactic.calls_library()) fail(error.code(), "{}", message);
+        if (number == 0 || !bench.is_sound()) fail(error.code(), "{}", message);
         const bool is_declined = error.code() == ErrorCode::unsupported;
         (is_declined ? log_info : log_warning)(message);
         is_complete = is_complete && is_declined;
@@ -218,8 +218,11 @@ std::vector<Decision*> choose_tactics(std::span<Decision> decisions, std::span<c
   const bool follows = options.earlier_steps != nullptr;
   std::optional<Tuner> tuner;
   if (device) tuner.emplace(device, compiler, options);
+  // Libraries would use the real GPU's instructions.
+  const bool has_libraries = device && !device->description().is_rehearsal();
   for (Decision& decision : decisions) {
-    drop_tactics(decision.candidates, [&](const Tactic& x) { return is_skipped(x) || (!tuner && x.calls_library()); });
+    drop_tactics(decision.candidates,
+                 [&](const Tactic& x) { return is_skipped(x) || (!has_libraries && x.calls_library()); });
     for (Launch& launch : decision.candidates.tactics[0].launches) {
       auto* kernel = std::get_if<KernelLaunch>(&launch);
       if (kernel != nullptr && kernel->is_plugin()) compiler.adopt_plugin(*kernel);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdlib>
 #include <map>
 #include <mutex>
 
@@ -37,6 +38,25 @@ bool primary_context_is_active(int ordinal) {
   return active != 0;
 }
 
+/// Under TIERCEL_PLAN_AS, the GPU has only another architecture's instructions and limits.
+DeviceDescription as_planned(DeviceDescription gpu) {
+  const char* setting = std::getenv("TIERCEL_PLAN_AS");
+  if (setting == nullptr || *setting == '\0') return gpu;
+  std::string choices;
+  for (const Capabilities& other : known_architectures()) {
+    if (!capabilities_of(gpu.architecture).covers(other)) continue;
+    const std::string name = fmt::format("sm_{}", other.architecture);
+    choices += (choices.empty() ? "" : ", ") + name;
+    if (name != setting) continue;
+    if (other.architecture != gpu.architecture) gpu.name += " as " + name;
+    gpu.architecture = other.architecture;
+    gpu.shared_bytes_per_block = std::min(gpu.shared_bytes_per_block, other.shared_bytes_each(1));
+    return gpu;
+  }
+  fail(ErrorCode::invalid_argument, "TIERCEL_PLAN_AS is '{}', but {} can stand in only for {}", setting, gpu.name,
+       choices);
+}
+
 }  // namespace
 
 int device_count() {
@@ -56,11 +76,15 @@ int current_ordinal() {
   return -1;
 }
 
-void require_supported(const DeviceDescription& device) {
-  constexpr int kOldestArchitecture = 75;
-  if (device.architecture >= kOldestArchitecture) return;
-  fail(ErrorCode::unsupported, "sm_{} is too old; Tiercel needs sm_{} or later", device.architecture,
-       kOldestArchitecture);
+void require_supported(const DeviceDescription& device) { capabilities_of(device.architecture); }
+
+DeviceDescription describe_architecture(int architecture) {
+  const Capabilities capabilities = capabilities_of(architecture);
+  return {.name = fmt::format("sm_{}", architecture),
+          .architecture = architecture,
+          .real_architecture = architecture,
+          .multiprocessors = capabilities.multiprocessors,
+          .shared_bytes_per_block = capabilities.shared_bytes_each(1)};
 }
 
 DeviceDescription describe_device(int ordinal) {
@@ -72,11 +96,13 @@ DeviceDescription describe_device(int ordinal) {
   };
   std::array<char, 256> name{};
   TIERCEL_CU(cuDeviceGetName, name.data(), static_cast<int>(name.size()) - 1, handle);
-  return {.name = name.data(),
-          .architecture = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) * 10 +
-                          attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
-          .multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
-          .shared_bytes_per_block = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)};
+  const int architecture = (attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) * 10) +
+                           attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+  return as_planned({.name = name.data(),
+                     .architecture = architecture,
+                     .real_architecture = architecture,
+                     .multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+                     .shared_bytes_per_block = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)});
 }
 
 RelaxedCapture::RelaxedCapture() noexcept { driver().cuThreadExchangeStreamCaptureMode(&other_mode_); }

@@ -6,16 +6,19 @@
 #include <memory>
 #include <new>
 #include <string>
+#include "device/cuda/capabilities.h"
 
 namespace tiercel::cuda {
 
 /// What planning needs to know of a GPU. It can be made up for an architecture that is not present.
 struct DeviceDescription {
   std::string name;
-  int architecture = 0;  ///< 90 for sm_90.
+  int architecture = 0;       ///< That kernels are planned for: 90 for sm_90.
+  int real_architecture = 0;  ///< That they are compiled for. It differs under TIERCEL_PLAN_AS.
   int multiprocessors = 0;
   int shared_bytes_per_block = 0;  ///< The most that a kernel can opt in to.
 
+  [[nodiscard]] bool is_rehearsal() const { return architecture != real_architecture; }
   /// What timings hold for. GPUs of several sizes share one name.
   [[nodiscard]] std::string identity() const {
     return name + " with " + std::to_string(multiprocessors) + " multiprocessors";
@@ -25,6 +28,8 @@ struct DeviceDescription {
 /// How many GPUs the driver sees, and what one is. Neither starts a context.
 int device_count();
 DeviceDescription describe_device(int ordinal);
+/// A well-known GPU of an architecture that need not be present.
+DeviceDescription describe_architecture(int architecture);
 /// The GPU of the thread's current context, or -1 where there is none or it has ended.
 int current_ordinal();
 /// A GPU that is too old is an `unsupported` error.

@@ -41,7 +41,7 @@ class CudaPlatform final : public Platform {
 
   [[nodiscard]] Device device() const override { return {DeviceKind::cuda, device_->ordinal()}; }
   [[nodiscard]] std::string processor() const override { return device_->description().identity(); }
-  [[nodiscard]] int architecture() const override { return device_->description().architecture; }
+  [[nodiscard]] int architecture() const override { return device_->description().real_architecture; }
   [[nodiscard]] const std::shared_ptr<cuda::Device>& gpu() const { return device_; }
 
   [[nodiscard]] std::shared_ptr<std::byte> allocate(std::size_t bytes) const override {

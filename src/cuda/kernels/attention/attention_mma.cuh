@@ -2,6 +2,7 @@
 // Given: kWarps, kTileKeys, kStages, kHeadSize, Queries, Keys and Values(batch, row, chunk), and what these need:
 #include "mma.cuh"
 #include "online_softmax.cuh"
+#include "tile_copy.cuh"
 
 constexpr int kThreads = 32 * kWarps;
 constexpr int kTileQueries = 16 * kWarps;
@@ -9,24 +10,20 @@ constexpr int kStepKeys = 2 * kRun;
 constexpr int kValueSteps = (kValueSize + 15) / 16;
 constexpr int kHeadChunks = (kHeadSize + 15) / 16 * 16 / kRun;
 constexpr int kValueChunks = kValueSteps * 16 / kRun;
-/// 16 bytes of padding spread the rows of an 8×8 matrix over all banks.
-constexpr int kHeadBytes = 16 * (kHeadChunks + 1);
-constexpr int kValueBytes = 16 * (kValueChunks + 1);
+constexpr int kHeadBytes = PaddedRows<kHeadChunks>::kRowBytes;
+constexpr int kValueBytes = PaddedRows<kValueChunks>::kRowBytes;
 constexpr int kStageBytes = kTileKeys * (kHeadBytes + kValueBytes);
 /// Larger heads are read from shared memory for each tile of keys.
 constexpr bool kKeepsQueries = kHeadChunks * (kCompensates ? 2 : 1) <= 32;
 
 /// Rows and columns beyond the tensor become zeros.
-template <class Operand, int kRows, int kSize, int kChunks>
-INLINE void load_rows(const Args& args, u32 tile, Index batch, Index first_row, Index rows) {
-  UNROLL for (int step = 0; step < (kRows * kChunks + kThreads - 1) / kThreads; ++step) {
-    const int i = step * kThreads + threadIdx.x;
-    if (kRows * kChunks % kThreads != 0 && i >= kRows * kChunks) break;
-    const int row = i / kChunks, chunk = i % kChunks;
-    const auto source = Operand::locate(args, batch, least(first_row + row, rows - 1), least(chunk, kSize / kRun - 1));
-    copy_async(tile + (row * (kChunks + 1) + chunk) * 16, source.address,
-               source.valid && first_row + row < rows && chunk < kSize / kRun);
-  }
+template <class Operand, int kSize, class Copy>
+INLINE void start_rows(const Args& args, Copy& copy, u32 tile, Index batch, Index first_row, Index rows) {
+  copy.start(tile, [&](int row, int chunk) {
+    auto source = Operand::locate(args, batch, least(first_row + row, rows - 1), least(chunk, kSize / kRun - 1));
+    source.valid = source.valid && first_row + row < rows && chunk < kSize / kRun;
+    return source;
+  });
 }
 
 /// 16 columns of kStepKeys rows, as two right operands.
@@ -68,17 +65,26 @@ extern "C" __global__ void __launch_bounds__(kThreads) attention_mma(const __gri
   wait_for_earlier_kernels();
   const KeyRange<kTileKeys, kSplit> range(args, batch, tile_start + kTileQueries, share);
 
-  const auto load_step = [&](int step) {
-    const u32 stage = stages + step % kStages * kStageBytes;
+  // Without asynchronous copies, the next tile waits in registers while this one is used.
+  constexpr int kMostHeld = kStages > 1 ? 4 : 0;
+  TileCopy<PaddedRows<kHeadChunks>, kTileQueries, kThreads, 0> query_copy;
+  TileCopy<PaddedRows<kHeadChunks>, kTileKeys, kThreads, kMostHeld> key_copy;
+  TileCopy<PaddedRows<kValueChunks>, kTileKeys, kThreads, kMostHeld> value_copy;
+  const auto keys_of = [&](u32 step) { return stages + step % kStages * kStageBytes; };
+  const auto values_of = [&](u32 step) { return keys_of(step) + kTileKeys * kHeadBytes; };
+  const auto start_step = [&](int step) {
     if (step < range.steps) {
-      load_rows<Keys, kTileKeys, kHeadSize, kHeadChunks>(args, stage, batch, range.first_key(step), keys(args));
-      load_rows<Values, kTileKeys, kValueSize, kValueChunks>(args, stage + kTileKeys * kHeadBytes, batch,
-                                                             range.first_key(step), keys(args));
+      start_rows<Keys, kHeadSize>(args, key_copy, keys_of(step), batch, range.first_key(step), keys(args));
+      start_rows<Values, kValueSize>(args, value_copy, values_of(step), batch, range.first_key(step), keys(args));
     }
     commit_copies();
   };
-  load_rows<Queries, kTileQueries, kHeadSize, kHeadChunks>(args, query_tile, batch, tile_start, queries(args));
-  ROLLED for (int step = 0; step < kStages; ++step) load_step(step);
+  const auto land_step = [&](int step) {
+    if (step < range.steps) key_copy.land(keys_of(step)), value_copy.land(values_of(step));
+  };
+  start_rows<Queries, kHeadSize>(args, query_copy, query_tile, batch, tile_start, queries(args));
+  start_step(0);
+  land_step(0);
 
   Fragment q[kHeadChunks / 2];
   const auto load_queries = [&](int d) {
@@ -89,18 +95,19 @@ extern "C" __global__ void __launch_bounds__(kThreads) attention_mma(const __gri
   Scoring<kTileKeys> scoring{batch, tile_start + 16 * warp};
   ROLLED for (int step = 0; step < range.steps; ++step) {
     scoring.fetch(args, range.first_key(step));
-    wait_for_copies<kStages - 1>();
+    // With two stages, this barrier also frees the other.
+    wait_for_copies<0>();
     __syncthreads();
+    if (kStages > 1) start_step(step + 1);
     if (kKeepsQueries && step == 0) {
       UNROLL for (int d = 0; d < kHeadChunks / 2; ++d) load_queries(d);
     }
-    const u32 stage = stages + step % kStages * kStageBytes;
     Sums<kTileKeys / 2> scores;
     UNROLL for (int d = 0; d < kHeadChunks / 2; ++d) {
       if (!kKeepsQueries) load_queries(d);
       UNROLL for (int j = 0; j < kTileKeys / 16; ++j) {
         Fragment k;
-        k.load(stage + (16 * j + lane / 16 * 8 + lane % 8) * kHeadBytes + d * 32 + lane / 8 % 2 * 16);
+        k.load(keys_of(step) + (16 * j + lane / 16 * 8 + lane % 8) * kHeadBytes + d * 32 + lane / 8 % 2 * 16);
         UNROLL for (int half = 0; half < 2; ++half) scores.add(8 * j + 4 * half, q[d], k, half);
       }
     }
@@ -110,14 +117,17 @@ extern "C" __global__ void __launch_bounds__(kThreads) attention_mma(const __gri
     softmax.correct(sums.values);
     if (kCompensates) softmax.correct(sums.crosses);
 
-    add_weighted_values(sums, scores.values, stage + kTileKeys * kHeadBytes);
+    add_weighted_values(sums, scores.values, values_of(step));
     // The rounding of a few weights does not average out, and multiplying what it left costs next to nothing.
     if constexpr (!kIsWide && kTileKeys == 16) {
-      UNROLL for (f32& weight : scores.values) weight -= widen(narrow<Element>(weight));
-      add_weighted_values(sums, scores.values, stage + kTileKeys * kHeadBytes);
+      UNROLL for (int i = 0; i < kTileKeys / 2; ++i) scores.values[i] -= widen(narrow<Element>(scores.values[i]));
+      add_weighted_values(sums, scores.values, values_of(step));
     }
-    if (step + kStages < range.steps) __syncthreads();
-    load_step(step + kStages);
+    if (kStages == 1 && step + 1 < range.steps) {
+      __syncthreads();
+      start_step(step + 1);
+    }
+    land_step(step + 1);
   }
   wait_for_copies<0>();
   sums.finish();

@@ -10,12 +10,13 @@ constexpr int kPatchSums = 16;  ///< For each thread.
 /// Which column of a patch the tensor cores must see in a given place.
 INLINE int column_in_place(int place) { return (place & ~31) | (place & 6) << 2 | (place & 24) >> 2 | (place & 1); }
 
-template <class Finish = Epilogue>
+/// With one half, it is only the upper 8 rows.
+template <class Finish = Epilogue, int kHalves = 2>
 class Patch {
  public:
   /// Starts the loads that the epilogue needs. Beyond the edges they repeat the last row and column.
   INLINE void fetch(const Args& args, Index batch, Index first_row, Index first_column) {
-    UNROLL for (int half = 0; half < 2; ++half) {
+    UNROLL for (int half = 0; half < kHalves; ++half) {
       UNROLL for (int i = 0; i < kVectors; ++i) {
         inputs_[half][i] = Finish::fetch(args, batch, least(row_of(first_row, half), rows(args) - 1),
                                          least(vector_of(first_column, i), columns(args) / kWidth - 1));
@@ -23,9 +24,10 @@ class Patch {
     }
   }
 
-  INLINE void finish(const Args& args, Index batch, Index first_row, Index first_column, f32* sums) const {
-    UNROLL for (int half = 0; half < 2; ++half) {
-      f32 values[8];
+  template <class T>
+  INLINE void finish(const Args& args, Index batch, Index first_row, Index first_column, T* sums) const {
+    UNROLL for (int half = 0; half < kHalves; ++half) {
+      T values[8];
       UNROLL for (int i = 0; i < 8; ++i) values[i] = sums[i / 2 * 4 + half * 2 + i % 2];
       UNROLL for (int i = 0; i < kVectors; ++i) {
         const Index row = row_of(first_row, half), vector = vector_of(first_column, i);
@@ -49,5 +51,5 @@ class Patch {
     return quotient(first_column, Index(kWidth)) + column / kWidth;
   }
 
-  typename Finish::Inputs inputs_[2][kVectors];
+  typename Finish::Inputs inputs_[kHalves][kVectors];
 };

@@ -3,8 +3,8 @@
 
 #include "core/fail.h"
 #include "cuda/tactics/attention/heads.h"
+#include "cuda/tactics/blocks.h"
 #include "cuda/tactics/boxes.h"
-#include "cuda/tactics/hopper_blocks.h"
 #include "cuda/tactics/programs.h"
 
 namespace tiercel::cuda {
@@ -106,8 +106,8 @@ void add_short_run(const Problem& problem, const Heads& heads, int warpgroups, i
   int resident = 4;
   int stages = 0;
   for (; resident >= 1; --resident) {
-    stages =
-        static_cast<int>(std::min<std::int64_t>({(shared_bytes_each(resident) - fixed_bytes) / stage_bytes, steps, 4}));
+    stages = static_cast<int>(
+        std::min<std::int64_t>({(problem.target->shared_bytes_each(resident) - fixed_bytes) / stage_bytes, steps, 4}));
     // The kernel refills a stage two steps after its use, so a ring needs three.
     if (stages >= std::min<std::int64_t>(steps, 3) && registers_each(resident, 4 * warpgroups) >= tile.registers) break;
   }
@@ -128,7 +128,7 @@ void add_short_run(const Problem& problem, const Heads& heads, int warpgroups, i
 
 /// With the largest tiles of keys, up to `most_keys`, that the registers and the shared memory hold.
 void add_long_run(const Problem& problem, const Heads& heads, int warpgroups, int most_keys, Candidates& candidates) {
-  const int room = shared_bytes_each(1) - kSharedOverhead;
+  const int room = problem.target->shared_bytes_each(1) - kSharedOverhead;
   const auto fits = [&](const AttentionTile& tile) {
     const bool is_one_step = heads.keys().upper() <= tile.keys;
     // With one step, scores give their registers to the weights.

@@ -3,8 +3,8 @@
 #include "core/fail.h"
 #include "cuda/codegen/functor.h"
 #include "cuda/codegen/kernel_source.h"
+#include "cuda/tactics/blocks.h"
 #include "cuda/tactics/boxes.h"
-#include "cuda/tactics/hopper_blocks.h"
 #include "cuda/tactics/products/product.h"
 
 namespace tiercel::cuda {
@@ -27,7 +27,8 @@ void add_halo_tile(const Problem& problem, const Product& product, TensorMap ima
   const std::int64_t stage_bytes = ((halo_width * halo_height * depth * arithmetic.bytes()) + 1023) / 1024 * 1024;
   const std::int64_t fixed_bytes =
       (product.depth().constant() * kTileFilters * arithmetic.bytes()) + (2 * kRoundBytes) + kSharedOverhead;
-  const std::int64_t stages = std::min<std::int64_t>((shared_bytes_each(1) - fixed_bytes) / stage_bytes, 6);
+  const std::int64_t stages =
+      std::min<std::int64_t>((problem.target->shared_bytes_each(1) - fixed_bytes) / stage_bytes, 6);
   const std::optional<Boxes> weights = describe_boxes(product.right, arithmetic, kTileFilters, depth);
   if (stages < (arithmetic.is_tf32() ? 2 : 3) || !weights || std::max(halo_width, halo_height) > 256) return;
   image_map.box = {depth, halo_width, halo_height, 1, 1};

@@ -4,32 +4,14 @@
 #include "core/fail.h"
 #include "cuda/codegen/functor.h"
 #include "cuda/codegen/kernel_source.h"
+#include "cuda/tactics/products/mma_tiles.h"
 #include "cuda/tactics/products/product.h"
+#include "cuda/tactics/programs.h"
 
 namespace tiercel::cuda {
 namespace {
 
-struct MmaTile {
-  int rows;
-  int columns;
-  int depth_bytes;
-  int warps_down;
-  int warps_across = 1;
-  int stages = 1;
-  int turns = 1;  ///< Tiles of rows for each block.
-
-  [[nodiscard]] int shared_bytes() const { return stages * (rows + columns) * (depth_bytes + kRunBytes); }
-  [[nodiscard]] int sums() const { return rows * columns / (32 * warps_down * warps_across); }
-};
-
-// The tiles that run through a ring of stages.
-constexpr MmaTile kLarge{
-    .rows = 128, .columns = 128, .depth_bytes = 64, .warps_down = 2, .warps_across = 4, .stages = 4};
-constexpr MmaTile kTall{.rows = 128, .columns = 64, .depth_bytes = 64, .warps_down = 4, .stages = 4};
-constexpr MmaTile kNarrow{.rows = 128, .columns = 32, .depth_bytes = 64, .warps_down = 4, .stages = 4};
-constexpr MmaTile kSquare{
-    .rows = 64, .columns = 64, .depth_bytes = 128, .warps_down = 2, .warps_across = 2, .stages = 3};
-constexpr MmaTile kSmall{.rows = 32, .columns = 32, .depth_bytes = 128, .warps_down = 2, .stages = 6};
+using plan::ScalarProgram;
 
 void add_operand(KernelSource& source, std::string_view name, const Tactic& tactic, const plan::ScalarProgram& operand,
                  DType element) {
@@ -40,70 +22,120 @@ void add_operand(KernelSource& source, std::string_view name, const Tactic& tact
   }
 }
 
-void add_mma_tile(const Problem& problem, const Product& product, MmaTile tile, Candidates& candidates) {
+bool swaps_neighbours(const ScalarProgram& epilogue) {
+  return std::ranges::any_of(epilogue.instructions, [](const plan::Instruction& x) {
+    return std::holds_alternative<plan::Neighbour>(x.what);
+  });
+}
+
+/// Adds the image, over (tile, y, x, channel), and gives the epilogue over the rows of whole tiles.
+ScalarProgram add_halo(const Problem& problem, const Halo& halo, int rows, KernelSource& source) {
+  const ScalarProgram& image = problem.kernel.operands[0];
+  const int lines = rows / Halo::kTileWidth;
+  Shape tiles = halo.tiles(problem, rows);
+  const Shape loaded{product(tiles), halo.height(rows), halo.width(), image.space[3]};
+  const std::vector<Expr> at = indices_of(loaded);
+  const std::vector<Expr> tile = unflatten(at[0], tiles);
+  ir::IndexMap input{{tile[0]}, {}};
+  add_window_axis(input, {.pad = halo.down.pad}, image.space[1], tile[1] * lines, at[1]);
+  add_window_axis(input, {.pad = halo.across.pad}, image.space[2], tile[2] * Halo::kTileWidth, at[2]);
+  input.coordinates.push_back(at[3]);
+  source.flag("HALO")
+      .constant("kChannels", image.space[3].constant())
+      .constant("kTapsDown", halo.down.size)
+      .constant("kTapsAcross", halo.across.size)
+      .constant("kDilationDown", halo.down.dilation)
+      .constant("kDilationAcross", halo.across.dilation)
+      .locator("Left", operand_at(image, loaded, input));
+
+  const Shape& result = problem.kernel.epilogue.space;
+  const int shrink = halo.pools ? 2 : 1;
+  tiles.insert(tiles.end(), {lines / shrink, Halo::kTileWidth / shrink});
+  const Shape space{1, product(tiles), result[3]};
+  const std::vector<Expr> pixel = unflatten(Expr::index(1, space[1]), tiles);
+  const Shape output{pixel[0], pixel[1] * tiles[3] + pixel[3], pixel[2] * tiles[4] + pixel[4],
+                     Expr::index(2, space[2])};
+  return guarded(problem.kernel.epilogue.reindexed(space, output),
+                 {result[1] - 1 - output[1], result[2] - 1 - output[2]});
+}
+
+/// An epilogue that only stores each share's sums, and the product's own as a program that first adds them in order.
+std::pair<ScalarProgram, ScalarProgram> in_two_passes(const Product& product, int split, Tactic& tactic) {
+  const DType sum = product.arithmetic.sum();
+  const Shape shares{product.batch() * split, product.rows(), product.columns()};
+  const int workspace = tactic.add_workspace(sum, tiercel::product(shares));
+  ScalarProgram first{shares, {{plan::AnchorResult{0}, sum}}, {{dense_address(workspace, shares), 0, std::nullopt}}};
+
+  ScalarProgram second{product.epilogue.space, {}, product.epilogue.stores};
+  const auto append = [&](plan::Instruction instruction) {
+    second.instructions.push_back(std::move(instruction));
+    return static_cast<int>(second.instructions.size()) - 1;
+  };
+  const std::vector<Expr> at = indices_of(second.space);
+  int total = 0;
+  for (int share = 0; share < split; ++share) {
+    const int part =
+        append({plan::Load{{workspace, flatten(Shape{at[0] * split + share, at[1], at[2]}, shares), {}, {}}}, sum});
+    if (share > 0) total = append({plan::Apply{ir::ScalarOp::add, {total, part}}, sum});
+  }
+  std::vector<int> numbers;
+  for (plan::Instruction instruction : product.epilogue.instructions) {
+    instruction.for_each_operand([&](int& value) { value = numbers[value]; });
+    numbers.push_back(std::holds_alternative<plan::AnchorResult>(instruction.what) ? total : append(instruction));
+  }
+  for (plan::Store& store : second.stores) {
+    store.value = numbers[store.value];
+    for (plan::Lookup& lookup : store.address.lookups) lookup.value = numbers[lookup.value];
+  }
+  return {std::move(first), std::move(second)};
+}
+
+void add_mma_tile(const Problem& problem, const Product& product, const MmaTile& tile, Candidates& candidates) {
   const Arithmetic& arithmetic = product.arithmetic;
-  // Compensation needs a second set of sums.
-  constexpr int kMostCompensatedSums = 48;
-  if (arithmetic.compensates && tile.sums() > kMostCompensatedSums) tile.warps_down *= 2;
-  if (tile.shared_bytes() > problem.target->device.shared_bytes_per_block) return;
-  const int depth = arithmetic.elements_in(tile.depth_bytes);
-  Tactic& tactic =
-      candidates.add(problem, fmt::format("mma {}x{}x{} turns {}", tile.rows, tile.columns, depth, tile.turns));
-  const plan::ScalarProgram right = derived_weights(product.right, tactic, arithmetic.run(), 1).value_or(product.right);
+  Tactic& tactic = candidates.add(problem, tile.name(arithmetic));
+  const ScalarProgram right = derived_weights(product.right, tactic, arithmetic.run(), 1).value_or(product.right);
+  ScalarProgram epilogue = product.epilogue;
+  ScalarProgram second_pass;
+  if (tile.split > 1) std::tie(epilogue, second_pass) = in_two_passes(product, tile.split, tactic);
+
   KernelSource source(problem, tactic);
-  add_operand(source, "Left", tactic, product.left, arithmetic.element);
+  if (tile.halo) {
+    epilogue = add_halo(problem, *tile.halo, tile.rows, source);
+  } else {
+    add_operand(source, "Left", tactic, product.left, arithmetic.element);
+  }
   add_operand(source, "Right", tactic, right, arithmetic.element);
+  add_row_norm(product, 8, source);
   const DType left_type = problem.slots[product.left.as_load()->buffer].dtype;
   source.arithmetic(arithmetic)
       .narrowing("kLeftFault", left_type, arithmetic.element, plan::overflow_of_operands(problem.kernel.origins))
       .constant("kTileM", tile.rows)
       .constant("kTileN", tile.columns)
-      .constant("kTileK", depth)
+      .constant("kTileK", arithmetic.elements_in(tile.depth_bytes))
       .constant("kWarpsDown", tile.warps_down)
       .constant("kWarpsAcross", tile.warps_across)
+      .constant("kSlices", tile.slices)
+      .constant("kSplit", tile.split)
       .constant("kStages", tile.stages)
       .constant("kTurns", tile.turns)
-      .constant("kRightIsConstant", tactic.slots[right.as_load()->buffer].is_constant() ? 1 : 0)
-      .constant("kShuffledColumns", 1)
-      .size("rows", product.rows())
+      .constant("kBlocksPerProcessor", tile.resident)
+      .truth("kPooled", problem.kernel.pools_result)
+      .truth("kRightIsConstant", tactic.slots[right.as_load()->buffer].is_constant())
+      .truth("kShuffledColumns", true)
+      .size("rows", tile.all_rows(problem, product))
       .size("columns", product.columns())
       .size("depth", product.depth())
-      .epilogue(product.epilogue, widest_vector(product.columns(), 8))
-      .launch("gemm_mma",
-              product.batch() * ceil_div(product.rows(), tile.rows * tile.turns) *
-                  ceil_div(product.columns(), tile.columns),
-              32 * tile.warps_down * tile.warps_across, tile.shared_bytes());
+      .epilogue(epilogue, widest_vector(product.columns(), 8))
+      .launch("gemm_mma", tile.blocks(problem, product), tile.threads(), tile.shared_bytes());
+  if (tile.split > 1) launch_pointwise(problem, tactic, second_pass);
   if (candidates.untuned == 0) candidates.prefer_last();
-}
-
-/// One stage holds the whole depth, so a gather's offsets are constants.
-void add_shallow_tiles(const Problem& problem, const Product& product, bool fills_gpu, Candidates& candidates) {
-  const std::int64_t columns = problem.typical(product.columns());
-  const auto bytes = static_cast<int>((product.depth().upper() * product.arithmetic.bytes() + 31) / 32 * 32);
-  const auto padding_with = [&](int width) { return (width - (columns % width)) % width; };
-  const int width = columns <= 32 ? 32 : (padding_with(96) < padding_with(64) ? 96 : 64);
-  MmaTile tile{.rows = 128, .columns = width, .depth_bytes = bytes, .warps_down = 4};
-  add_mma_tile(problem, product, tile, candidates);
-  if (!fills_gpu) {
-    add_mma_tile(problem, product,
-                 {.rows = 32, .columns = 64, .depth_bytes = bytes, .warps_down = 2, .warps_across = 2}, candidates);
-  }
-  // Whole rounds of the four blocks that share a multiprocessor.
-  const std::int64_t outputs = problem.typical(product.batch() * product.rows()) * columns;
-  const std::int64_t rounds = outputs / (std::int64_t{tile.rows} * width * 4 * problem.processors()) + 1;
-  for (const std::int64_t waves : {1, 3}) {
-    tile.turns = static_cast<int>((rounds + waves - 1) / waves);
-    if (tile.turns > 1) add_mma_tile(problem, product, tile, candidates);
-  }
 }
 
 void add_thin(const Problem& problem, const Product& product, Candidates& candidates) {
   constexpr int kMostRows = 64;
   constexpr int kMostDepthBytes = 8192;
   const Arithmetic& arithmetic = product.arithmetic;
-  const auto is_neighbour = [](const plan::Instruction& x) { return std::holds_alternative<plan::Neighbour>(x.what); };
-  if (std::ranges::any_of(product.epilogue.instructions, is_neighbour) || product.batch() != 1 ||
-      problem.typical(product.rows()) > kMostRows ||
+  if (swaps_neighbours(product.epilogue) || product.batch() != 1 || problem.typical(product.rows()) > kMostRows ||
       product.depth().upper() > arithmetic.elements_in(kMostDepthBytes) ||
       !problem.slots[product.right.as_load()->buffer].is_constant() ||
       !is_copyable(problem.slots, product.left, arithmetic.element) ||
@@ -131,20 +163,19 @@ void add_thin(const Problem& problem, const Product& product, Candidates& candid
 void add_mma_products(const Problem& problem, const Product& product, bool has_wgmma, Candidates& candidates) {
   constexpr std::int64_t kMostDepthAtOnce = 192;
   constexpr std::int64_t kMostDepthBesideWgmma = 64;
-  const std::int64_t columns = problem.typical(product.columns());
-  const std::int64_t outputs = problem.typical(product.batch() * product.rows()) * columns;
-  const bool fills_gpu = outputs >= std::int64_t{kLarge.rows} * kLarge.columns * problem.processors();
-
-  const std::size_t before = candidates.tactics.size();
-  if (product.depth().upper() <= (has_wgmma ? kMostDepthBesideWgmma : kMostDepthAtOnce)) {
-    add_shallow_tiles(problem, product, fills_gpu, candidates);
+  const bool is_plain = !problem.kernel.pools_result && !product.norm;
+  const bool is_shallow = is_plain && product.depth().upper() <= (has_wgmma ? kMostDepthBesideWgmma : kMostDepthAtOnce);
+  std::vector<MmaTile> tiles = is_shallow ? shallow_mma_tiles(problem, product) : std::vector<MmaTile>{};
+  const bool is_gathered = !is_copyable(problem.slots, product.left, product.arithmetic.element);
+  if (!has_wgmma && (tiles.empty() || !is_gathered)) {
+    const bool may_split = is_plain && !swaps_neighbours(product.epilogue);
+    const std::vector<MmaTile> deep = promising_mma_tiles(problem, product, may_split);
+    // A gather is slow to compile, and takes most of the time whatever the tile.
+    const std::size_t count = std::min<std::size_t>(deep.size(), is_gathered || !tiles.empty() ? 3 : deep.size());
+    std::ranges::copy(std::span(deep).first(count), std::back_inserter(tiles));
   }
-  if (!has_wgmma && candidates.tactics.size() == before) {
-    if (fills_gpu && columns > kTall.columns) add_mma_tile(problem, product, kLarge, candidates);
-    add_mma_tile(problem, product, columns <= kNarrow.columns ? kNarrow : kSquare, candidates);
-    add_mma_tile(problem, product, fills_gpu ? kTall : kSmall, candidates);
-  }
-  add_thin(problem, product, candidates);
+  for (const MmaTile& tile : tiles) add_mma_tile(problem, product, tile, candidates);
+  if (is_plain) add_thin(problem, product, candidates);
 }
 
 }  // namespace tiercel::cuda

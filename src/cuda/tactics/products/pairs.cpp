@@ -4,8 +4,9 @@
 #include "core/fail.h"
 #include "cuda/codegen/functor.h"
 #include "cuda/codegen/kernel_source.h"
+#include "cuda/tactics/blocks.h"
 #include "cuda/tactics/boxes.h"
-#include "cuda/tactics/hopper_blocks.h"
+#include "cuda/tactics/products/mma_tiles.h"
 #include "cuda/tactics/products/product.h"
 #include "cuda/tactics/programs.h"
 
@@ -70,21 +71,70 @@ void add_norm(const Problem& problem, const plan::Kernel& next, Product product,
   if (problem.passes_privately) stores.erase(found);
   if (!append_operand(product.epilogue, passed, at_products_rows(next.operands[0]))) return;
   product.norm = {norm, at_products_rows(next.epilogue)};
-  add_wgmma_products(problem, product, candidates);
+  if (problem.target->has_wgmma()) {
+    add_wgmma_products(problem, product, candidates);
+  } else if (is_copyable(problem.slots, product.left, product.arithmetic.element)) {
+    add_mma_products(problem, product, false, candidates);
+  }
 }
 
-void add_second_product(const Problem& problem, Product first, const Product& second, int warpgroups,
-                        Candidates& candidates) {
-  constexpr int kTileHidden = 64;
+/// Whether the first product's result can stay in registers, as the second's left operand.
+bool feeds_second(const Problem& problem, const Product& first, const Product& second) {
   const auto is_constant = [&](const Product& x) { return problem.slots[x.right.as_load()->buffer].is_constant(); };
-  if (!problem.passes_privately || first.epilogue.stores.size() != 1 || first.batch() != 1 || second.batch() != 1 ||
-      first.epilogue.space != second.left.space || first.epilogue.stores[0].address != *second.left.as_load() ||
-      !is_constant(first) || !is_constant(second) || !fits_one_tile(first.depth()) ||
-      !fits_one_tile(second.columns()) || !first.columns().is_multiple_of(kTileHidden) ||
-      second.arithmetic.element != first.arithmetic.element ||
-      !is_copyable(problem.slots, first.left, first.arithmetic.element)) {
+  return problem.passes_privately && first.epilogue.stores.size() == 1 && first.batch() == 1 && second.batch() == 1 &&
+         first.epilogue.space == second.left.space && first.epilogue.stores[0].address == *second.left.as_load() &&
+         is_constant(first) && is_constant(second) && fits_one_tile(first.depth()) && fits_one_tile(second.columns()) &&
+         is_16_bit_float(first.arithmetic.element) && second.arithmetic.element == first.arithmetic.element &&
+         is_copyable(problem.slots, first.left, first.arithmetic.element);
+}
+
+/// What both kernels for two products are given.
+KernelSource source_for_both(const Problem& problem, Product first, const Product& second, Tactic& tactic) {
+  first.epilogue.stores[0].address = {kInRegisters, 0, {}, {}};
+  const DType hidden_type = first.epilogue.instructions[first.epilogue.stores[0].value].dtype;
+  KernelSource source(problem, tactic);
+  source.narrowing("kHiddenFault", hidden_type, first.arithmetic.element, problem.slots[problem.passed].overflow)
+      .arithmetic(first.arithmetic)
+      .constant("kDepth", first.depth().constant())
+      .constant("kHidden", first.columns().constant())
+      .constant("kTileN", second.columns().constant())
+      .truth("kShuffledColumns", true)
+      .size("rows", first.rows())
+      .size("columns", second.columns())
+      .epilogue(first.epilogue, 2, 1, "Hidden")
+      .epilogue(second.epilogue, 8);
+  return source;
+}
+
+void add_mma_twice(const Problem& problem, const Product& first, const Product& second, int warps, int patches,
+                   Candidates& candidates) {
+  constexpr int kTileHidden = 32;
+  constexpr int kMostSums = 128;
+  const auto columns = static_cast<int>(second.columns().constant());
+  const int rows = 16 * patches * warps;
+  const int row_bytes = stored_row_bytes(2 * static_cast<int>(first.depth().constant()));
+  const int stage_bytes = kTileHidden * (row_bytes + (2 * columns));
+  const int stages = std::min((problem.target->shared_bytes_each(1) - (rows * row_bytes)) / stage_bytes,
+                              problem.target->capabilities().copies_async ? 3 : 2);
+  const auto is_copied = [&](const Product& x) { return is_copyable(problem.slots, x.right, x.arithmetic.element); };
+  if (stages < 2 || patches * columns / 2 > kMostSums || !first.columns().is_multiple_of(kTileHidden) ||
+      !is_copied(first) || !is_copied(second)) {
     return;
   }
+  source_for_both(problem, first, second, candidates.add(problem, fmt::format("mma twice {} warps {}", rows, warps)))
+      .constant("kWarps", warps)
+      .constant("kPatchesDown", patches)
+      .constant("kStages", stages)
+      .locator("Left", first.left)
+      .locator("First", first.right)
+      .locator("Second", second.right)
+      .launch("gemm_twice_mma", ceil_div(first.rows(), rows), 32 * warps, (rows * row_bytes) + (stages * stage_bytes));
+}
+
+void add_wgmma_twice(const Problem& problem, const Product& first, const Product& second, int warpgroups,
+                     Candidates& candidates) {
+  constexpr int kTileHidden = 64;
+  if (!first.columns().is_multiple_of(kTileHidden)) return;
   const auto depth = static_cast<int>(first.depth().constant());
   const auto columns = static_cast<int>(second.columns().constant());
   const int panel = widest_vector(depth, 64);
@@ -94,36 +144,23 @@ void add_second_product(const Problem& problem, Product first, const Product& se
   const int fixed_bytes = (128 * warpgroups * depth) + kSharedOverhead;
   const int stage_bytes = 2 * kTileHidden * (depth + columns);
   const auto stages_with = [&](int resident) {
-    return std::min((shared_bytes_each(resident) - fixed_bytes) / stage_bytes, 4);
+    return std::min((problem.target->shared_bytes_each(resident) - fixed_bytes) / stage_bytes, 4);
   };
   // The kernel refills a stage two steps after its use, so a ring needs three.
   const int resident = stages_with(2) >= 3 && registers_each(2, 4 * warpgroups) >= (columns / 2) + 80 ? 2 : 1;
   if (!rows || !first_weights || !second_weights || stages_with(resident) < 3) return;
   shuffle_rows(second_weights->map);
-  first.epilogue.stores[0].address = {kInRegisters, 0, {}, {}};
-
-  const DType hidden_type = first.epilogue.instructions[first.epilogue.stores[0].value].dtype;
-  KernelSource(problem, candidates.add(problem, fmt::format("wgmma twice {}", 64 * warpgroups)))
-      .narrowing("kHiddenFault", hidden_type, first.arithmetic.element, problem.slots[problem.passed].overflow)
-      .type("Element", first.arithmetic.element)
+  source_for_both(problem, first, second, candidates.add(problem, fmt::format("wgmma twice {}", 64 * warpgroups)))
       .constant("kWarpgroups", warpgroups)
       .constant("kStages", stages_with(resident))
       .constant("kBlocksPerProcessor", resident)
-      .constant("kDepth", depth)
       .constant("kPanel", panel)
-      .constant("kHidden", first.columns().constant())
-      .constant("kTileN", columns)
-      .constant("kShuffledColumns", 1)
-      .size("rows", first.rows())
-      .size("columns", columns)
       .tensor_map("row_map", rows->map)
       .tensor_map("first_map", first_weights->map)
       .tensor_map("second_map", second_weights->map)
       .coordinates("second_box", 1, Shape{free_index(0)})
       .shared_product("expand", first.arithmetic.element, kTileHidden)
       .register_product("contract", first.arithmetic.element, columns, false)
-      .epilogue(first.epilogue, 2, 1, "Hidden")
-      .epilogue(second.epilogue, 8)
       .launch("gemm_twice", ceil_div(first.rows(), 64 * warpgroups), 128 * warpgroups,
               fixed_bytes + (stages_with(resident) * stage_bytes));
 }
@@ -133,7 +170,7 @@ void add_second_product(const Problem& problem, Product first, const Product& se
 void add_pairs(const Problem& problem, const plan::Kernel& next, Candidates& candidates) {
   const Product product(problem);
   const auto feeds_epilogue = [&](int slot) { return loads_from(next.epilogue, slot); };
-  if (!product.arithmetic.has_tensor_cores() || product.arithmetic.compensates ||
+  if (!product.arithmetic.runs_on(problem.target->capabilities()) || product.arithmetic.compensates ||
       std::ranges::any_of(problem.kernel.writes(), feeds_epilogue))
     return;
 
@@ -141,8 +178,13 @@ void add_pairs(const Problem& problem, const plan::Kernel& next, Candidates& can
   candidates.add(problem, "fallback pair");
   if (next.anchored_by<ir::Norm>() != nullptr) {
     add_norm(problem, next, product, candidates);
-  } else if (is_16_bit_float(product.arithmetic.element)) {
-    for (const int warpgroups : {2, 1}) add_second_product(problem, product, Product(second), warpgroups, candidates);
+  } else if (const Product after(second); feeds_second(problem, product, after)) {
+    if (problem.target->has_wgmma()) {
+      for (const int warpgroups : {2, 1}) add_wgmma_twice(problem, product, after, warpgroups, candidates);
+    } else {
+      for (const auto& [warps, patches] : {std::pair{4, 2}, {8, 1}, {4, 1}})
+        add_mma_twice(problem, product, after, warps, patches, candidates);
+    }
   }
   candidates.untuned = 0;
   if (candidates.tactics.size() == 1) return;

@@ -109,12 +109,22 @@ std::optional<TensorMap> describe_image(const Problem& problem, const Product& p
   return map;
 }
 
+void add_row_norm(const Product& product, int width, KernelSource& source) {
+  if (!product.norm) return;
+  source.truth("kCentred", product.norm->first.centred)
+      .real("kEpsilon", product.norm->first.epsilon)
+      .epilogue(product.norm->second, width, 1, "Normalized")
+      .flag("NORMALIZES");
+}
+
 void add_products(const Problem& problem, Candidates& candidates) {
   const Product product(problem);
+  const Capabilities gpu = problem.target->capabilities();
   const bool is_narrow = product.batch() != 1 && product.columns().upper() <= 8;
   if (problem.kernel.pools_result) {
     add_plain_product(problem, product, candidates);
     add_halo_convolutions(problem, product, candidates);
+    if (!gpu.has_wgmma && product.arithmetic.runs_on(gpu)) add_mma_products(problem, product, false, candidates);
     return;
   }
   if (problem.kernel.anchored_by<ir::Conv>() != nullptr && is_narrow) {
@@ -125,11 +135,12 @@ void add_products(const Problem& problem, Candidates& candidates) {
   if (!product.arithmetic.has_tensor_cores()) {
     candidates.why_only_fallback =
         fmt::format("Tiercel has no tensor-core kernel for {}", to_string(product.arithmetic.element));
-  } else if (!problem.target->has_mma()) {
-    candidates.why_only_fallback = "Tiercel's tensor-core kernels need sm_80 or later";
+  } else if (!product.arithmetic.runs_on(gpu)) {
+    candidates.why_only_fallback =
+        fmt::format("sm_{} has no tensor cores for {}", gpu.architecture, to_string(product.arithmetic.element));
   }
   if (!candidates.why_only_fallback.empty() || product.depth() == 0) return;
-  const bool has_wgmma = problem.target->has_wgmma() && add_wgmma_products(problem, product, candidates);
+  const bool has_wgmma = gpu.has_wgmma && add_wgmma_products(problem, product, candidates);
   add_mma_products(problem, product, has_wgmma, candidates);
   add_halo_convolutions(problem, product, candidates);
   if (candidates.tactics.size() == 1)

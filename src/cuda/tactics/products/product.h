@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cuda/codegen/kernel_source.h"
 #include "cuda/tactics/arithmetic.h"
 #include "cuda/tactics/tactics.h"
 
@@ -36,6 +37,9 @@ std::optional<plan::ScalarProgram> derived_weights(const plan::ScalarProgram& we
 
 /// A convolution's input for TMA, without its box, if TMA can read it.
 std::optional<TensorMap> describe_image(const Problem& problem, const Product& product);
+
+/// What `row_norm.cuh` is given, if the product has a norm.
+void add_row_norm(const Product& product, int width, KernelSource& source);
 
 void add_halo_convolutions(const Problem& problem, const Product& product, Candidates& candidates);
 void add_direct_convolution(const Problem& problem, const Product& product, Candidates& candidates);

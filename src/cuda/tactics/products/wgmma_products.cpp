@@ -138,12 +138,7 @@ void add_tile(const Problem& problem, const Product& product, const WgmmaTile& t
   if (!right) return;
   const int width = right->is_shuffled ? 8 : 2;
   KernelSource source(problem, tactic);
-  if (product.norm) {
-    source.constant("kCentred", product.norm->first.centred ? 1 : 0)
-        .real("kEpsilon", product.norm->first.epsilon)
-        .epilogue(product.norm->second, width, 1, "Normalized")
-        .flag("NORMALIZES");
-  }
+  add_row_norm(product, width, source);
   if (product.arithmetic.compensates) {
     source.flag("COMPENSATES")
         .tensor_map("low_map", right->parts[1].map)

@@ -23,7 +23,7 @@ bool complete(WgmmaTile& tile, const Problem& problem, const Product& product, c
       std::clamp<std::int64_t>(ceil_div(all_steps * (tile.persists ? 3 : 1), tile.split).upper(), 1, kMostStages));
   // Even a lone block leaves room for a second, so that the next kernel's can start early.
   for (tile.resident = tile.moves_registers ? 1 : (each > 2 ? 4 : 2); tile.resident >= 1; --tile.resident) {
-    const int room = shared_bytes_each(tile.resident) - tile.exchange_bytes() - kSharedOverhead;
+    const int room = problem.target->shared_bytes_each(tile.resident) - tile.exchange_bytes() - kSharedOverhead;
     tile.stages = std::min(room / tile.stage_bytes(), useful);
     if (tile.stages >= std::min(useful, tile.resident > 2 ? 4 : 3) && tile.spare_registers() >= 0) break;
   }
@@ -33,7 +33,8 @@ bool complete(WgmmaTile& tile, const Problem& problem, const Product& product, c
   constexpr double kBytesACycleFromL2 = 45;
   const double area = static_cast<double>(tile.rows) * tile.columns;
   const double loaded = tile.left_bytes() + (static_cast<double>(tile.right_bytes()) / tile.sharers);
-  const double step = std::max({area * tile.depth / tile.arithmetic.rate(), loaded / kBytesACycleFromL2, 120.0});
+  const double step = std::max(
+      {area * tile.depth / tile.arithmetic.rate(problem.target->capabilities()), loaded / kBytesACycleFromL2, 120.0});
   const double multiplying = static_cast<double>(steps) * step;
   const double finish = area / tile.split * (4.0 + static_cast<double>(product.epilogue.instructions.size())) / 100;
   const double latency = 1500 + (tile.split > 1 ? 3500 + (area / 8) : 0);

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "cuda/tactics/hopper_blocks.h"
+#include "cuda/tactics/blocks.h"
 #include "cuda/tactics/products/product.h"
 
 namespace tiercel::cuda {

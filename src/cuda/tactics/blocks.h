@@ -2,17 +2,14 @@
 
 #include <algorithm>
 
-/// How blocks share one of Hopper's multiprocessors.
+/// How blocks share a multiprocessor.
 namespace tiercel::cuda {
 
 /// The width of the patches in which `patch.cuh` runs an epilogue.
 constexpr int kPatchColumns = 32;
 
-/// Dynamic shared memory that a kernel spends on aligning its tiles and on barriers.
+/// Dynamic shared memory that a wgmma kernel spends on aligning its tiles and on barriers.
 constexpr int kSharedOverhead = 1024 + 256;
-
-/// The shared memory that each of `blocks` resident blocks may ask for. The driver keeps 1 KiB of each for itself.
-constexpr int shared_bytes_each(int blocks) { return (228 * 1024 / blocks) - 1024; }
 
 /// The registers that each thread may have. Warps are dealt to four quarters, each with its own registers.
 constexpr int registers_each(int blocks, int warps) {
