@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "backends/suite.h"
+#include "core/fail.h"
 #include "cuda/backend.h"
 #include "device/cuda/device.h"
 #include "device/cuda/transfer.h"
@@ -62,23 +63,32 @@ Target on_gpu(Precision precision, double tolerance, int turns) {
   return target;
 }
 
-/// Plans for an H100 and compiles the kernels, which needs NVRTC but no GPU.
-Target for_hopper(std::string name, Precision precision, int turns) {
-  Target target{.name = std::move(name), .precision = precision, .compile_only = true};
-  target.products_only = precision != Precision::fp16;
+/// Plans every tactic within an architecture's limits, and compiles a share of them. That needs NVRTC but no GPU.
+Target compiled_for(int architecture, Precision precision, int turns) {
+  Target target{.name = fmt::format("CompiledForSm{}In{}", architecture, to_string(precision)),
+                .precision = precision,
+                .compile_only = true};
+  target.products_only = architecture != 90 || precision != Precision::fp16;
   target.tactic_stride = stride_for(turns);
-  target.make_backend = [] { return std::make_unique<WithCache>(cuda::make_offline_backend(90, /*optimizes=*/false)); };
+  if (architecture != 90) target.graph_stride = stride_for(turns) > 1 ? 50 : 1;
+  target.make_backend = [architecture] {
+    return std::make_unique<WithCache>(cuda::make_offline_backend(architecture, /*optimizes=*/false));
+  };
   return target;
 }
 
-// Each tolerance is about 16 times the rounding error of its type.
-INSTANTIATE_TEST_SUITE_P(Cuda, Backends,
-                         testing::Values(on_gpu(Precision::fp32, 2e-5, 3), on_gpu(Precision::tf32, 8e-3, 3),
-                                         on_gpu(Precision::fp16, 8e-3, 1), on_gpu(Precision::bf16, 6e-2, 4),
-                                         for_hopper("CompiledForSm90", Precision::fp16, 8),
-                                         for_hopper("CompiledForSm90Tf32", Precision::tf32, 24),
-                                         for_hopper("CompiledForSm90Fp32", Precision::fp32, 24)),
-                         Backends::name_of);
+std::vector<Target> gpu_targets() {
+  // Each tolerance is about 16 times the rounding error of its type.
+  std::vector targets{on_gpu(Precision::fp32, 2e-5, 3),      on_gpu(Precision::tf32, 8e-3, 3),
+                      on_gpu(Precision::fp16, 8e-3, 1),      on_gpu(Precision::bf16, 6e-2, 4),
+                      compiled_for(90, Precision::tf32, 24), compiled_for(90, Precision::fp32, 24),
+                      compiled_for(86, Precision::fp32, 8)};
+  for (const cuda::Capabilities& gpu : cuda::known_architectures())
+    targets.push_back(compiled_for(gpu.architecture, Precision::fp16, 8));
+  return targets;
+}
+
+INSTANTIATE_TEST_SUITE_P(Cuda, Backends, testing::ValuesIn(gpu_targets()), Backends::name_of);
 
 }  // namespace
 }  // namespace tiercel::test

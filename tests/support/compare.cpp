@@ -137,6 +137,8 @@ Fault find_fault(const Target& target, const Sample& sample, const std::vector<S
            std::holds_alternative<ir::Attention>(node->op);
   };
   if (target.products_only && std::ranges::none_of(sample.graph().nodes(), multiplies)) return std::nullopt;
+  if (std::hash<std::string>()(target.name + sample.graph().to_string()) % target.graph_stride != 0)
+    return std::nullopt;
   std::vector<Trial> trials;
   for (const Sizes& sizes : runs) {
     if (target.compile_only) break;

@@ -25,6 +25,7 @@ struct Target {
   bool products_only = false;
   /// Each graph tries its plain tactics, and one in this many of the others.
   int tactic_stride = 1;
+  int graph_stride = 1;  ///< Only one of so many graphs is tried.
 
   std::function<std::unique_ptr<plan::Backend>()> make_backend;
   /// A copy in the memory that the back end works on, aligned to 64 bytes at least. The default is the host's.

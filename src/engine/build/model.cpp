@@ -290,13 +290,15 @@ void Model::refit(const std::function<Portable(const Portable&)>& change) {
   portable_.external_files.swap(changed.external_files);
   portable_.source.swap(changed.source);
   const bool has_other_variants = variants_.find([](const auto&) { return true; }) != nullptr;
-  if (is_in_place && !has_other_variants) return;
-  replace_variants(std::move(general));
+  const bool changes_plan = !is_in_place || has_other_variants;
+  if (changes_plan) replace_variants(std::move(general));
   lock.unlock();
   compiling.unlock();
-  if (gate_.was_captured()) {
-    log_warning("the refit has changed the engine's plan; CUDA graphs that captured its runs must be captured again");
-  } else if (target_.device().kind != DeviceKind::cpu) {
+  if (gate_.was_captured_before(edition_)) {
+    log_warning(
+        "the engine's plan has changed; CUDA graphs that captured its runs before that do not see the refit, and must "
+        "be captured again");
+  } else if (changes_plan && target_.device().kind != DeviceKind::cpu) {
     log_info("the refit has changed the engine's plan");
   }
 }

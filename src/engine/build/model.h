@@ -84,6 +84,8 @@ class Model {
   [[nodiscard]] bool learns_shapes() const { return learns_shapes_; }
   /// Adds a plan for exactly these shapes, for all later runs. Runs go on meanwhile.
   void learn(std::span<const Dims> shapes, const ProgressCallback& progress);
+  /// How many of the model's owners are only threads that tune it.
+  [[nodiscard]] std::atomic<int>& learners() { return learners_; }
   /// Whether a run or a refit is waiting to compile. `learn` must then be interrupted.
   [[nodiscard]] bool is_compiler_wanted() const { return waiting_to_compile_ > 0; }
 
@@ -126,6 +128,7 @@ class Model {
   mutable std::mutex compiler_mutex_;
   std::atomic<int> edition_ = 0;
   std::atomic<bool> learns_shapes_ = false;
+  std::atomic<int> learners_ = 0;
   std::atomic<int> waiting_to_compile_ = 0;
   int dumped_graphs_ = 0;
 

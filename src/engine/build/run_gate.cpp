@@ -12,9 +12,9 @@ std::shared_ptr<RunGate::Seat> RunGate::add_seat() {
   return seats_.emplace_back(std::make_shared<Seat>());
 }
 
-void RunGate::note_run(Seat& seat, const std::shared_ptr<Signal>& signal) {
+void RunGate::note_run(Seat& seat, const std::shared_ptr<Signal>& signal, int edition) {
   if (signal->is_captured()) {
-    was_captured_ = true;
+    for (int oldest = oldest_captured_; edition < oldest;) oldest_captured_.compare_exchange_weak(oldest, edition);
   } else {
     seat.latest = signal->underlying();
   }

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <functional>
+#include <limits>
 #include <memory>
 #include <mutex>
 #include <vector>
@@ -30,18 +31,22 @@ class RunGate {
     return std::unique_lock(seat.mutex);
   }
   /// The caller has entered.
-  void note_run(Seat& seat, const std::shared_ptr<Signal>& signal);
+  void note_run(Seat& seat, const std::shared_ptr<Signal>& signal, int edition);
   /// Whether a run has ever gone into a CUDA graph of the user's, whose launches no seat knows of.
-  [[nodiscard]] bool was_captured() const { return was_captured_; }
+  [[nodiscard]] bool was_captured() const { return oldest_captured_ != kNever; }
+  /// Whether such a graph may hold an older plan, with its weights.
+  [[nodiscard]] bool was_captured_before(int edition) const { return oldest_captured_ < edition; }
 
   /// Calls `body` once all runs so far have ended, and holds later ones back until it returns.
   void close_for(const std::function<void()>& body);
 
  private:
+  static constexpr int kNever = std::numeric_limits<int>::max();
+
   std::mutex mutex_;
   std::vector<std::shared_ptr<Seat>> seats_;
   std::atomic<bool> is_closed_ = false;
-  std::atomic<bool> was_captured_ = false;
+  std::atomic<int> oldest_captured_ = kNever;  ///< An edition of the model.
 };
 
 }  // namespace tiercel::detail

@@ -226,7 +226,7 @@ struct Context::State {
     try {
       const auto seated = model->gate().enter(*seat);
       latest_signal = detail::guarded([&] { return watch.submit(*lane, on, current); });
-      if (platform.device().kind != DeviceKind::cpu) model->gate().note_run(*seat, latest_signal);
+      if (platform.device().kind != DeviceKind::cpu) model->gate().note_run(*seat, latest_signal, queued_edition);
     } catch (...) {
       latest = nullptr;
       attend_to_faults();
