@@ -51,6 +51,8 @@ Scalar Array::get(std::int64_t position) const {
     case DType::float64: return data<double>()[position];
     case DType::float16: return static_cast<double>(from_float16(data<std::uint16_t>()[position]));
     case DType::bfloat16: return static_cast<double>(from_bfloat16(data<std::uint16_t>()[position]));
+    case DType::float8_e4m3fn:
+    case DType::float8_e5m2: return static_cast<double>(from_float8(data<std::uint8_t>()[position], dtype_));
     case DType::boolean: return data<std::uint8_t>()[position] != 0 ? 1 : 0;
     case DType::uint8: return int{data<std::uint8_t>()[position]};
     case DType::int8: return int{data<std::int8_t>()[position]};
@@ -68,6 +70,10 @@ void Array::set(std::int64_t position, Scalar value) {  // NOLINT(readability-ma
     case DType::float64: data<double>()[position] = value.real(); break;
     case DType::float16: data<std::uint16_t>()[position] = to_float16(static_cast<float>(value.real())); break;
     case DType::bfloat16: data<std::uint16_t>()[position] = to_bfloat16(static_cast<float>(value.real())); break;
+    case DType::float8_e4m3fn:
+    case DType::float8_e5m2:
+      data<std::uint8_t>()[position] = to_float8(static_cast<float>(value.real()), dtype_);
+      break;
     case DType::boolean: data<std::uint8_t>()[position] = value.real() != 0 ? 1 : 0; break;
     case DType::uint8:
     case DType::int8: data<std::uint8_t>()[position] = static_cast<std::uint8_t>(value.integer()); break;
@@ -88,13 +94,17 @@ Array Array::reshaped(Dims dims) const {
 Array Array::converted(DType dtype) const {
   if (dtype == dtype_) return *this;
   Array result(dtype, dims_);
-  // Weights take the first three paths.
+  // Weights take all paths but the last.
   if (dtype_ == DType::float32 && dtype == DType::float16) {
     std::transform(data<float>(), data<float>() + size_, result.data<std::uint16_t>(), to_float16);
   } else if (dtype_ == DType::float32 && dtype == DType::bfloat16) {
     std::transform(data<float>(), data<float>() + size_, result.data<std::uint16_t>(), to_bfloat16);
   } else if (dtype_ == DType::float16 && dtype == DType::float32) {
     std::transform(data<std::uint16_t>(), data<std::uint16_t>() + size_, result.data<float>(), from_float16);
+  } else if (dtype_ == DType::int8 && dtype == DType::int32) {
+    std::copy_n(data<std::int8_t>(), size_, result.data<std::int32_t>());
+  } else if (dtype_ == DType::int8 && dtype == DType::float32) {
+    std::copy_n(data<std::int8_t>(), size_, result.data<float>());
   } else {
     for (std::int64_t i = 0; i < size_; ++i) result.set(i, convert(get(i), dtype_, dtype));
   }

@@ -1,5 +1,6 @@
 #include "core/dtype.h"
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <limits>
@@ -49,6 +50,19 @@ constexpr std::uint32_t kSignBit = 0x80000000U;
 constexpr std::uint32_t kInfinityBits = 0x7F800000U;
 constexpr std::uint32_t kExponentBiasGap = (127U - 15U) << 23U;
 
+struct Float8 {
+  explicit Float8(DType dtype)
+      : mantissa_bits(dtype == DType::float8_e5m2 ? 2 : 3),
+        least_exponent(dtype == DType::float8_e5m2 ? -14 : -6),
+        greatest_code(dtype == DType::float8_e5m2 ? 0x7B : 0x7E) {}
+
+  int mantissa_bits;
+  int least_exponent;
+  int greatest_code;
+};
+
+float power_of_two(int exponent) { return std::bit_cast<float>((127 + exponent) << 23); }
+
 }  // namespace
 
 std::size_t item_size(DType dtype) { return facts_of(dtype).bytes; }
@@ -95,6 +109,31 @@ float from_float16(std::uint16_t bits) {
 
 float from_bfloat16(std::uint16_t bits) { return std::bit_cast<float>(std::uint32_t{bits} << 16U); }
 
+std::uint8_t to_float8(float value, DType dtype) {
+  const Float8 format(dtype);
+  const int sign = std::signbit(value) ? 0x80 : 0;
+  if (std::isnan(value)) return sign | 0x7F;
+  // Counting in units of the last place makes rounding carry into the exponent, and needs no case for subnormals.
+  const float magnitude = std::min(std::abs(value), 0x1p16F);
+  const int exponent = std::max((std::bit_cast<int>(magnitude) >> 23) - 127, format.least_exponent);
+  const float units = (magnitude * power_of_two(format.mantissa_bits - exponent)) + 0x1p23F;
+  const int code = ((exponent - format.least_exponent) << format.mantissa_bits) + (std::bit_cast<int>(units) & 0xFF);
+  return sign | std::min(code, format.greatest_code);
+}
+
+float from_float8(std::uint8_t bits, DType dtype) {
+  const Float8 format(dtype);
+  const int code = bits & 0x7F;
+  const float sign = bits == code ? 1 : -1;
+  if (code > format.greatest_code) {
+    using Limits = std::numeric_limits<float>;
+    return std::copysign(code == 0x7C ? Limits::infinity() : Limits::quiet_NaN(), sign);
+  }
+  const int steps = std::max(code >> format.mantissa_bits, 1) - 1;
+  const auto units = static_cast<float>(code - (steps << format.mantissa_bits));
+  return sign * units * power_of_two(format.least_exponent + steps - format.mantissa_bits);
+}
+
 bool Scalar::is_zero() const { return std::bit_cast<std::uint64_t>(real()) == 0; }
 
 bool Scalar::operator==(const Scalar& other) const {
@@ -103,11 +142,13 @@ bool Scalar::operator==(const Scalar& other) const {
 }
 
 Scalar lowest(DType dtype) {
+  if (is_8_bit_float(dtype)) return -highest(dtype).real();
   if (is_float(dtype)) return -std::numeric_limits<double>::infinity();
   return is_signed_integer(dtype) ? -highest(dtype).integer() - 1 : 0;
 }
 
 Scalar highest(DType dtype) {
+  if (is_8_bit_float(dtype)) return from_float8(Float8(dtype).greatest_code, dtype);
   if (is_float(dtype)) return std::numeric_limits<double>::infinity();
   if (dtype == DType::boolean) return 1;
   const std::size_t unused_bits = 64 - (8 * item_size(dtype)) + (is_signed_integer(dtype) ? 1 : 0);
@@ -123,10 +164,12 @@ Scalar convert(Scalar value, DType from, DType to) {
     case DType::float32: return static_cast<double>(static_cast<float>(real));
     case DType::float16: return static_cast<double>(from_float16(to_float16(static_cast<float>(real))));
     case DType::bfloat16: return static_cast<double>(from_bfloat16(to_bfloat16(static_cast<float>(real))));
+    case DType::float8_e4m3fn:
+    case DType::float8_e5m2: return static_cast<double>(from_float8(to_float8(static_cast<float>(real), to), to));
     default: break;
   }
   const std::size_t bits = 8 * item_size(to);
-  if (!is_float(from)) {
+  if (!is_float(from) && !is_8_bit_float(from)) {
     const std::uint64_t raised = static_cast<std::uint64_t>(value.integer()) << (64 - bits);
     return is_signed_integer(to) ? static_cast<std::int64_t>(raised) >> (64 - bits)
                                  : static_cast<std::int64_t>(raised >> (64 - bits));

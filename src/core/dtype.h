@@ -20,12 +20,21 @@ constexpr bool is_unsigned_integer(DType dtype) {
   return dtype == DType::uint8 || dtype == DType::uint16 || dtype == DType::uint32 || dtype == DType::uint64;
 }
 constexpr bool is_integer(DType dtype) { return is_signed_integer(dtype) || is_unsigned_integer(dtype); }
+constexpr bool is_8_bit_integer(DType dtype) { return dtype == DType::int8 || dtype == DType::uint8; }
+/// These are stored, moved, converted and multiplied as matrices. They have no other arithmetic, and are not
+/// `is_float`.
+constexpr bool is_8_bit_float(DType dtype) { return dtype == DType::float8_e4m3fn || dtype == DType::float8_e5m2; }
+/// The type of a quantised tensor.
+constexpr bool is_code(DType dtype) { return is_8_bit_integer(dtype) || is_8_bit_float(dtype); }
 
 /// Conversions between float and the bits of a 16-bit float. They round to nearest, ties to even.
 std::uint16_t to_float16(float value);
 std::uint16_t to_bfloat16(float value);
 float from_float16(std::uint16_t bits);
 float from_bfloat16(std::uint16_t bits);
+/// The same for an 8-bit float. What is too large, infinity included, gives the greatest finite value.
+std::uint8_t to_float8(float value, DType dtype);
+float from_float8(std::uint8_t bits, DType dtype);
 
 /// One element of any type. Floats are held as double; integers and bool as int64 (uint64 by its bits).
 class Scalar {
@@ -54,7 +63,7 @@ class Scalar {
   bool is_real_ = false;
 };
 
-/// The least and greatest values of a type: the infinities for floats.
+/// The least and greatest values of a type: the infinities for floats of 16 bits or more.
 Scalar lowest(DType dtype);
 Scalar highest(DType dtype);
 

@@ -51,7 +51,7 @@ bool is_discontinuous(const ir::Node& node) {
   const auto* scalar = std::get_if<ir::Elementwise>(&node.op);
   if (scalar == nullptr) return ranked_axis(node).has_value();
   return ir::is_comparison(scalar->op) || (scalar->op == cast && !is_float(scalar->dtype)) ||
-         std::ranges::count(std::array{sign, floor, ceil, round, rem}, scalar->op) > 0;
+         std::ranges::count(std::array{sign, floor, ceil, round, round_cast, quantize, rem}, scalar->op) > 0;
 }
 
 GraphPiece::GraphPiece(std::vector<const ir::Value*> wanted, const std::vector<bool>& is_known) : results(wanted) {

@@ -95,6 +95,11 @@ Value* Builder::cast(Value* x, DType dtype) {
   return x->dtype == dtype ? x : add(Elementwise{ScalarOp::cast, dtype}, {x});
 }
 
+Value* Builder::convert(ScalarOp op, DType dtype, std::vector<Value*> operands) {
+  for (Value*& operand : operands) operand = broadcast(operand, operands[0]->shape);
+  return add(Elementwise{op, dtype}, std::move(operands));
+}
+
 Value* Builder::concat(std::vector<Value*> pieces, int axis) {
   if (pieces.empty()) fail(ErrorCode::invalid_model, "there is nothing to concatenate");
   const Shape first = pieces[0]->shape;

@@ -43,6 +43,9 @@ class Builder {
   Value* apply(ScalarOp op, Scalar a, Value* b) { return apply(op, scalar(b->dtype, a), b); }
   Value* select(Value* condition, Value* yes, Value* no) { return apply(ScalarOp::select, {condition, yes, no}); }
   Value* cast(Value* x, DType dtype);
+  /// For an op whose result's type is its own choice, such as `round_cast` and `quantize`. Later operands are
+  /// broadcast to the first.
+  Value* convert(ScalarOp op, DType dtype, std::vector<Value*> operands);
 
   /// Any view. The named ones below also know their inverses, and so fuse better.
   Value* view(Value* x, Shape shape, IndexMap read, Scalar fill = {});

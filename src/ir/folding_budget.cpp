@@ -24,7 +24,9 @@ double taps_of(const std::vector<Window>& windows) {
 double terms_of(const Node& node) {
   const Value& result = node.results[0];
   const auto operand = [&](std::size_t position) { return std::span(result.operand(position)->shape); };
-  if (result.made_by<MatMul>() != nullptr) return count_of(result.shape) * count_of(operand(0).last(1));
+  if (result.made_by<MatMul>() != nullptr || result.made_by<PackedMatMul>() != nullptr) {
+    return count_of(result.shape) * count_of(operand(0).last(1));
+  }
   if (const auto* conv = result.made_by<Conv>()) {
     return count_of(result.shape) * taps_of(conv->windows) * (count_of(operand(1).last(1)) + kWindowCost);
   }

@@ -46,6 +46,12 @@ const T* Value::made_by() const {
 }
 inline Value* Value::operand(std::size_t position) const { return node->operands[position]; }
 
+/// Whether the value is the result of a MatMul or a Conv whose operands are 8-bit.
+inline bool is_product_of_codes(const Value* value) {
+  return (value->made_by<MatMul>() != nullptr || value->made_by<Conv>() != nullptr) &&
+         is_code(value->operand(0)->dtype);
+}
+
 /// A condition on run-time sizes that the graph relies on. The engine checks it before a run.
 struct Requirement {
   Expr non_negative;

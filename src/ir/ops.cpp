@@ -29,6 +29,10 @@ class ShapeRules {
       need(op.dtype == first().dtype && last.dtype == DType::boolean, "a value of its result's type, and a bool");
       return {first()};
     }
+    if (op.op == ScalarOp::round_cast || is_quantization(op.op)) return code_conversion(op);
+    const bool only_moves = op.op == ScalarOp::bitcast || op.op == ScalarOp::select;
+    need(only_moves || (!is_8_bit_float(op.dtype) && (op.op == ScalarOp::cast || !is_8_bit_float(last.dtype))),
+         "a type with arithmetic");
     const std::size_t first_value = op.op == ScalarOp::select ? 1 : 0;
     need(operands_[first_value].dtype == last.dtype, "operands of one type");
     need(op.op != ScalarOp::select || first().dtype == DType::boolean, "a bool condition");
@@ -150,18 +154,36 @@ class ShapeRules {
   }
 
   Types operator()(const MatMul& /*op*/) const {
-    products(2);
+    const DType dtype = product_type();
     Shape shape = first().shape;
     const Shape& right = operands_[1].shape;
     need(right.size() >= 2 && shape.size() >= right.size(), "matrices");
     need(std::equal(right.begin(), right.end() - 2, shape.begin()), "equal batch dimensions");
     need(shape.back() == right.back(), "equal inner dimensions");
     shape.back() = right[right.size() - 2];
+    return {{dtype, shape}};
+  }
+
+  Types operator()(const PackedMatMul& op) const {
+    count(operands_.size() == PackedMatMul::kZeroPoints ? PackedMatMul::kZeroPoints : PackedMatMul::kZeroPoints + 1);
+    Shape shape = first().shape;
+    const Type& codes = operands_[PackedMatMul::kCodes];
+    need(is_float(first().dtype) && first().dtype != DType::float64 && shape.size() >= 2 && codes.shape.size() == 2,
+         "a matrix of floats and one of codes");
+    const Expr depth = shape.back();
+    need((op.bits == 4 || op.bits == 8) && op.block > 0 && op.block % 16 == 0 && depth.is_multiple_of(op.block) &&
+             depth.is_multiple_of(32),
+         "whole blocks of 4 or 8 bits");
+    shape.back() = codes.shape[0];
+    need(codes == Type{DType::uint8, {shape.back(), depth * op.bits / 8}}, "a code for each weight");
+    for (const Type& parameter : operands_.subspan(PackedMatMul::kScales)) {
+      need(parameter == Type{DType::float32, {shape.back(), depth / op.block}}, "float32 parameters for each block");
+    }
     return {{first().dtype, shape}};
   }
 
   Types operator()(const Conv& op) const {
-    products(2);
+    const DType dtype = product_type();
     const Shape& image = first().shape;
     const Shape& weights = operands_[1].shape;
     need(image.size() == op.windows.size() + 2 && weights.size() == image.size(), "a window for each spatial axis");
@@ -177,7 +199,7 @@ class ShapeRules {
     Shape shape = outputs_of(op.windows);
     shape.insert(shape.begin(), image[0]);
     shape.push_back(weights[0]);
-    return {{first().dtype, shape}};
+    return {{dtype, shape}};
   }
 
   Types operator()(const Attention& /*op*/) const {
@@ -262,6 +284,28 @@ class ShapeRules {
     for (const Type& operand : operands_) need(operand.dtype == dtype, "operands of one type");
   }
 
+  [[nodiscard]] DType product_type() const {
+    count(2);
+    if (is_8_bit_integer(first().dtype) && operands_[1].dtype == DType::int8) return DType::int32;
+    if (is_8_bit_float(first().dtype) && is_8_bit_float(operands_[1].dtype)) return DType::float32;
+    products(2);
+    return first().dtype;
+  }
+
+  [[nodiscard]] Types code_conversion(const Elementwise& op) const {
+    const Type& last = operands_.back();
+    if (op.op == ScalarOp::dequantize) {
+      const bool is_exact = op.dtype == DType::int32 && is_8_bit_integer(first().dtype);
+      need(is_code(first().dtype) && (is_exact || op.dtype == DType::float32), "8-bit codes, for float32 or int32");
+      need(operands_[1] == last && last.dtype == op.dtype, "a scale and a zero point of its result's type");
+    } else {
+      const bool takes_16_bits = op.op == ScalarOp::quantize && is_16_bit_float(last.dtype);
+      need(is_code(op.dtype) && (takes_16_bits || last.dtype == DType::float32), "floats, for an 8-bit type");
+      for (const Type& operand : operands_) need(operand == last, "operands of one type");
+    }
+    return {{op.dtype, last.shape}};
+  }
+
   void addressing(const Addressing& axes, std::size_t first_index) const {
     const auto indexed = static_cast<std::size_t>(std::ranges::count(axes, std::optional<Expr>()));
     count(first_index + indexed);
@@ -311,7 +355,7 @@ std::string_view name_of(const Op& op) {
   constexpr auto kNames = std::to_array<std::string_view>(
       {"Input",     "Constant",     "Iota", "Elementwise", "View",   "Concat",   "Gather",  "Scatter", "Reduce",
        "ArgReduce", "WindowReduce", "Scan", "TopK",        "MatMul", "Conv",     "Softmax", "Norm",    "Attention",
-       "BindSize",  "If",           "Loop", "Nonce",       "Plugin", "Resample", "Compact", "NMS"});
+       "BindSize",  "If",           "Loop", "Nonce",       "Plugin", "Resample", "Compact", "NMS",     "PackedMatMul"});
   static_assert(kNames.size() == std::variant_size_v<Op>);
   const auto* plugin = std::get_if<Plugin>(&op);
   return plugin != nullptr && plugin->builtin ? plugin->builtin->name() : kNames[op.index()];

@@ -165,12 +165,25 @@ struct Nms {
 };
 
 /// [batch..., rows..., K] times [batch..., N, K] gives [batch..., rows..., N]: both are contracted on their last axis.
-/// The operands and the result share a type: a float, int32 or int64.
+/// The operands and the result share a type: a float, int32 or int64. Or the operands are codes: int8 or uint8 times
+/// int8 gives int32, and 8-bit floats give float32.
 struct MatMul {
   bool operator==(const MatMul&) const = default;
 };
 
+/// A MatMul of floats [rows..., K] and a matrix [N, K] that stays narrow in memory. The other operands are constants:
+/// unsigned codes as uint8 [N, K * bits / 8], the earlier in the low bits; then float32 scales, and optionally float32
+/// zero points, both [N, K / block]. A weight is `(code - zero point) * scale`. The usual zero point is 2^(bits - 1).
+struct PackedMatMul {
+  enum Operand : std::uint8_t { kLeft, kCodes, kScales, kZeroPoints };
+
+  int bits;            ///< 4 or 8.
+  std::int64_t block;  ///< A multiple of 16 that divides K, which is a multiple of 32.
+  bool operator==(const PackedMatMul&) const = default;
+};
+
 /// Channels last: [N, spatial..., C] with weights [O, kernel..., C / groups] gives [N, spatial..., O]. Types as MatMul.
+/// Padding is zeros, for codes too.
 struct Conv {
   std::vector<Window> windows;  ///< One for each spatial axis.
   std::int64_t groups = 1;
@@ -272,7 +285,7 @@ struct Plugin {
 
 using Op = std::variant<Input, Constant, Iota, Elementwise, View, Concat, Gather, Scatter, Reduce, ArgReduce,
                         WindowReduce, Scan, TopK, MatMul, Conv, Softmax, Norm, Attention, BindSize, If, Loop, Nonce,
-                        Plugin, Resample, Compact, Nms>;
+                        Plugin, Resample, Compact, Nms, PackedMatMul>;
 
 /// Whether the engine carries it out, between the segments that back ends compile. Such a node may define sizes.
 inline bool is_control(const Op& op) {

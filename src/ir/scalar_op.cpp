@@ -10,13 +10,14 @@
 namespace tiercel::ir {
 namespace {
 
-constexpr std::array<std::string_view, static_cast<std::size_t>(ScalarOp::select) + 1> kNames{
-    "cast",       "bitcast",     "neg",   "abs",     "sign",       "floor",       "ceil",          "round",
-    "sqrt",       "exp",         "log",   "sin",     "cos",        "tan",         "asin",          "acos",
-    "atan",       "sinh",        "cosh",  "tanh",    "asinh",      "acosh",       "atanh",         "erf",
-    "sigmoid",    "softplus",    "gelu",  "bit_not", "is_nan",     "add",         "sub",           "mul",
-    "div",        "rem",         "pow",   "min",     "max",        "bit_and",     "bit_or",        "bit_xor",
-    "shift_left", "shift_right", "equal", "less",    "less_equal", "check_index", "check_divisor", "select"};
+constexpr std::array<std::string_view, static_cast<std::size_t>(ScalarOp::dequantize) + 1> kNames{
+    "cast",    "bitcast",    "round_cast",  "neg",   "abs",     "sign",       "floor",       "ceil",
+    "round",   "sqrt",       "exp",         "log",   "sin",     "cos",        "tan",         "asin",
+    "acos",    "atan",       "sinh",        "cosh",  "tanh",    "asinh",      "acosh",       "atanh",
+    "erf",     "sigmoid",    "softplus",    "gelu",  "bit_not", "is_nan",     "add",         "sub",
+    "mul",     "div",        "rem",         "pow",   "min",     "max",        "bit_and",     "bit_or",
+    "bit_xor", "shift_left", "shift_right", "equal", "less",    "less_equal", "check_index", "check_divisor",
+    "select",  "quantize",   "dequantize"};
 
 [[noreturn]] void not_defined(ScalarOp op, DType dtype) {
   fail(ErrorCode::internal, "internal error, please report it: {} is not defined for {}", to_string(op),
@@ -51,7 +52,7 @@ Scalar saturated(double value, DType dtype) {
 }
 
 Scalar cast(Scalar x, DType from, DType to) {
-  if (is_float(from)) {
+  if (is_float(from) || is_8_bit_float(from)) {
     if (to == DType::boolean) return x.real() != 0 ? 1 : 0;
     return is_float(to) ? rounded(x.real(), to) : saturated(x.real(), to);
   }
@@ -62,12 +63,29 @@ Scalar cast(Scalar x, DType from, DType to) {
   return rounded(from == DType::uint64 ? static_cast<double>(bits) : x.real(), to);
 }
 
+Scalar round_cast(double x, DType to) {
+  return is_8_bit_float(to) ? convert(x, DType::float32, to) : saturated(std::nearbyint(x), to);
+}
+
+Scalar quantize(std::span<const Scalar> operands, DType from, DType to) {
+  const double steps = rounded(operands[0].real() / operands[1].real(), from).real();
+  return round_cast((is_integer(to) ? std::nearbyint(steps) : steps) + operands[2].real(), to);
+}
+
+Scalar dequantize(std::span<const Scalar> operands, DType to) {
+  if (is_float(to))
+    return rounded(rounded(operands[0].real() - operands[2].real(), to).real() * operands[1].real(), to);
+  return wrapped((operands[0].integer() - operands[2].integer()) * operands[1].integer(), to);
+}
+
 std::uint64_t bits_of(Scalar x, DType dtype) {
   switch (dtype) {
     case DType::float64: return std::bit_cast<std::uint64_t>(x.real());
     case DType::float32: return std::bit_cast<std::uint32_t>(static_cast<float>(x.real()));
     case DType::float16: return to_float16(static_cast<float>(x.real()));
     case DType::bfloat16: return to_bfloat16(static_cast<float>(x.real()));
+    case DType::float8_e4m3fn:
+    case DType::float8_e5m2: return to_float8(static_cast<float>(x.real()), dtype);
     default: return static_cast<std::uint64_t>(x.integer());
   }
 }
@@ -78,6 +96,8 @@ Scalar from_bits(std::uint64_t bits, DType dtype) {
     case DType::float32: return std::bit_cast<float>(static_cast<std::uint32_t>(bits));
     case DType::float16: return from_float16(static_cast<std::uint16_t>(bits));
     case DType::bfloat16: return from_bfloat16(static_cast<std::uint16_t>(bits));
+    case DType::float8_e4m3fn:
+    case DType::float8_e5m2: return from_float8(static_cast<std::uint8_t>(bits), dtype);
     default: return wrapped(bits, dtype);
   }
 }
@@ -176,6 +196,9 @@ Scalar apply(ScalarOp op, DType operand_type, DType result_type, std::span<const
   if (op == ScalarOp::select) return a.integer() != 0 ? operands[1] : b;
   if (is_check(op)) return a;
   if (op == ScalarOp::cast) return cast(a, operand_type, result_type);
+  if (op == ScalarOp::round_cast) return round_cast(a.real(), result_type);
+  if (op == ScalarOp::quantize) return quantize(operands, operand_type, result_type);
+  if (op == ScalarOp::dequantize) return dequantize(operands, result_type);
   if (op == ScalarOp::bitcast) return from_bits(bits_of(a, operand_type), result_type);
   if (op == ScalarOp::is_nan) return std::isnan(a.real()) ? 1 : 0;
   if (is_comparison(op)) {

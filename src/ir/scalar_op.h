@@ -11,8 +11,11 @@ namespace tiercel::ir {
 /// Operands share one type, which is the result's, except where a comment says otherwise. Integers wrap around.
 /// A back end may compute a 16-bit float in float32 and round it only at a `cast` or a store.
 enum class ScalarOp : std::uint8_t {
-  cast,     ///< To any type. Float to integer truncates and saturates, NaN giving 0. To bool is `!= 0`.
+  cast,  ///< To any type but an 8-bit float. Float to integer truncates and saturates, NaN giving 0. To bool is `!= 0`.
   bitcast,  ///< To a type of the same size.
+  /// From float32 to an 8-bit integer or float: to the nearest, with ties to even, and saturating.
+  /// NaN gives the integer 0.
+  round_cast,
   neg,
   abs,
   sign,
@@ -62,14 +65,18 @@ enum class ScalarOp : std::uint8_t {
   check_divisor,
 
   select,  ///< A bool, the value where it is true, and the value where it is false.
+  /// Composites, which the passes replace: no back end sees them. Their last operands are a scale and a zero point.
+  quantize,    ///< `x / scale`, rounded, plus the zero point, and saturated to an 8-bit type.
+  dequantize,  ///< `(code - zero point) * scale`, in the type of those two: float32 or int32.
 };
 
 constexpr int arity(ScalarOp op) {
-  if (op == ScalarOp::select) return 3;
+  if (op >= ScalarOp::select) return 3;
   return op >= ScalarOp::add ? 2 : 1;
 }
 constexpr bool is_comparison(ScalarOp op) { return op >= ScalarOp::equal && op <= ScalarOp::less_equal; }
 constexpr bool is_check(ScalarOp op) { return op == ScalarOp::check_index || op == ScalarOp::check_divisor; }
+constexpr bool is_quantization(ScalarOp op) { return op >= ScalarOp::quantize; }
 std::string_view to_string(ScalarOp op);
 
 /// The reference for one element. `operand_type` is the type of the last operand.

@@ -3,6 +3,7 @@
 #include "ir/folding_budget.h"
 #include "ir/reference/reference.h"
 #include "passes/passes.h"
+#include "passes/patterns.h"
 #include "passes/rewriter.h"
 #include "tiercel/error.h"
 
@@ -38,6 +39,11 @@ bool uses_sizes(const ir::Op& op) {
                     op);
 }
 
+/// Weights are, and biases and single numbers are not.
+bool is_matrix(const Shape& shape) {
+  return std::ranges::count_if(shape, [](const Expr& dim) { return dim != 1; }) > 1;
+}
+
 /// What a known value is made of: an array or none (an Iota), and the map from its indices into that.
 struct Known {
   std::optional<Array> array;
@@ -59,8 +65,12 @@ struct Known {
 /// Holds each intermediate array only until its last reader, since a folded chain can be long and large.
 class Folder {
  public:
-  explicit Folder(const ir::Graph& graph)
-      : graph_(&graph), rewriter_(graph), known_(graph.value_count()), readers_left_(graph.count_uses()) {}
+  Folder(const ir::Graph& graph, bool keeps_codes)
+      : graph_(&graph),
+        keeps_codes_(keeps_codes),
+        rewriter_(graph),
+        known_(graph.value_count()),
+        readers_left_(graph.count_uses()) {}
 
   ir::Graph run() {
     for (const auto& node : graph_->nodes()) {
@@ -92,6 +102,7 @@ class Folder {
       return false;
     }
     const Value& result = node.results[0];
+    if (keeps_codes_ && is_op(&result, ir::ScalarOp::dequantize) && is_matrix(result.shape)) return false;
     if (const auto* constant = result.made_by<ir::Constant>()) {
       budget_.add_stored(constant->data);
       learn(result, {constant->data, ir::IndexMap::identity(result.shape), {}});
@@ -156,6 +167,7 @@ class Folder {
   }
 
   const ir::Graph* graph_;
+  bool keeps_codes_;
   Rewriter rewriter_;
   std::vector<std::unique_ptr<Known>> known_;
   std::vector<int> readers_left_;
@@ -164,7 +176,7 @@ class Folder {
 
 }  // namespace
 
-ir::Graph fold_constants(const ir::Graph& graph) { return Folder(graph).run(); }
+ir::Graph fold_constants(const ir::Graph& graph, bool keeps_codes) { return Folder(graph, keeps_codes).run(); }
 
 ir::Graph fold_constant_views(const ir::Graph& graph) {
   return rewrite(graph, [](Rewriter& rewriter, Value* value) -> Value* {

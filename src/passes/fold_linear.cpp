@@ -3,6 +3,7 @@
 
 #include "passes/passes.h"
 #include "passes/patterns.h"
+#include "passes/quantization/codes.h"
 #include "passes/rewriter.h"
 
 namespace tiercel::passes {
@@ -20,14 +21,17 @@ struct Layer {
   [[nodiscard]] Value* weights() const { return product->operand(1); }
 };
 
+/// Quantised weights would lose their codes.
+bool has_float_weights(const Value* value) { return has_constant_weights(value) && !is_dequantized(value->operand(1)); }
+
 /// Weights of a 16-bit model are left alone: folding would round them again.
 std::optional<Layer> match_layer(Rewriter& rewriter, Value* value) {
   if (!rewriter.has_one_use(value) || is_16_bit_float(value->dtype)) return std::nullopt;
-  if (has_constant_weights(value)) return Layer{value, nullptr};
+  if (has_float_weights(value)) return Layer{value, nullptr};
   if (!is_op(value, ScalarOp::add)) return std::nullopt;
   for (const int side : {0, 1}) {
     Value* product = value->operand(side);
-    if (!has_constant_weights(product) || !rewriter.has_one_use(product)) continue;
+    if (!has_float_weights(product) || !rewriter.has_one_use(product)) continue;
     if (Value* bias = per_channel_constant(rewriter.builder(), value->operand(1 - side))) return Layer{product, bias};
   }
   return std::nullopt;
@@ -116,7 +120,7 @@ ir::Graph fold_linear(const ir::Graph& graph) {
     for (const ScalarOp op : {ScalarOp::add, ScalarOp::sub, ScalarOp::mul, ScalarOp::div}) {
       if (is_op(value, op)) return fold_arithmetic(rewriter, value, op);
     }
-    const bool is_linear = value->made_by<ir::MatMul>() != nullptr && has_constant_weights(value);
+    const bool is_linear = value->made_by<ir::MatMul>() != nullptr && has_float_weights(value);
     return is_linear ? fold_earlier_layers(rewriter, value) : nullptr;
   });
 }

@@ -8,18 +8,6 @@ namespace {
 using ir::ScalarOp;
 using ir::Value;
 
-/// Whether each window has an element of the input: one that has none gives -inf, which a ReLU would change.
-bool has_no_empty_window(const ir::WindowReduce& pool, const Shape& input) {
-  for (std::size_t axis = 0; axis < input.size(); ++axis) {
-    const ir::Window& window = pool.windows[axis];
-    if (window.dilation != 1 || !(window.size - 1 - window.pad).is_non_negative() ||
-        !(input[axis] - 1 + window.pad - (window.output - 1) * window.stride).is_non_negative()) {
-      return false;
-    }
-  }
-  return true;
-}
-
 /// Pools the convolution under a chain of biases and clamps, and applies the chain to the result. Null if there is
 /// none.
 Value* pool_first(Rewriter& rewriter, const ir::WindowReduce& pool, Value* value, int depth) {

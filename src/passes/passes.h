@@ -8,7 +8,8 @@
 namespace tiercel::passes {
 
 /// Computes whatever depends on constants alone. Views of constants stay, so that later views compose with them.
-ir::Graph fold_constants(const ir::Graph& graph);
+/// With `keeps_codes`, weights are not dequantised.
+ir::Graph fold_constants(const ir::Graph& graph, bool keeps_codes = false);
 /// Copies the views of constants that do not make them larger, weights above all.
 ir::Graph fold_constant_views(const ir::Graph& graph);
 /// Drops arithmetic that does nothing, and puts cheaper ops in the place of their equals.
@@ -43,9 +44,20 @@ ir::Graph fold_linear(const ir::Graph& graph);
 ir::Graph hoist_pools(const ir::Graph& graph);
 /// Turns a convolution of an image whose pixels were repeated into one of the image itself.
 ir::Graph convolve_before_upsampling(const ir::Graph& graph);
-/// Pads the depth of products and the heads of attention with zeros, to a multiple of 8.
+/// Pads the depth of products and the heads of attention with zeros, to a multiple of 8, or of 16 for codes.
 ir::Graph align_channels(const ir::Graph& graph);
 /// Makes one matrix product of those that multiply the same tensor by different weights.
 ir::Graph merge_siblings(const ir::Graph& graph, std::int64_t least_depth);
+
+/// Quantises ahead of views, concatenations and max pools, and drops a round trip from codes to the same codes.
+ir::Graph hoist_quantizers(const ir::Graph& graph);
+/// Turns a product of two dequantised tensors into one of their codes, with zero points and scales after it.
+ir::Graph multiply_codes(const ir::Graph& graph, const Capabilities& capabilities);
+/// Turns a product of floats and dequantised weights into a PackedMatMul.
+ir::Graph pack_weights(const ir::Graph& graph);
+/// Makes one multiply-add of the constants that follow a product of codes, up to the rounding to the next codes.
+ir::Graph fold_scales(const ir::Graph& graph);
+/// Writes out `quantize` and `dequantize` as they are defined.
+ir::Graph lower_quantization(const ir::Graph& graph);
 
 }  // namespace tiercel::passes

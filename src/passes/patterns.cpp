@@ -77,8 +77,19 @@ Value* per_channel_constant(ir::Builder& builder, Value* value) {
 
 bool has_constant_weights(const Value* value) {
   const bool is_linear = value->made_by<ir::MatMul>() != nullptr && value->operand(1)->rank() == 2;
-  return (is_linear || value->made_by<ir::Conv>() != nullptr) && is_float(value->dtype) &&
+  return (is_linear || value->made_by<ir::Conv>() != nullptr) && is_float(value->operand(1)->dtype) &&
          is_constant(value->operand(1));
+}
+
+bool has_no_empty_window(const ir::WindowReduce& pool, const Shape& input) {
+  for (std::size_t axis = 0; axis < input.size(); ++axis) {
+    const ir::Window& window = pool.windows[axis];
+    if (window.dilation != 1 || !(window.size - 1 - window.pad).is_non_negative() ||
+        !(input[axis] - 1 + window.pad - (window.output - 1) * window.stride).is_non_negative()) {
+      return false;
+    }
+  }
+  return true;
 }
 
 void inherit_origins(ir::Builder& builder, const Value* value) {

@@ -30,6 +30,8 @@ bool is_constant(const ir::Value* value);
 ir::Value* per_channel_constant(ir::Builder& builder, ir::Value* value);
 /// Whether the value is a MatMul with one constant matrix of floats, or such a Conv.
 bool has_constant_weights(const ir::Value* value);
+/// Whether each window has an element of the input. One that has none gives -inf.
+bool has_no_empty_window(const ir::WindowReduce& pool, const Shape& input);
 
 /// Adds the names of the node that made `value` to those that the builder stamps.
 void inherit_origins(ir::Builder& builder, const ir::Value* value);

@@ -2,6 +2,7 @@
 
 #include "core/fail.h"
 #include "passes/passes.h"
+#include "passes/quantization/codes.h"
 
 namespace tiercel::passes {
 
@@ -18,7 +19,10 @@ ir::Graph optimize(const ir::Graph& graph, const Capabilities& capabilities, con
 
   // This comes first too, so that folding does not build a mask that no kernel will read.
   after("absorb_masks", absorb_masks(graph, takes_attention));
-  after("fold_constants", fold_constants(result));
+  const bool keeps_codes = (capabilities.int8_products || capabilities.fp8_products || capabilities.packed_products) &&
+                           has_quantization(result);
+  if (!keeps_codes && has_quantization(result)) after("lower_quantization", lower_quantization(result));
+  after("fold_constants", fold_constants(result, keeps_codes));
   after("simplify", simplify(result, capabilities.takes_patches));
   // Patterns are recognised before the layout moves their axes.
   after("recognize_activations", recognize_activations(result));
@@ -36,6 +40,14 @@ ir::Graph optimize(const ir::Graph& graph, const Capabilities& capabilities, con
   // Linear layers are folded after it, when no transpose stands between a convolution and its scale.
   after("fold_linear", fold_linear(result));
   after("merge_siblings", merge_siblings(result, capabilities.least_merged_depth));
+  if (keeps_codes) {
+    after("hoist_quantizers", hoist_quantizers(result));
+    after("multiply_codes", multiply_codes(result, capabilities));
+    if (capabilities.packed_products) after("pack_weights", pack_weights(result));
+    after("fold_constants", fold_constants(result));
+    after("fold_scales", fold_scales(result));
+    after("lower_quantization", lower_quantization(result));
+  }
   if (capabilities.pools_convolutions) after("hoist_pools", hoist_pools(result));
   if (capabilities.convolves_before_upsampling) after("convolve_before_upsampling", convolve_before_upsampling(result));
   if (capabilities.aligns_channels) after("align_channels", align_channels(result));

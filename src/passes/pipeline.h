@@ -19,7 +19,7 @@ struct Capabilities {
   bool pools_convolutions = false;
   /// As in `FusionPolicy`.
   bool swaps_neighbours = false;
-  /// Whether its products are far faster where channels and heads are multiples of 8.
+  /// Whether its products are far faster where channels and heads are multiples of 8, or of 16 for 8-bit operands.
   bool aligns_channels = false;
   /// Whether it would rather convolve an image before enlarging it, with smaller windows and more outputs.
   bool convolves_before_upsampling = false;
@@ -29,6 +29,13 @@ struct Capabilities {
   std::int64_t least_merged_depth = 0;
   /// Whether it runs a Resample of float32 as one kernel, and would rather enlarge an axis at a time.
   bool takes_resamples = false;
+  /// Whether it has fast kernels for MatMul and Conv of 8-bit integers, and of 8-bit floats.
+  bool int8_products = false;
+  bool fp8_products = false;
+  /// Is shown each such product. False leaves that one in floats. It may be empty.
+  std::function<bool(const ir::Node&)> takes_product_of_codes;
+  /// Whether it runs PackedMatMul.
+  bool packed_products = false;
 };
 
 /// Runs every pass, in order. The result has the same inputs and outputs, and computes the same values.

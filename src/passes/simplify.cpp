@@ -37,9 +37,22 @@ Value* simplify_power(ir::Builder& builder, Value* value) {
   return exponent == 0.5 ? builder.apply(ScalarOp::sqrt, base) : nullptr;
 }
 
+/// Importers hold 8-bit floats as bytes.
+Value* undo_bitcast(ir::Builder& builder, Value* value) {
+  Value* operand = value->operand(0);
+  Value* inner = source_of(operand);
+  if (!is_8_bit_float(value->dtype) || !is_op(inner, ScalarOp::bitcast) || inner->operand(0)->dtype != value->dtype) {
+    return nullptr;
+  }
+  const auto* view = operand->made_by<ir::View>();
+  if (view == nullptr) return inner->operand(0);
+  return view->fill.is_zero() ? builder.add(*view, {inner->operand(0)}) : nullptr;
+}
+
 Value* simplify_elementwise(ir::Builder& builder, Value* value, ScalarOp op) {
   switch (op) {
     case ScalarOp::cast: return value->operand(0)->dtype == value->dtype ? value->operand(0) : nullptr;
+    case ScalarOp::bitcast: return undo_bitcast(builder, value);
     case ScalarOp::mul:
     case ScalarOp::div: return simplify_scale(builder, value);
     case ScalarOp::pow: return simplify_power(builder, value);

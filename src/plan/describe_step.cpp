@@ -8,7 +8,7 @@ namespace {
 
 bool is_product(const Kernel& kernel) {
   return kernel.anchored_by<ir::MatMul>() != nullptr || kernel.anchored_by<ir::Conv>() != nullptr ||
-         kernel.anchored_by<ir::Attention>() != nullptr;
+         kernel.anchored_by<ir::Attention>() != nullptr || kernel.anchored_by<ir::PackedMatMul>() != nullptr;
 }
 
 Expr multiply_adds(const Kernel& kernel) {

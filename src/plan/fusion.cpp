@@ -183,7 +183,7 @@ class Fuser {
 
   Access plain_access(const ir::Node& anchor, std::size_t position) {
     const Value* operand = anchor.operands[position];
-    const DType wanted = storage_.operand_type(anchor);
+    const DType wanted = storage_.operand_type(anchor, position);
     if (const std::optional<Access> access = storage_.access(operand, wanted)) {
       const KernelBuffer& buffer = storage_.buffers[access->buffer];
       const bool is_dense = access->guards.empty() && access->offset == Access::dense(0, operand->shape).offset;

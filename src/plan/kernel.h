@@ -132,10 +132,10 @@ struct ScalarProgram {
 
 /// Mapped loads and a scalar prologue for each operand, one anchor or none, then a scalar epilogue with mapped stores.
 struct Kernel {
-  /// Reduce, ArgReduce, WindowReduce, Scan, TopK, MatMul, Conv, Softmax, Norm, Attention, Resample,
+  /// Reduce, ArgReduce, WindowReduce, Scan, TopK, MatMul, PackedMatMul, Conv, Softmax, Norm, Attention, Resample,
   /// or an op that `stands_alone`.
   std::optional<ir::Op> anchor;
-  /// The operands of MatMul and Conv, and Q, K and V, are always plain loads (`as_load`).
+  /// The operands of MatMul, PackedMatMul and Conv, and Q, K and V, are always plain loads (`as_load`).
   std::vector<ScalarProgram> operands;
   /// Runs over the anchor's results. It never loads what this kernel stores.
   ScalarProgram epilogue;

@@ -7,6 +7,7 @@
 
 #include "ir/reference/reference.h"
 #include "support/compare.h"
+#include "support/quantized.h"
 
 namespace tiercel::test {
 namespace {
@@ -147,6 +148,76 @@ TEST(Passes, PoolBeforeTheActivationUnlessAWindowIsAllPadding) {
     optimized(g, {g.pool(ScalarOp::max, x, {1, 2}, {2, 2, pad})}, {.pools_convolutions = true});
     const ir::Graph result = passes::optimize(g.graph(), {.pools_convolutions = true});
     EXPECT_EQ(result.outputs[0]->made_by<ir::WindowReduce>() != nullptr, pad == 2);
+  }
+}
+
+const passes::Capabilities kTakesCodes{.int8_products = true, .fp8_products = true, .packed_products = true};
+
+int products_of_codes(Sample& g, const passes::Capabilities& capabilities = kTakesCodes) {
+  const ir::Graph result = passes::optimize(g.graph(), capabilities);
+  return static_cast<int>(std::ranges::count_if(
+      result.nodes(), [](const auto& node) { return ir::is_product_of_codes(node->results.data()); }));
+}
+
+TEST(Passes, LeaveOneMultiplyAddAndOneRoundingAfterAProductOfCodes) {
+  for (const Encoding& by : {Encoding{DType::uint8}, Encoding{DType::int8, -128}}) {
+    Sample g;
+    EXPECT_EQ(
+        optimized(g, {coded_residual_network(g, {2, 9, 8, 3}, 8, by)}, kTakesCodes),
+        (Census{
+            {"Conv", 2}, {"MatMul", 1}, {"WindowReduce", 1}, {"cast", 4}, {"mul", 3}, {"add", 4}, {"round_cast", 3}}));
+    EXPECT_EQ(products_of_codes(g), 3);
+    EXPECT_EQ(products_of_codes(g, {}), 0);
+  }
+}
+
+TEST(Passes, CorrectForZeroPointsAtEveryBorder) {
+  for (const WindowShape window :
+       {WindowShape{3, 1, 1}, WindowShape{7, 2, 3}, WindowShape{3, 1, 4, 2}, WindowShape{2, 3, 0}}) {
+    for (const std::int64_t groups : {1, 2}) {
+      Sample g;
+      Value* x = coded_input(g, {2, 5, 6, 4}, {DType::uint8, 37});
+      Value* weights = coded_weights(g, {6, window.size, window.size, 4 / groups}, DType::uint8, {120, 128, 131});
+      optimized(g, {g.conv(x, weights, window, groups)}, kTakesCodes);
+      EXPECT_EQ(products_of_codes(g), 2);
+    }
+  }
+}
+
+TEST(Passes, MultiplyCodesOfTwoActivationsAndOfFloat8) {
+  Sample g;
+  Value* scores =
+      g.matmul(coded_input(g, {2, 5, 8}, {DType::uint8, 100}), coded_input(g, {2, 8, 7}, {DType::uint8, 3}));
+  const Encoding float8{DType::float8_e4m3fn};
+  Value* rows = requantized(g, g.input({5, 16}), float8);
+  Value* layer = g.relu(with_coarse_bias(g, g.add(ir::MatMul{}, {rows, coded_weights(g, {9, 16}, float8.code)})));
+  optimized(g, {scores, requantized(g, layer, float8)}, kTakesCodes);
+  EXPECT_EQ(products_of_codes(g), 2);
+  EXPECT_EQ(products_of_codes(g, {.int8_products = true}), 1);
+  EXPECT_EQ(
+      products_of_codes(g, {.int8_products = true, .takes_product_of_codes = [](const ir::Node&) { return false; }}),
+      0);
+}
+
+TEST(Passes, PadCodesToSixteenChannels) {
+  Sample g;
+  passes::Capabilities aligning = kTakesCodes;
+  aligning.aligns_channels = true;
+  optimized(g, {coded_residual_network(g, {1, 6, 6, 3}, 24, {DType::uint8, 10})}, aligning);
+  const ir::Graph result = passes::optimize(g.graph(), aligning);
+  std::vector<Expr> depths;
+  for (const auto& node : result.nodes()) {
+    if (ir::is_product_of_codes(node->results.data())) depths.push_back(node->operands[0]->shape.back());
+  }
+  EXPECT_EQ(depths, (std::vector<Expr>{3, 32, 32}));
+}
+
+TEST(Passes, KeepWeightsNarrowWhereOnlyTheyAreQuantised) {
+  for (const int bits : {4, 8}) {
+    Sample g;
+    Value* blocked = g.add(ir::MatMul{}, {g.input({3, 128}), blocked_weights(g, {10, 128}, bits, 32, bits == 4)});
+    Value* by_column = g.add(ir::MatMul{}, {g.input({3, 96}), coded_weights(g, {5, 96})});
+    EXPECT_EQ(optimized(g, {blocked, by_column}, kTakesCodes), (Census{{"PackedMatMul", 2}}));
   }
 }
 

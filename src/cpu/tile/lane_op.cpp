@@ -131,6 +131,7 @@ MapRoutine find_double(ScalarOp op) {
 
 MapRoutine find_routine(const Routines& routines, ScalarOp op, DType from, DType to) {
   if (op == ScalarOp::cast) return find_cast(routines, from, to);
+  if (op == ScalarOp::round_cast) return nullptr;
   if (op == ScalarOp::select)
     return lane_size(to) == sizeof(float) ? routines.float_map(op) : routines.integer_map(op, from, to);
   // A round trip through double would quieten a signalling NaN.

@@ -27,6 +27,12 @@ struct Half : Plain<std::uint16_t, float> {
   static std::uint16_t narrow(float value) { return kNarrow(value); }
 };
 
+template <DType kType>
+struct Quarter : Plain<std::uint8_t, float> {
+  static float widen(std::uint8_t bits) { return from_float8(bits, kType); }
+  static std::uint8_t narrow(float value) { return to_float8(value, kType); }
+};
+
 template <typename Format>
 void combine_into(ir::ScalarOp op, std::byte* buffer, Index base, const Index* offsets, Index count,
                   const void* lanes) {
@@ -87,6 +93,8 @@ Converter converter_for(DType stored) {
     case DType::float64: return make_converter<Plain<double, double>>();
     case DType::float16: return make_converter<Half<from_float16, to_float16>>();
     case DType::bfloat16: return make_converter<Half<from_bfloat16, to_bfloat16>>();
+    case DType::float8_e4m3fn: return make_converter<Quarter<DType::float8_e4m3fn>>();
+    case DType::float8_e5m2: return make_converter<Quarter<DType::float8_e5m2>>();
     case DType::boolean: return make_converter<Bool>();
     case DType::int8: return make_converter<Plain<std::int8_t, std::int64_t>>();
     case DType::uint8: return make_converter<Plain<std::uint8_t, std::int64_t>>();

@@ -55,6 +55,12 @@ std::string index_list(std::size_t rank, std::string_view type) {
   return text;
 }
 
+/// An 8-bit float is held as its bits. This names the type that gives them their meaning.
+std::string_view meaning_of(DType dtype) {
+  if (!is_8_bit_float(dtype)) return stored_type_name(dtype);
+  return dtype == DType::float8_e5m2 ? "e5m2" : "e4m3";
+}
+
 /// Writes each instruction once where all lanes agree on it, and else as an array.
 class BodyWriter {
  public:
@@ -99,7 +105,9 @@ class BodyWriter {
   }
 
   void write(const plan::Literal& literal, DType dtype) {
-    values_.push_back({literal_text(literal.value, dtype), false});
+    const Scalar value =
+        is_8_bit_float(dtype) ? Scalar(to_float8(static_cast<float>(literal.value.real()), dtype)) : literal.value;
+    values_.push_back({literal_text(value, dtype), false});
   }
 
   void write(const plan::IndexValue& index, DType dtype) {
@@ -123,8 +131,13 @@ class BodyWriter {
   void write(const plan::Apply& apply, DType dtype) {
     std::string call = fmt::format("op::{}", ir::to_string(apply.op));
     if (apply.op == ir::ScalarOp::cast) call += fmt::format("<{}>", stored_type_name(dtype));
+    if (apply.op == ir::ScalarOp::round_cast) call += fmt::format("<{}>", meaning_of(dtype));
+    const DType from = program_.instructions[apply.operands[0]].dtype;
+    if (apply.op == ir::ScalarOp::cast && is_8_bit_float(from)) {
+      const Named codes = values_[apply.operands[0]];
+      return define(dtype, fmt::format("{}(widen({}{{{}}}))", call, meaning_of(from), codes.text), codes.varies);
+    }
     if (apply.op == ir::ScalarOp::bitcast) {
-      const DType from = program_.instructions[apply.operands[0]].dtype;
       call += fmt::format("<{}, {}>", stored_type_name(dtype), stored_type_name(from));
     }
     bool varies = false;

@@ -22,6 +22,13 @@ struct f16 {
 struct bf16 {
   u16 bits;
 };
+/// Buffers and values hold 8-bit floats as `u8`. These say what the bits mean.
+struct e4m3 {
+  u8 bits;
+};
+struct e5m2 {
+  u8 bits;
+};
 /// A stored bool, of which any bit may be set.
 struct flag {
   u8 bits;
@@ -60,6 +67,18 @@ INLINE f32 widen(f16 x) {
   f32 result;
   asm("cvt.f32.f16 %0, %1;" : "=f"(result) : "h"(x.bits));
   return result;
+}
+INLINE f32 widen(e5m2 x) { return widen(f16{u16(x.bits << 8)}); }
+INLINE f32 widen(e4m3 x) {
+#if __CUDA_ARCH__ >= 890
+  u32 pair;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(u16(x.bits)));
+  return widen(f16{u16(pair)});
+#else
+  // Its bits are those of a float16 that is 256 times smaller.
+  const u32 magnitude = x.bits & 0x7F;
+  return 256.0f * widen(f16{u16(((x.bits & 0x80) << 8) | (magnitude == 0x7F ? 0x7E00 : magnitude << 7))});
+#endif
 }
 
 template <class Stored, class T>

@@ -52,6 +52,33 @@ INLINE auto cast(From x) {
   }
 }
 
+template <class To>
+INLINE auto round_cast(f32 x) {
+  if constexpr (kSame<To, i8> || kSame<To, u8>) {
+    i32 code;
+    if constexpr (kSame<To, i8>) asm("cvt.rni.sat.s8.f32 %0, %1;" : "=r"(code) : "f"(x));
+    if constexpr (kSame<To, u8>) asm("cvt.rni.sat.u8.f32 %0, %1;" : "=r"(code) : "f"(x));
+    return To(code);
+  } else {
+    constexpr bool kIsE4m3 = kSame<To, e4m3>;
+#if __CUDA_ARCH__ >= 890
+    u16 pair;
+    if constexpr (kIsE4m3) asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(0.0f), "f"(x));
+    if constexpr (!kIsE4m3) asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(0.0f), "f"(x));
+    return u8(pair);
+#else
+    // Counting in units of the last place makes rounding carry into the exponent.
+    constexpr int kMantissaBits = kIsE4m3 ? 3 : 2;
+    constexpr int kLeastExponent = kIsE4m3 ? -6 : -14;
+    const f32 magnitude = fminf(fabsf(x), kIsE4m3 ? 448.0f : 57344.0f);
+    const int exponent = greatest((__float_as_int(magnitude) >> 23) - 127, kLeastExponent);
+    const int units = __float2int_rn(magnitude * __int_as_float((127 + kMantissaBits - exponent) << 23));
+    const int code = ((exponent - kLeastExponent) << kMantissaBits) + units;
+    return u8(x != x ? 0x7F : code | (__float_as_uint(x) >> 31 << 7));
+#endif
+  }
+}
+
 template <class To, class From, class T>
 INLINE auto bitcast(T x) {
   return widen(bit_cast<To>(narrow<From>(x)));

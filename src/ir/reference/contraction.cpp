@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 
@@ -65,6 +66,21 @@ Array compute(const MatMul& /*op*/, const Call& call) {
       }
     }
   });
+}
+
+Array compute(const PackedMatMul& op, const Call& call) {
+  const Array& codes = call.operands[PackedMatMul::kCodes];
+  const Array weights(DType::float32, {codes.dims()[0], call.operands[0].dims().back()});
+  const bool has_zero_points = call.operands.size() > PackedMatMul::kZeroPoints;
+  for (std::int64_t i = 0; i < weights.size(); ++i) {
+    const int code = (codes.data<std::uint8_t>()[i * op.bits / 8] >> (i * op.bits % 8)) % (1 << op.bits);
+    const float zero = has_zero_points ? call.operands[PackedMatMul::kZeroPoints].data<float>()[i / op.block]
+                                       : static_cast<float>(1 << (op.bits - 1));
+    weights.data<float>()[i] =
+        (static_cast<float>(code) - zero) * call.operands[PackedMatMul::kScales].data<float>()[i / op.block];
+  }
+  const std::array operands{call.operands[0], weights};
+  return compute(MatMul{}, {operands, call.sizes, call.dtype, call.dims});
 }
 
 Array compute(const Conv& op, const Call& call) {

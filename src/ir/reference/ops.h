@@ -39,6 +39,7 @@ std::vector<Array> compute(const Compact& op, const Call& call);
 std::vector<Array> compute(const Nms& op, const Call& call);
 
 Array compute(const MatMul& op, const Call& call);
+Array compute(const PackedMatMul& op, const Call& call);
 Array compute(const Conv& op, const Call& call);
 Array compute(const Attention& op, const Call& call);
 

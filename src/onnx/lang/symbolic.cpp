@@ -140,6 +140,7 @@ class Evaluator {
     if (ir::is_check(op.op)) {
       return last && last->numerator == 1 ? first : Element();
     }
+    if (ir::is_quantization(op.op) || is_8_bit_float(dtype_)) return {};
     if (op.op == ScalarOp::select) return select(first, operands_[1][position], last);
     return apply(op.op, node_->operands.back()->dtype, dtype_, first, last);
   }

@@ -2,6 +2,7 @@
 
 #include "onnx/file/element_type.h"
 #include "onnx/ops/operators.h"
+#include "onnx/ops/quantized/quantization.h"
 #include "onnx/ops/shared.h"
 
 namespace tiercel::onnx {
@@ -17,6 +18,7 @@ Traced shifted_right(const Traced& x, int bits) { return apply(ScalarOp::shift_r
 
 /// Gives int32 or float32. A byte has so few values that a table is the plainest way.
 Traced decode(const Traced& x, const NarrowType& type) {
+  if (is_8_bit_float(x.dtype())) return {x.context(), x.builder().cast(typed_codes(x), DType::float32)};
   const Traced codes = cast(bitcast(x, DType::uint8), DType::int32);
   if (type.is_integer()) {
     const int unused = 32 - static_cast<int>(type.bits);
@@ -89,6 +91,12 @@ Results import_bit_cast(Node& node) {
 
 }  // namespace
 
+ir::Value* typed_codes(const Traced& x) {
+  return is_8_bit_float(x.dtype()) ? x.builder().convert(ScalarOp::bitcast, x.dtype(), {x.value()}) : x.value();
+}
+
+Traced held_codes(ImportContext& context, ir::Value* codes) { return bitcast({context, codes}, codes->dtype); }
+
 Traced convert(const Traced& x, DType dtype, bool saturate, std::string_view round_mode) {
   if (x.dtype() == dtype) return x;
   const NarrowType* from = as_narrow(x.dtype());
@@ -96,6 +104,10 @@ Traced convert(const Traced& x, DType dtype, bool saturate, std::string_view rou
   const NarrowType* to = as_narrow(dtype);
   if (to == nullptr) return cast(plain, dtype);
 
+  if (is_8_bit_float(dtype) && saturate) {
+    return held_codes(x.context(),
+                      x.builder().convert(ScalarOp::round_cast, dtype, {cast(plain, DType::float32).value()}));
+  }
   Traced codes;
   if (to->is_integer()) {
     codes = encode_integer(plain, *to);

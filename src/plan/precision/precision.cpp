@@ -92,22 +92,39 @@ bool is_thin_layer(const ir::Op& op, const Shape& input, const Shape& result) {
          (!is_conv || result.back().upper() <= kFewChannels);
 }
 
+std::vector<bool> find_unscaled_sums(const ir::Graph& graph) {
+  std::vector<bool> is_sum(graph.value_count());
+  for (const auto& node : graph.nodes()) {
+    if (node->results.empty()) continue;
+    const Value& value = node->results[0];
+    const bool keeps_units = is_any<ir::View>(*node) ||
+                             (is_scalar_op(*node, {ScalarOp::cast}) && item_size(value.dtype) >= 4) ||
+                             (value.dtype == DType::int32 && is_scalar_op(*node, {ScalarOp::add, ScalarOp::sub}));
+    is_sum[value.id] = ir::is_product_of_codes(&value) || (keeps_units && is_sum[node->operands[0]->id]);
+  }
+  return is_sum;
+}
+
 PrecisionPolicy::PrecisionPolicy(const ir::Graph& graph, const Pins& pins)
     : stays_wide(graph.value_count()), multiplies_wide(graph.value_count()) {
   follow_wide_sources(graph);
   follow_exact_readers(graph);
   keep_tails_and_inner_values(graph);
+  keep_scales(graph);
   apply(graph, pins);
 }
 
 void PrecisionPolicy::follow_wide_sources(const ir::Graph& graph) {
+  const std::vector<bool> is_sum = find_unscaled_sums(graph);
   for (const auto& node : graph.nodes()) {
+    // Once it is scaled, a sum of codes is a layer's result like any other.
+    if (is_scalar_op(*node, {ScalarOp::mul}) && is_sum[node->operands[0]->id]) continue;
     const auto passes_on = [&](const Value* operand) {
       return stays_wide[operand->id] && (moves_data(*node) || (is_any<ir::Elementwise>(*node) && spreads(operand)));
     };
     for (const Value& value : node->results) {
-      stays_wide[value.id] =
-          is_float(value.dtype) && (starts_wide(*node) || std::ranges::any_of(node->operands, passes_on));
+      stays_wide[value.id] = is_float(value.dtype) &&
+                             (is_sum[value.id] || starts_wide(*node) || std::ranges::any_of(node->operands, passes_on));
     }
   }
 }
@@ -160,13 +177,15 @@ void PrecisionPolicy::keep_tails_and_inner_values(const ir::Graph& graph) {
     if (node.results.empty()) continue;
     const Readers after = readers[node.results[0].id];
     const bool passes = moves_data(node) || is_any<ir::Elementwise>(node);
-    const Readers own{.has_tail = passes && after.has_tail && !after.has_layer,
-                      .has_layer = is_any<ir::MatMul, ir::Conv, ir::Attention, ir::Norm, ir::WindowReduce>(node) ||
-                                   (moves_data(node) && after.has_layer),
-                      .origins = &node.origins};
+    const Readers own{
+        .has_tail = passes && after.has_tail && !after.has_layer,
+        .has_layer = is_any<ir::MatMul, ir::PackedMatMul, ir::Conv, ir::Attention, ir::Norm, ir::WindowReduce>(node) ||
+                     (moves_data(node) && after.has_layer),
+        .origins = &node.origins};
     for (const Value* operand : node.operands) readers[operand->id].join(is_any<ir::View>(node) ? after : own);
   }
 
+  const std::vector<bool> is_sum = find_unscaled_sums(graph);
   std::vector<bool> is_layer_result(graph.value_count());
   for (const auto& node : graph.nodes()) {
     const auto adds_nothing = [&](const Value* operand) {
@@ -175,7 +194,8 @@ void PrecisionPolicy::keep_tails_and_inner_values(const ir::Graph& graph) {
     };
     const bool finishes = moves_data(*node) || is_scalar_op(*node, {ScalarOp::add, ScalarOp::max, ScalarOp::min});
     for (const Value& value : node->results) {
-      is_layer_result[value.id] = is_any<ir::MatMul, ir::Conv, ir::Attention>(*node) ||
+      is_layer_result[value.id] = is_any<ir::MatMul, ir::PackedMatMul, ir::Conv, ir::Attention>(*node) ||
+                                  (is_scalar_op(*node, {ScalarOp::mul}) && is_sum[node->operands[0]->id]) ||
                                   (finishes && std::ranges::all_of(node->operands, adds_nothing));
       const Readers& all = readers[value.id];
       const bool is_inner =
@@ -183,6 +203,24 @@ void PrecisionPolicy::keep_tails_and_inner_values(const ir::Graph& graph) {
       const bool is_weight = behind_views(&value)->made_by<ir::Constant>() != nullptr;
       if ((all.has_tail || is_inner) && !all.has_layer && !is_layer_result[value.id] && !is_weight)
         stays_wide[value.id] = true;
+    }
+  }
+}
+
+// Scales lie far below float16's normal range, and the offsets after them cancel a large part of the sum.
+void PrecisionPolicy::keep_scales(const ir::Graph& graph) {
+  const std::vector<bool> is_sum = find_unscaled_sums(graph);
+  std::vector<bool> is_scaled(graph.value_count());
+  for (const auto& node : graph.nodes()) {
+    if (is_any<ir::PackedMatMul>(*node)) {
+      for (const Value* parameter : std::span(node->operands).subspan(1)) stays_wide[parameter->id] = true;
+    }
+    if (!is_scalar_op(*node, {ScalarOp::mul, ScalarOp::add})) continue;
+    const Value* other = behind_views(node->operands[1]);
+    is_scaled[node->results[0].id] = is_sum[node->operands[0]->id];
+    if (is_scaled[node->results[0].id] ||
+        (is_scaled[node->operands[0]->id] && other->made_by<ir::Constant>() != nullptr)) {
+      stays_wide[other->id] = true;
     }
   }
 }

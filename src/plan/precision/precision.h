@@ -11,6 +11,9 @@ namespace tiercel::plan {
 /// Coordinates pass through such layers.
 bool is_thin_layer(const ir::Op& op, const Shape& input, const Shape& result);
 
+/// By value: whether it is the result of a product of codes that no scale has met yet. It may exceed any 16-bit type.
+std::vector<bool> find_unscaled_sums(const ir::Graph& graph);
+
 /// Which float32 tensors keep their type when the others are stored in 16 bits. Kernels compute in float32 either way.
 struct PrecisionPolicy {
   PrecisionPolicy(const ir::Graph& graph, const Pins& pins);
@@ -26,6 +29,7 @@ struct PrecisionPolicy {
   void follow_wide_sources(const ir::Graph& graph);
   void follow_exact_readers(const ir::Graph& graph);
   void keep_tails_and_inner_values(const ir::Graph& graph);
+  void keep_scales(const ir::Graph& graph);
   void apply(const ir::Graph& graph, const Pins& pins);
 };
 

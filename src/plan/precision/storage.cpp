@@ -26,8 +26,11 @@ DType Storage::stored_type(const ir::Value* value) const {
   return constant != nullptr && constant->data.size() <= kSmallConstant ? value->dtype : narrow_type_;
 }
 
-DType Storage::operand_type(const ir::Node& anchor) const {
+DType Storage::operand_type(const ir::Node& anchor, std::size_t position) const {
   const ir::Value& result = anchor.results[0];
+  if (ir::is_product_of_codes(&result) || (result.made_by<ir::PackedMatMul>() != nullptr && position > 0)) {
+    return anchor.operands[position]->dtype;
+  }
   return policy_ && result.dtype == DType::float32 && !policy_->multiplies_wide[result.id] ? narrow_type_
                                                                                            : result.dtype;
 }

@@ -27,8 +27,8 @@ class Storage {
   int add(KernelBuffer::Kind kind, int position, DType dtype, const Shape& shape);
   /// The type in which a value is kept between kernels.
   [[nodiscard]] DType stored_type(const ir::Value* value) const;
-  /// The type in which MatMul, Conv or Attention wants its operands.
-  [[nodiscard]] DType operand_type(const ir::Node& anchor) const;
+  /// The type in which a product or Attention wants an operand.
+  [[nodiscard]] DType operand_type(const ir::Node& anchor, std::size_t position) const;
 
   void set_home(const ir::Value* value, int buffer) { homes_[value->id] = buffer; }
   [[nodiscard]] std::optional<int> home(const ir::Value* value) const { return homes_[value->id]; }

@@ -52,7 +52,7 @@ class RangeFinder final : plan::Watcher {
       // A fused node lists its product first and the node that gives its result last.
       for (std::size_t i = 0; i < node->operands.size(); ++i) {
         const ir::Value* source = behind_views(node->operands[i]);
-        const bool is_multiplied = plan::is_plain_operand(*node, i) && storage.operand_type(*node) != source->dtype;
+        const bool is_multiplied = plan::is_plain_operand(*node, i) && storage.operand_type(*node, i) != source->dtype;
         const bool is_weight = source->made_by<ir::Constant>() != nullptr && is_rounded(source);
         if (is_multiplied || is_weight) found({*node->origins.front(), true, largest_in(source)});
       }

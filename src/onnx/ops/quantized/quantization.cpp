@@ -16,6 +16,25 @@ Traced spread_by_attributes(Node& node, const Traced& parameter, const Traced& x
   return spread(parameter, x, node.integer("axis", 1), node.integer("block_size", 0));
 }
 
+/// The operands of the IR's `quantize` or `dequantize`, with parameters of `dtype`.
+std::vector<ir::Value*> with_parameters(const Traced& x, const Quantization& by, DType dtype) {
+  const Traced scale = convert(by.scale, dtype);
+  const Traced zero_point = by.zero_point ? convert(by.zero_point, dtype) : scale.number(0);
+  const Shape shape =
+      broadcast_shapes(x.context(), x.shape(), broadcast_shapes(x.context(), scale.shape(), zero_point.shape()));
+  return {typed_codes(broadcast(x, shape)), broadcast(scale, shape).value(), broadcast(zero_point, shape).value()};
+}
+
+Traced dequantized_as(const Traced& codes, const Quantization& by, DType dtype) {
+  const NarrowType* narrow = as_narrow(codes.dtype());
+  const Traced bytes = narrow != nullptr && narrow->is_integer() ? convert(codes, DType::int8) : codes;
+  if (is_code(bytes.dtype())) {
+    return {codes.context(), codes.builder().convert(ScalarOp::dequantize, dtype, with_parameters(bytes, by, dtype))};
+  }
+  const Traced x = convert(codes, dtype);
+  return (by.zero_point ? x - convert(by.zero_point, dtype) : x) * convert(by.scale, dtype);
+}
+
 /// `x` is already divided by the scale. The zero point may be left out.
 Traced quantized(const Traced& x, const Traced& zero_point, DType dtype, bool saturate = true) {
   const NarrowType* narrow = as_narrow(dtype);
@@ -47,7 +66,8 @@ Traced against(const Traced& parameter, const Traced& x, int axis) {
 /// Integers become int32, so that sums of their products are exact.
 Traced centred(const Traced& x, const Traced& zero_point, int axis) {
   const DType dtype = is_integer(x.dtype()) ? DType::int32 : DType::float32;
-  return zero_point ? convert(x, dtype) - against(convert(zero_point, dtype), x, axis) : convert(x, dtype);
+  const Traced laid_out = zero_point ? against(convert(zero_point, dtype), x, axis) : Traced();
+  return dequantized_as(x, {full(x.context(), dtype, {}, 1), laid_out}, dtype);
 }
 
 Traced as_float(const Traced& x) { return cast(x, DType::float32); }
@@ -58,9 +78,9 @@ Results import_matmul_integer(Node& node) {
 
 Results import_qlinear_matmul(Node& node) {
   const Traced total = integer_product(node[0], node[2], node[3], node[5]);
-  const Traced factor = as_float(against(node[1], total, -2)) * as_float(against(node[4], total, -1)) /
-                        as_float(against(node[6], total, -2));
-  return quantized(as_float(total) * factor, against(node[7], total, -2), node[7].dtype());
+  const Traced factor = as_float(against(node[1], total, -2)) * as_float(against(node[4], total, -1));
+  return quantize(as_float(total) * factor, {against(node[6], total, -2), against(node[7], total, -2)},
+                  node[7].dtype());
 }
 
 Results import_conv_integer(Node& node) {
@@ -144,13 +164,15 @@ Results import_unpack(Node& node) {
 }  // namespace
 
 Traced quantize(const Traced& x, const Quantization& by, DType dtype, bool saturate) {
+  const bool is_composite = (is_8_bit_integer(dtype) || (is_8_bit_float(dtype) && saturate)) && is_float(x.dtype()) &&
+                            x.dtype() != DType::float64;
+  if (is_composite) {
+    return held_codes(x.context(), x.builder().convert(ScalarOp::quantize, dtype, with_parameters(x, by, x.dtype())));
+  }
   return quantized(x / convert(by.scale, x.dtype()), by.zero_point, dtype, saturate);
 }
 
-Traced dequantize(const Traced& codes, const Quantization& by) {
-  const Traced x = convert(codes, DType::float32);
-  return (by.zero_point ? x - convert(by.zero_point, DType::float32) : x) * convert(by.scale, DType::float32);
-}
+Traced dequantize(const Traced& codes, const Quantization& by) { return dequantized_as(codes, by, DType::float32); }
 
 Quantization dynamic_quantization(const Traced& x) {
   const Axes axes = axis_range(0, x.rank());
@@ -207,8 +229,8 @@ Traced dequantize_linear(Node& node, const Traced& codes) {
 
 Traced quantized_convolution(Node& node, const Traced& x) {
   const Traced total = convolve(node, centred(x, node[2], 1), centred(node[3], node[5], 0), node.optional(8));
-  const Traced factor = as_scalar(node[1]) * against(node[4], total, 1) / as_scalar(node[6]);
-  return quantized(as_float(total) * factor, as_scalar(node[7]), node[7].dtype());
+  const Traced factor = as_scalar(node[1]) * against(node[4], total, 1);
+  return quantize(as_float(total) * factor, {as_scalar(node[6]), as_scalar(node[7])}, node[7].dtype());
 }
 
 std::span<const Operator> quantization_operators() {

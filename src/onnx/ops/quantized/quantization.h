@@ -11,6 +11,10 @@ struct Quantization {
   Traced zero_point;
 };
 
+/// Importers hold 8-bit floats as bytes. These give them the IR's type for them, and take it off. Integers stay.
+ir::Value* typed_codes(const Traced& x);
+Traced held_codes(ImportContext& context, ir::Value* codes);
+
 /// Divides in the type of `x`, and rounds ties to even.
 Traced quantize(const Traced& x, const Quantization& by, DType dtype, bool saturate = true);
 /// Gives float32.
