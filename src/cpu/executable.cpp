@@ -23,6 +23,7 @@ std::vector<Tactic> tactics_for(const Request& request) {
   if (kernel.anchored_by<ir::Resample>()) return resample_tactics(request);
   if (kernel.anchored_by<ir::Compact>()) return compact_tactics(request);
   if (kernel.anchored_by<ir::Nms>()) return nms_tactics(request);
+  if (kernel.anchored_by<ir::Recurrent>()) return recurrent_tactics(request);
   if (kernel.anchored_by<ir::Plugin>()) return builtin_tactics(request);
   return row_tactics(request);
 }

@@ -117,6 +117,10 @@ class Backend final : public plan::Backend {
     return make_executable(std::move(set), bytes, device_);
   }
 
+  [[nodiscard]] std::int64_t most_recurrent_weights() const override {
+    return cuda::most_recurrent_weights({.device = description_});
+  }
+
   [[nodiscard]] std::optional<plan::Ceilings> ceilings() const override {
     return device_ ? std::optional(rated_ceilings(*device_)) : std::nullopt;
   }

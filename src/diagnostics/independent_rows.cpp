@@ -263,6 +263,7 @@ class RowTracer {
     if (const auto* choice = std::get_if<ir::If>(&node.op)) return trace_if(node, *choice);
     constexpr int kNodesToLookBack = 200;
     budget_ = kNodesToLookBack;
+    if (std::holds_alternative<ir::Recurrent>(node.op) && !is_shared(node)) return trace_recurrent(node);
     RowUse use;
     if (is_shared(node)) {
       use = RowUse::shared();
@@ -280,6 +281,20 @@ class RowTracer {
     std::vector<RowUse> uses;
     for (std::size_t i = first; i < node.operands.size(); ++i) uses.push_back(use_of(node.operands[i]));
     return uses;
+  }
+
+  void trace_recurrent(const ir::Node& node) {
+    using ir::Recurrent;
+    const std::span operands = node.operands;
+    for (const RowPlace& place : places_in(node.results[0].shape)) {
+      if (place.axis == 1 && fits(operands[Recurrent::kInputs], place) &&
+          use_of(operands[Recurrent::kWeights]).is_shared() && use_of(operands[Recurrent::kBias]).is_shared() &&
+          fits(operands[Recurrent::kStates], {2, place.inner}) &&
+          all_fit(operands.subspan(Recurrent::kLengths), {0, place.inner})) {
+        uses_[node.results[0].id] = RowUse::at(place);
+        uses_[node.results[1].id] = RowUse::at({2, place.inner});
+      }
+    }
   }
 
   void trace_if(const ir::Node& node, const ir::If& choice) {

@@ -5,12 +5,17 @@
 namespace tiercel::ir {
 
 Fault Fault::of_check(const Node& check) {
-  const bool is_index = std::get<Elementwise>(check.op).op == ScalarOp::check_index;
-  return {is_index ? Kind::index : Kind::divisor, check.origins.empty() ? "" : *check.origins.front()};
+  const ScalarOp op = std::get<Elementwise>(check.op).op;
+  Kind kind = op == ScalarOp::check_index ? Kind::index : Kind::divisor;
+  if (op == ScalarOp::check_size) kind = Kind::size;
+  if (op == ScalarOp::check_room) kind = Kind::room;
+  return {kind, check.origins.empty() ? "" : *check.origins.front()};
 }
 
 Error Fault::error() const {
   const std::string name = node.empty() ? "a node" : fmt::format("node '{}'", node);
+  if (kind == Kind::size) return {ErrorCode::invalid_argument, "these inputs do not suit the model: " + node};
+  if (kind == Kind::room) return {ErrorCode::overflow, fmt::format("{} found more results than it has room for", name)};
   if (kind == Kind::overflow) {
     return {ErrorCode::overflow,
             fmt::format("the {} of {} overflowed float16", is_of_operands ? "operands" : "result", name)};

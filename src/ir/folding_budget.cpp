@@ -39,6 +39,7 @@ double terms_of(const Node& node) {
     return terms;
   }
   if (result.made_by<Nms>() != nullptr) return count_of(result.shape) * count_of(operand(0).last(1)) * kWindowCost;
+  if (result.made_by<Recurrent>() != nullptr) return count_of(operand(0)) * count_of(operand(0).last(1));
   if (result.made_by<Attention>() == nullptr) return 0;
   return (count_of(operand(0)) + count_of(result.shape)) * count_of(operand(1).last(2).first(1));
 }

@@ -219,6 +219,22 @@ class ShapeRules {
     return {{first().dtype, shape}};
   }
 
+  Types operator()(const Recurrent& op) const {
+    count(operands_.size() == Recurrent::kLengths ? Recurrent::kLengths : Recurrent::kLengths + 1);
+    const Shape& inputs = first().shape;
+    need(inputs.size() == 5 && (inputs[2] == 1 || inputs[2] == 2) && inputs[4].is_constant() && inputs[4] != 0,
+         "inputs by step, row, direction, gate and unit");
+    const Expr& directions = inputs[2];
+    const Expr& hidden = inputs[4];
+    const std::array<Type, 5> wanted{{{DType::float32, {inputs[0], inputs[1], directions, op.gates(), hidden}},
+                                      {DType::float32, {directions, op.gates(), hidden, hidden}},
+                                      {DType::float32, {directions, op.gates(), hidden}},
+                                      {DType::float32, {op.states(), directions, inputs[1], hidden}},
+                                      {DType::int64, {inputs[1]}}}};
+    need(std::ranges::equal(operands_, std::span(wanted).first(operands_.size())), "operands that match its cell");
+    return {{DType::float32, {inputs[0], inputs[1], directions, hidden}}, operands_[Recurrent::kStates]};
+  }
+
   Types operator()(const BindSize& /*op*/) const {
     count(1);
     need(first() == Type{DType::int64, {}}, "an int64 scalar");
@@ -353,9 +369,10 @@ bool Constant::operator==(const Constant& other) const {
 
 std::string_view name_of(const Op& op) {
   constexpr auto kNames = std::to_array<std::string_view>(
-      {"Input",     "Constant",     "Iota", "Elementwise", "View",   "Concat",   "Gather",  "Scatter", "Reduce",
-       "ArgReduce", "WindowReduce", "Scan", "TopK",        "MatMul", "Conv",     "Softmax", "Norm",    "Attention",
-       "BindSize",  "If",           "Loop", "Nonce",       "Plugin", "Resample", "Compact", "NMS",     "PackedMatMul"});
+      {"Input",   "Constant", "Iota",      "Elementwise",  "View",     "Concat",       "Gather",
+       "Scatter", "Reduce",   "ArgReduce", "WindowReduce", "Scan",     "TopK",         "MatMul",
+       "Conv",    "Softmax",  "Norm",      "Attention",    "BindSize", "If",           "Loop",
+       "Nonce",   "Plugin",   "Resample",  "Compact",      "NMS",      "PackedMatMul", "Recurrent"});
   static_assert(kNames.size() == std::variant_size_v<Op>);
   const auto* plugin = std::get_if<Plugin>(&op);
   return plugin != nullptr && plugin->builtin ? plugin->builtin->name() : kNames[op.index()];

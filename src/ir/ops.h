@@ -222,6 +222,25 @@ struct Attention {
   bool operator==(const Attention&) const = default;
 };
 
+/// Every step of an RNN, a GRU or an LSTM, in float32. The gates are in ONNX's order, with its default activations.
+/// Results: each step's hidden state, as [steps, batch, directions, hidden], and the last states.
+struct Recurrent {
+  /// The inputs are each gate's share from outside, [steps, batch, directions, gates, hidden]. The weights are
+  /// [directions, gates, hidden, hidden], contracted on their last axis, and the bias, [directions, gates, hidden], is
+  /// added to their product. The states are [states, directions, batch, hidden], the hidden one first. The lengths may
+  /// be left out. They are int64 [batch], and clamped to the steps. Beyond its length a row's results are zeros.
+  enum Operand : std::uint8_t { kInputs, kWeights, kBias, kStates, kLengths };
+  /// `gru` resets the hidden state before its product, and `linear_gru` resets the product.
+  enum class Cell : std::uint8_t { tanh, relu, gru, linear_gru, lstm };
+
+  Cell cell;
+  bool reverses = false;  ///< Whether the first direction runs from the last step. A second always does.
+
+  [[nodiscard]] int gates() const { return cell == Cell::lstm ? 4 : (cell >= Cell::gru ? 3 : 1); }
+  [[nodiscard]] int states() const { return cell == Cell::lstm ? 2 : 1; }
+  bool operator==(const Recurrent&) const = default;
+};
+
 /// Gives the run-time size numbered `id` the value of an int64 scalar. Nodes that use the size come later in the graph.
 /// Like If and Loop, it is carried out by the engine, between the segments that back ends compile.
 struct BindSize {
@@ -285,7 +304,7 @@ struct Plugin {
 
 using Op = std::variant<Input, Constant, Iota, Elementwise, View, Concat, Gather, Scatter, Reduce, ArgReduce,
                         WindowReduce, Scan, TopK, MatMul, Conv, Softmax, Norm, Attention, BindSize, If, Loop, Nonce,
-                        Plugin, Resample, Compact, Nms, PackedMatMul>;
+                        Plugin, Resample, Compact, Nms, PackedMatMul, Recurrent>;
 
 /// Whether the engine carries it out, between the segments that back ends compile. Such a node may define sizes.
 inline bool is_control(const Op& op) {
@@ -296,7 +315,8 @@ inline bool is_control(const Op& op) {
 
 /// Whether its kernel takes dense operands in their own types and writes whole results, so that nothing fuses with it.
 inline bool stands_alone(const Op& op) {
-  return std::holds_alternative<Plugin>(op) || std::holds_alternative<Compact>(op) || std::holds_alternative<Nms>(op);
+  return std::holds_alternative<Plugin>(op) || std::holds_alternative<Compact>(op) || std::holds_alternative<Nms>(op) ||
+         std::holds_alternative<Recurrent>(op);
 }
 
 inline bool updates_input(const Op& op) {

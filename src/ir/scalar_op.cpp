@@ -11,13 +11,13 @@ namespace tiercel::ir {
 namespace {
 
 constexpr std::array<std::string_view, static_cast<std::size_t>(ScalarOp::dequantize) + 1> kNames{
-    "cast",    "bitcast",    "round_cast",  "neg",   "abs",     "sign",       "floor",       "ceil",
-    "round",   "sqrt",       "exp",         "log",   "sin",     "cos",        "tan",         "asin",
-    "acos",    "atan",       "sinh",        "cosh",  "tanh",    "asinh",      "acosh",       "atanh",
-    "erf",     "sigmoid",    "softplus",    "gelu",  "bit_not", "is_nan",     "add",         "sub",
-    "mul",     "div",        "rem",         "pow",   "min",     "max",        "bit_and",     "bit_or",
-    "bit_xor", "shift_left", "shift_right", "equal", "less",    "less_equal", "check_index", "check_divisor",
-    "select",  "quantize",   "dequantize"};
+    "cast",       "bitcast",    "round_cast",  "neg",      "abs",       "sign",       "floor",       "ceil",
+    "round",      "sqrt",       "exp",         "log",      "sin",       "cos",        "tan",         "asin",
+    "acos",       "atan",       "sinh",        "cosh",     "tanh",      "asinh",      "acosh",       "atanh",
+    "erf",        "sigmoid",    "softplus",    "gelu",     "bit_not",   "is_nan",     "add",         "sub",
+    "mul",        "div",        "rem",         "pow",      "min",       "max",        "bit_and",     "bit_or",
+    "bit_xor",    "shift_left", "shift_right", "equal",    "less",      "less_equal", "check_index", "check_divisor",
+    "check_size", "check_room", "select",      "quantize", "dequantize"};
 
 [[noreturn]] void not_defined(ScalarOp op, DType dtype) {
   fail(ErrorCode::internal, "internal error, please report it: {} is not defined for {}", to_string(op),

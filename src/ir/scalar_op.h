@@ -63,6 +63,8 @@ enum class ScalarOp : std::uint8_t {
   /// These give their first operand. Where their second, a bool, is false, the run fails and names the node.
   check_index,
   check_divisor,
+  check_size,  ///< Its origin is the whole complaint.
+  check_room,
 
   select,  ///< A bool, the value where it is true, and the value where it is false.
   /// Composites, which the passes replace: no back end sees them. Their last operands are a scale and a zero point.
@@ -75,7 +77,7 @@ constexpr int arity(ScalarOp op) {
   return op >= ScalarOp::add ? 2 : 1;
 }
 constexpr bool is_comparison(ScalarOp op) { return op >= ScalarOp::equal && op <= ScalarOp::less_equal; }
-constexpr bool is_check(ScalarOp op) { return op == ScalarOp::check_index || op == ScalarOp::check_divisor; }
+constexpr bool is_check(ScalarOp op) { return op >= ScalarOp::check_index && op <= ScalarOp::check_room; }
 constexpr bool is_quantization(ScalarOp op) { return op >= ScalarOp::quantize; }
 std::string_view to_string(ScalarOp op);
 

@@ -43,6 +43,8 @@ struct ImportOptions {
   /// always are, and the kernels are far simpler. Where a run's shapes disagree or fail a requirement, import again
   /// without.
   bool assume_equal_sizes = true;
+  /// As in `plan::Backend`. A larger recurrent layer becomes a loop.
+  std::int64_t most_recurrent_weights = Expr::kUnbounded;
   /// From an engine file. They give the outputs of AOT plugins that are not registered.
   std::vector<std::shared_ptr<const plugin::Call>> stored_calls;
 };
@@ -73,6 +75,8 @@ struct ImportedModel {
   std::vector<Port> outputs;
   /// One entry for each run-time size: the value to tune for.
   std::vector<std::int64_t> typical_sizes;
+  /// For each size that depends on data: the names of the node that gives it, and of that node's outputs.
+  std::map<int, std::vector<std::string>> counted_sizes;
   /// Where this is not empty, `graph` has its inputs and nothing else, and `outputs` are as the file declares them.
   /// Import again with these facts added to the options: a shape as min = opt = max, values in `fixed_values`.
   /// That import may name further needs. It never names one that is met already.

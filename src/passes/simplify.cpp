@@ -61,6 +61,8 @@ Value* simplify_elementwise(ir::Builder& builder, Value* value, ScalarOp op) {
       return offset && offset->number == 0 ? offset->value : nullptr;
     }
     case ScalarOp::check_index:
+    case ScalarOp::check_size:
+    case ScalarOp::check_room:
     case ScalarOp::check_divisor: return builder.apply(op, value->operand(0), value->operand(1));
     case ScalarOp::select: {
       const std::optional<Scalar> condition = ir::uniform_value(value->operand(0));

@@ -1,5 +1,7 @@
 #include "plan/backend.h"
 
+#include "plan/recording.h"
+
 #include "core/fail.h"
 
 namespace tiercel::plan {
@@ -9,5 +11,7 @@ std::string StepInfo::name() const {
   return origins.size() == 1 ? fmt::format("{} {}", kind, origins.front())
                              : fmt::format("{} {} .. {}", kind, origins.front(), origins.back());
 }
+
+std::unique_ptr<Recording> Executable::start_recording(std::uintptr_t /*stream*/) const { return nullptr; }
 
 }  // namespace tiercel::plan

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <limits>
 #include <memory>
 #include <optional>
 #include <span>
@@ -16,6 +17,7 @@
 namespace tiercel::plan {
 
 class FaultWord;
+class Recording;
 struct StepInfo;
 
 /// Further sizes that a back end may tune a plan for. They meet the graph's requirements.
@@ -33,6 +35,10 @@ struct CompileOptions {
   /// By number, the run-time sizes to tune for. Their bounds are in the expressions themselves.
   std::vector<std::int64_t> typical_sizes;
   std::vector<TuningPoint> tuning_points;
+  /// The sizes that come from data. Their bounds can be absurd, so memory follows the values that they really take.
+  std::vector<int> counted_sizes;
+  /// Whether the graph is in a branch or a loop that a `Recording` could hold.
+  bool may_be_recorded = false;
   /// Where compiled kernels and tuning results are kept. Empty keeps none.
   std::string cache_directory;
   /// Called on the compiling thread. An exception from it ends the compilation.
@@ -103,6 +109,8 @@ struct RunArguments {
   std::uintptr_t stream = 0;
   /// The same in every run of an instance. With none, faults go unreported.
   FaultWord* faults = nullptr;
+  /// Where this is set, the run goes into it, and nothing is queued.
+  Recording* recording = nullptr;
 };
 
 /// The working memory of one context. It has one user at a time, who also keeps its runs in order.
@@ -126,6 +134,9 @@ class Executable {
  public:
   virtual ~Executable() = default;
   [[nodiscard]] virtual std::unique_ptr<Instance> instantiate() const = 0;
+  /// For work on `stream`. Null unless it was compiled with `may_be_recorded`, and the device can take decisions
+  /// itself.
+  [[nodiscard]] virtual std::unique_ptr<Recording> start_recording(std::uintptr_t stream) const;
   /// What `Backend::restore` takes. Empty where compiling again is as quick.
   [[nodiscard]] virtual std::vector<std::byte> serialize() const = 0;
 
@@ -157,6 +168,8 @@ class Backend {
   [[nodiscard]] virtual std::unique_ptr<Executable> compile(const ir::Graph& graph, const CompileOptions& options) = 0;
   /// Throws `unsupported`, giving the reason, where the plan does not fit this device, its libraries or this release.
   [[nodiscard]] virtual std::unique_ptr<Executable> restore(std::span<const std::byte> plan) = 0;
+  /// The most weights in one direction of a Recurrent node. With more, a loop of products is faster.
+  [[nodiscard]] virtual std::int64_t most_recurrent_weights() const { return std::numeric_limits<std::int64_t>::max(); }
   /// Where the device reports them.
   [[nodiscard]] virtual std::optional<Ceilings> ceilings() const { return std::nullopt; }
 };

@@ -31,6 +31,9 @@ Expr scalar_operations(const ScalarProgram& program) {
 
 Expr operations_of(const Kernel& kernel) {
   if (is_product(kernel)) return multiply_adds(kernel) * 2;
+  if (kernel.anchored_by<ir::Recurrent>() != nullptr) {
+    return product(kernel.operands[0].space) * kernel.operands[0].space.back() * 2;
+  }
   Expr count = scalar_operations(kernel.epilogue);
   for (const ScalarProgram& operand : kernel.operands)
     count = count + product(operand.space) + scalar_operations(operand);
@@ -92,7 +95,7 @@ StepInfo describe_step(std::span<const Kernel* const> kernels, std::span<const K
     if (is_product(*kernel)) info.multiplies = buffers[kernel->operands[1].as_load()->buffer].dtype;
     for (const ScalarProgram& operand : kernel->operands) traffic.add(operand);
     traffic.add(kernel->epilogue);
-    if (kernel->anchored_by<ir::Compact>() != nullptr || kernel->anchored_by<ir::Nms>() != nullptr) {
+    if (kernel->anchor && ir::stands_alone(*kernel->anchor) && kernel->anchored_by<ir::Plugin>() == nullptr) {
       info.shape = kernel->operands[0].space;
       for (const int buffer : kernel->writes()) traffic.written[buffer] = buffers[buffer].elements;
     }

@@ -47,6 +47,7 @@ std::vector<Tactic> conv_tactics(const Request& request);
 std::vector<Tactic> attention_tactics(const Request& request);
 std::vector<Tactic> compact_tactics(const Request& request);
 std::vector<Tactic> nms_tactics(const Request& request);
+std::vector<Tactic> recurrent_tactics(const Request& request);
 std::vector<Tactic> builtin_tactics(const Request& request);
 
 /// A tactic whose step is made from the kernel and the environment alone.

@@ -60,6 +60,8 @@ Candidates candidates_for(const Problem& problem) {
     add_compact(problem, candidates);
   } else if (kernel.anchored_by<ir::Nms>() != nullptr) {
     add_nms(problem, candidates);
+  } else if (kernel.anchored_by<ir::Recurrent>() != nullptr) {
+    add_recurrent(problem, candidates);
   } else if (kernel.anchored_by<ir::Plugin>() != nullptr) {
     add_plugin(problem, candidates);
   } else {

@@ -31,6 +31,9 @@ plan::FusionPolicy fusion_policy(const GpuTarget& target);
 /// Whether an Attention node can run as one kernel. The others are decomposed.
 bool takes_attention(const GpuTarget& target, const ir::Node& attention);
 
+/// As in `plan::Backend`.
+std::int64_t most_recurrent_weights(const GpuTarget& target);
+
 // One function for each family, in the file of its name.
 void add_pointwise(const Problem& problem, Candidates& candidates);
 void add_rows(const Problem& problem, Candidates& candidates);
@@ -39,6 +42,7 @@ void add_warp(const Problem& problem, Candidates& candidates);
 void add_top_k(const Problem& problem, Candidates& candidates);
 void add_compact(const Problem& problem, Candidates& candidates);
 void add_nms(const Problem& problem, Candidates& candidates);
+void add_recurrent(const Problem& problem, Candidates& candidates);
 void add_products(const Problem& problem, Candidates& candidates);
 void add_pairs(const Problem& problem, const plan::Kernel& next, Candidates& candidates);
 void add_attention(const Problem& problem, Candidates& candidates);

@@ -304,7 +304,8 @@ void Model::refit(const std::function<Portable(const Portable&)>& change) {
 }
 
 onnx::ImportOptions Model::general_options() const {
-  onnx::ImportOptions options{.stored_calls = portable_.plugins};
+  onnx::ImportOptions options{.most_recurrent_weights = backend_->most_recurrent_weights(),
+                              .stored_calls = portable_.plugins};
   for (const auto& [input, profile] : portable_.shapes) options.shapes[input] = {profile.min, profile.opt, profile.max};
   for (const auto& [input, steps] : portable_.multiple_of) options.shapes.at(input).multiple_of = steps;
   return options;

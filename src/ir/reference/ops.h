@@ -42,6 +42,7 @@ Array compute(const MatMul& op, const Call& call);
 Array compute(const PackedMatMul& op, const Call& call);
 Array compute(const Conv& op, const Call& call);
 Array compute(const Attention& op, const Call& call);
+std::vector<Array> compute(const Recurrent& op, const Call& call);
 
 /// Steps `index` through `dims` in row-major order. False once it has wrapped around to all zeros.
 bool next_index(std::span<std::int64_t> index, std::span<const std::int64_t> dims);

@@ -60,7 +60,10 @@ Port declared_port(const proto::ValueInfo& info) {
 class Attempt {
  public:
   Attempt(const proto::StoredModel& model, const std::vector<proto::ValueInfo>& inputs, const ImportOptions& options)
-      : model_(&model), inputs_(&inputs), options_(&options), context_(options.assume_equal_sizes) {}
+      : model_(&model),
+        inputs_(&inputs),
+        options_(&options),
+        context_(options.assume_equal_sizes, options.most_recurrent_weights) {}
 
   ImportedModel run(InputSizes& sizes) {
     const std::vector<std::optional<Shape>> shapes = sizes.declare(context_);
@@ -78,6 +81,10 @@ class Attempt {
       for (const ir::Value* input : input_values_) result_.graph.add_input(input->dtype, input->shape);
     }
     result_.typical_sizes = sizes.typical_sizes(context_, result_.graph.requirements);
+    for (int size = 0; size < std::ssize(context_.sizes()); ++size) {
+      const SizeInfo& info = context_.sizes()[size];
+      if (!info.sources.empty()) result_.counted_sizes[size] = info.names;
+    }
     return std::move(result_);
   }
 

@@ -110,7 +110,13 @@ Items Interpreter::call(const proto::Function& function, const Items& inputs, st
 
 void Interpreter::run_or_refuse(const proto::Node& node, Scope& scope) {
   try {
+    const std::size_t earlier_sizes = context_->sizes().size();
     const Items results = run_node(node, scope);
+    if (context_->sizes().size() > earlier_sizes) {
+      std::vector<std::string> names{std::string(node.label())};
+      names.insert(names.end(), node.outputs.begin(), node.outputs.end());
+      context_->name_sizes(earlier_sizes, names);
+    }
     for (std::size_t i = 0; i < node.outputs.size(); ++i) {
       if (node.outputs[i].empty()) continue;
       const Traced* tensor = i < results.size() ? std::get_if<Traced>(&results[i]) : nullptr;

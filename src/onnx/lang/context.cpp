@@ -8,7 +8,8 @@
 
 namespace tiercel::onnx {
 
-ImportContext::ImportContext(bool assumes_equal_sizes) : assumes_equal_sizes_(assumes_equal_sizes) {}
+ImportContext::ImportContext(bool assumes_equal_sizes, std::int64_t most_recurrent_weights)
+    : assumes_equal_sizes_(assumes_equal_sizes), most_recurrent_weights_(most_recurrent_weights) {}
 
 ir::Value* ImportContext::add_input(DType dtype, Shape shape) {
   return regions_.back().inputs.emplace_back(graph_.add_input(dtype, std::move(shape)));
@@ -37,6 +38,12 @@ Expr ImportContext::bind_size(ir::Value* value, std::int64_t lower, std::int64_t
   add_control(ir::BindSize{static_cast<int>(sizes_.size()) - 1}, {value});
   regions_.back().bound[value->id] = size;
   return size;
+}
+
+void ImportContext::name_sizes(std::size_t first, const std::vector<std::string>& names) {
+  for (SizeInfo& size : std::span(sizes_).subspan(first)) {
+    if (size.names.empty()) size.names = names;
+  }
 }
 
 bool ImportContext::may_assume(const Expr& non_negative) const {

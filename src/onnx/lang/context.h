@@ -32,6 +32,8 @@ struct SizeInfo {
   Expr typical;  ///< In terms of earlier sizes.
   /// The values that decide it. Empty for a dimension of an input.
   std::vector<const ir::Value*> sources;
+  /// Of the model's node that made it, and of that node's outputs.
+  std::vector<std::string> names;
 };
 
 /// The model's whole graph, a branch or a loop's body. All are built in one flat graph, so that constants and symbolic
@@ -55,7 +57,7 @@ struct Region {
 class ImportContext {
  public:
   /// As in `ImportOptions`.
-  explicit ImportContext(bool assumes_equal_sizes);
+  explicit ImportContext(bool assumes_equal_sizes, std::int64_t most_recurrent_weights = Expr::kUnbounded);
   ImportContext(const ImportContext&) = delete;
   ImportContext& operator=(const ImportContext&) = delete;
   ImportContext(ImportContext&&) = delete;
@@ -65,6 +67,7 @@ class ImportContext {
   ir::Builder& builder() { return regions_.back().builder; }
   Facts& facts() { return facts_; }
 
+  [[nodiscard]] std::int64_t most_recurrent_weights() const { return most_recurrent_weights_; }
   [[nodiscard]] bool is_in_branch_or_loop() const { return regions_.size() > 1; }
 
   ir::Value* add_input(DType dtype, Shape shape);
@@ -76,6 +79,8 @@ class ImportContext {
   /// Says that all which an NMS node keeps goes into one list, whose length is this size, and nowhere else.
   /// The node then stops early if only the start of that list turns out to be used.
   void note_list(const ir::Node* nms, int size) { regions_.back().list_sizes.emplace(nms, size); }
+  /// Gives these names to the sizes from `first` on that have none.
+  void name_sizes(std::size_t first, const std::vector<std::string>& names);
   [[nodiscard]] const std::vector<SizeInfo>& sizes() const { return sizes_; }
 
   /// Takes two dimensions that are broadcast to be equal, although one might be 1, if the engine can fall back on
@@ -101,6 +106,7 @@ class ImportContext {
   bool is_captured(const Region& region, const ir::Value* value);
 
   bool assumes_equal_sizes_;
+  std::int64_t most_recurrent_weights_;
   ir::Graph graph_;
   Facts facts_{graph_};
   std::vector<SizeInfo> sizes_;

@@ -118,6 +118,59 @@ TracedList run_cell(const CellKind& kind, const Cell& cell, const Traced& inputs
   return last.states;
 }
 
+/// The cell, where the layer is plain enough to be one node, and that is faster than a loop of products.
+std::optional<ir::Recurrent::Cell> cell_for_one_node(Node& node, const CellKind& kind, bool variant, const Traced& x,
+                                                     const Traced& recurrence) {
+  using Kind = ir::Recurrent::Cell;
+  // Loading the weights has a price, and each row goes through them by itself, with no tensor cores.
+  constexpr std::int64_t kMostStepsApart = 2;
+  constexpr std::int64_t kRowsAtMostWeights = 16;
+  const Expr weights = recurrence.dim(1) * recurrence.dim(2);
+  const std::int64_t most = node.context().most_recurrent_weights();
+  if (kind.is_quantized || x.dtype() == DType::float64 || !weights.is_constant() || weights == 0 ||
+      weights.constant() > most || x.dim(0).upper() <= kMostStepsApart || node.has("clip") ||
+      x.dim(1).lower() / kRowsAtMostWeights > most / weights.constant()) {
+    return std::nullopt;
+  }
+  const auto all_are = [&](const std::vector<std::string_view>& cycle) {
+    const std::vector<std::string_view> names =
+        node.has("activations") ? node.attribute("activations")->texts : kind.default_activations;
+    for (std::size_t i = 0; i < names.size(); ++i) {
+      if (names[i] != cycle[i % cycle.size()]) return false;
+    }
+    return true;
+  };
+  if (kind.gates == 1 && all_are({"Relu"})) return Kind::relu;
+  if (!all_are(kind.default_activations)) return std::nullopt;
+  if (kind.gates == 4) return variant || node.optional(7) ? std::nullopt : std::optional(Kind::lstm);
+  if (kind.gates == 3) return variant ? Kind::linear_gru : Kind::gru;
+  return Kind::tanh;
+}
+
+/// It gives the outputs as [directions, time, batch, hidden], then the last states. `bias` may be left out.
+TracedList run_as_one_node(const ir::Recurrent& op, const Traced& x, const Traced& weights, const Traced& recurrence,
+                           const Traced& bias, const TracedList& first, const Traced& lengths) {
+  ImportContext& context = x.context();
+  const Shape by_gate{recurrence.dim(0), op.gates(), recurrence.dim(2)};
+  Traced inputs = widened(matmul(x, transposed(merge_axes(weights, 0, 2))));
+  Traced recurrence_bias = full(context, DType::float32, by_gate, 0);
+  if (bias) {
+    const TracedList halves = parts_of(widened(assume_shape(bias, {by_gate[0], recurrence.dim(1) * 2})), 2);
+    inputs = inputs + flattened(halves[0]);
+    recurrence_bias = reshape(halves[1], by_gate);
+  }
+  std::vector operands{split_axis(inputs, 2, by_gate).value(),
+                       split_axis(widened(recurrence), 1, {by_gate[1], by_gate[2]}).value(), recurrence_bias.value(),
+                       widened(stack(first, 0)).value()};
+  if (lengths) operands.push_back(cast(lengths, DType::int64).value());
+  const std::vector<ir::Value*> results = context.builder().add_multiple(op, std::move(operands));
+  Traced last = cast({context, results[1]}, x.dtype());
+  if (lengths) last = select(equal(along(lengths, 2, 4), 0), 0, last);
+  TracedList outputs{move_axis(cast({context, results[0]}, x.dtype()), 2, 0)};
+  for (int state = 0; state < op.states(); ++state) outputs.push_back(at(last, 0, state));
+  return outputs;
+}
+
 Results import_recurrent(Node& node, const CellKind& kind, bool variant) {
   const std::string_view direction = node.choice("direction", {"forward", "reverse", "bidirectional"});
   const int directions = direction == "bidirectional" ? 2 : 1;
@@ -132,6 +185,22 @@ Results import_recurrent(Node& node, const CellKind& kind, bool variant) {
   const Traced recurrence = assume_shape(matrix(2), {directions, hidden * kind.gates, hidden});
   const std::vector<GateFunction> activations = activations_of(node, kind, directions);
   const Traced lengths = node.optional(4) ? checked_lengths(node[4], x) : Traced();
+
+  TracedList first;
+  for (int position = 5; position < 5 + kind.states; ++position) {
+    const Shape shape{directions, x.dim(1), hidden};
+    first.push_back(node.optional(position) ? assume_shape(time_first(position), shape)
+                                            : full(node.context(), x.dtype(), shape, 0));
+  }
+  const auto in_layout = [&](TracedList outputs) {
+    outputs[0] = transpose(outputs[0], is_batch_first ? Axes{2, 1, 0, 3} : Axes{1, 0, 2, 3});
+    for (std::size_t i = 1; is_batch_first && i < outputs.size(); ++i) outputs[i] = move_axis(outputs[i], 0, 1);
+    return outputs;
+  };
+  if (const auto cell = cell_for_one_node(node, kind, variant, x, recurrence)) {
+    return in_layout(
+        run_as_one_node({*cell, direction == "reverse"}, x, weights, recurrence, node.optional(3), first, lengths));
+  }
 
   std::vector<TracedList> results;
   for (int way = 0; way < directions; ++way) {
@@ -152,17 +221,10 @@ Results import_recurrent(Node& node, const CellKind& kind, bool variant) {
       inputs = inputs + (cell.recurrence_bias ? biases[0] : biases[0] + biases[1]);
     }
     TracedList states;
-    for (int position = 5; position < 5 + kind.states; ++position) {
-      states.push_back(node.optional(position)
-                           ? at(assume_shape(time_first(position), {directions, x.dim(1), hidden}), 0, way)
-                           : full(node.context(), x.dtype(), {x.dim(1), hidden}, 0));
-    }
+    for (const Traced& state : first) states.push_back(at(state, 0, way));
     results.push_back(run_cell(kind, cell, inputs, states, lengths, way == 1 || direction == "reverse"));
   }
-  TracedList outputs = stack_rows(results);
-  outputs[0] = transpose(outputs[0], is_batch_first ? Axes{2, 1, 0, 3} : Axes{1, 0, 2, 3});
-  for (std::size_t i = 1; is_batch_first && i < outputs.size(); ++i) outputs[i] = move_axis(outputs[i], 0, 1);
-  return outputs;
+  return in_layout(stack_rows(results));
 }
 
 Results import_rnn(Node& node) { return import_recurrent(node, {1, 1, {"Tanh"}, rnn_step}, false); }

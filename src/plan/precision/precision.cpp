@@ -77,7 +77,7 @@ bool spreads(const Value* operand) {
 }
 
 bool needs_exact_operands(const ir::Node& node) {
-  if (is_any<ir::Nms>(node)) return true;
+  if (is_any<ir::Nms, ir::Recurrent>(node)) return true;
   if (is_scalar_op(node, {ScalarOp::cast})) return is_integer(node.results[0].dtype);
   return is_scalar_op(node, {ScalarOp::sin, ScalarOp::cos, ScalarOp::tan, ScalarOp::floor, ScalarOp::ceil,
                              ScalarOp::round, ScalarOp::rem});

@@ -19,7 +19,7 @@ int Storage::add(KernelBuffer::Kind kind, int position, DType dtype, const Shape
 
 DType Storage::stored_type(const ir::Value* value) const {
   if (!policy_ || value->dtype != DType::float32 || policy_->stays_wide[value->id]) return value->dtype;
-  if (value->made_by<ir::Plugin>() != nullptr) return value->dtype;
+  if (ir::stands_alone(value->node->op)) return value->dtype;
   // Biases and scales are too small for their bytes to matter.
   constexpr std::int64_t kSmallConstant = 1 << 14;
   const auto* constant = value->made_by<ir::Constant>();

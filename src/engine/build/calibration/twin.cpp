@@ -23,6 +23,8 @@ class TwinBackend final : public plan::Backend {
     fail(ErrorCode::unsupported, "a reference keeps no plan");
   }
 
+  [[nodiscard]] std::int64_t most_recurrent_weights() const override { return other_.most_recurrent_weights(); }
+
  private:
   const plan::Backend& other_;
   Twin::Compile compile_;
