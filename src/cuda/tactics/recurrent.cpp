@@ -9,7 +9,7 @@ namespace tiercel::cuda {
 namespace {
 
 /// The largest cluster that every GPU with clusters can place.
-int most_recurrent_blocks(const GpuTarget& target) { return target.has_wgmma() ? 8 : 1; }
+int most_recurrent_blocks(const GpuTarget& target) { return target.capabilities().has_clusters ? 8 : 1; }
 
 /// How the blocks that run one row divide its weights. The names are those of `recurrent.cuh`.
 struct RecurrentLayout {
