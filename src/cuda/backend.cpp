@@ -65,7 +65,10 @@ class Backend final : public plan::Backend {
                                             .pools_convolutions = true,
                                             .swaps_neighbours = true,
                                             .aligns_channels = true,
-                                            .convolves_before_upsampling = true};
+                                            .convolves_before_upsampling = true,
+                                            .int8_products = true,
+                                            .fp8_products = target.capabilities().multiplies_fp8,
+                                            .packed_products = true};
     return passes::optimize(graph, capabilities, options.dump);
   }
 

@@ -6,17 +6,32 @@
 namespace tiercel::cuda {
 namespace {
 
+std::string_view tensor_core_type(DType dtype) {
+  switch (dtype) {
+    case DType::float32: return "tf32";
+    case DType::int8: return "s8";
+    case DType::float8_e4m3fn: return "e4m3";
+    case DType::float8_e5m2: return "e5m2";
+    default: return stored_type_name(dtype);
+  }
+}
+
+/// As an instruction ends: the types of the sums, the left operand and the right.
+std::string product_types(const Arithmetic& arithmetic) {
+  return fmt::format("{}.{}.{}", is_integer(arithmetic.sum()) ? "s32" : "f32",
+                     tensor_core_type(arithmetic.left_element), tensor_core_type(arithmetic.element));
+}
+
 /// The head of a wgmma instruction, up to its accumulators, and their constraints. PTX wants each register named.
-std::pair<std::string, std::string> product_instruction(DType dtype, int columns) {
+std::pair<std::string, std::string> product_instruction(const Arithmetic& arithmetic, int columns) {
   std::string registers;
   std::string constraints;
   for (int i = 0; i < columns / 2; ++i) {
     registers += fmt::format("{}%{}", i == 0 ? "" : ", ", i);
-    constraints += fmt::format("{}\"+f\"(sums[{}])", i == 0 ? "" : ", ", i);
+    constraints += fmt::format("{}\"+{}\"(sums[{}])", i == 0 ? "" : ", ", is_integer(arithmetic.sum()) ? 'r' : 'f', i);
   }
-  return {fmt::format("wgmma.mma_async.sync.aligned.m64n{0}k{3}.f32.{1}.{1} {{{2}}}", columns,
-                      dtype == DType::float32 ? "tf32" : stored_type_name(dtype), registers,
-                      Arithmetic{dtype}.elements_in(32)),
+  return {fmt::format("wgmma.mma_async.sync.aligned.m64n{}k{}.{} {{{}}}", columns, arithmetic.elements_in(32),
+                      product_types(arithmetic), registers),
           constraints};
 }
 
@@ -41,7 +56,11 @@ KernelSource::KernelSource(const Problem& problem, Tactic& tactic)
 }
 
 KernelSource& KernelSource::arithmetic(const Arithmetic& arithmetic) {
-  return type("Element", arithmetic.element).constant("kCompensates", arithmetic.compensates ? 1 : 0);
+  text_ += fmt::format("#define LEFT_TYPE \"{}\"\n#define RIGHT_TYPE \"{}\"\n",
+                       tensor_core_type(arithmetic.left_element), tensor_core_type(arithmetic.element));
+  return type("Element", arithmetic.element)
+      .type("Sum", arithmetic.sum())
+      .truth("kCompensates", arithmetic.compensates);
 }
 
 KernelSource& KernelSource::narrowing(std::string_view name, DType from, DType to, const ir::Fault& fault) {
@@ -134,19 +153,21 @@ KernelSource& KernelSource::epilogue(const plan::ScalarProgram& program, int wid
   return *this;
 }
 
-KernelSource& KernelSource::shared_product(std::string_view name, DType dtype, int columns) {
-  const auto [instruction, sums] = product_instruction(dtype, columns);
+KernelSource& KernelSource::shared_product(std::string_view name, const Arithmetic& arithmetic, int columns) {
+  const auto [instruction, sums] = product_instruction(arithmetic, columns);
   const int next = columns / 2;
+  // Floats take a sign for each operand, and 16-bit ones whether to transpose it.
+  const std::string_view signs = is_integer(arithmetic.sum()) ? "" : ", 1, 1";
   text_ += fmt::format(
-      "INLINE void {}(f32 (&sums)[{}], u64 a, u64 b, bool adds) {{\n"
-      "  asm volatile(\"{{ .reg .pred adds; setp.ne.b32 adds, %{}, 0; {}, %{}, %{}, adds, 1, 1{}; }}\"\n"
+      "INLINE void {}(Sum (&sums)[{}], u64 a, u64 b, bool adds) {{\n"
+      "  asm volatile(\"{{ .reg .pred adds; setp.ne.b32 adds, %{}, 0; {}, %{}, %{}, adds{}{}; }}\"\n"
       "      : {} : \"l\"(a), \"l\"(b), \"r\"(i32(adds)));\n}}\n",
-      name, next, next + 2, instruction, next, next + 1, dtype == DType::float32 ? "" : ", 0, 0", sums);
+      name, next, next + 2, instruction, next, next + 1, signs, arithmetic.bytes() == 2 ? ", 0, 0" : "", sums);
   return *this;
 }
 
 KernelSource& KernelSource::register_product(std::string_view name, DType dtype, int columns, bool transposes_b) {
-  const auto [instruction, sums] = product_instruction(dtype, columns);
+  const auto [instruction, sums] = product_instruction({dtype}, columns);
   const int next = columns / 2;
   text_ += fmt::format(
       "INLINE void {}(f32 (&sums)[{}], const u32* a, u64 b, bool adds = true) {{\n"

@@ -104,15 +104,17 @@ INLINE void cluster_arrive_relaxed() { asm volatile("barrier.cluster.arrive.rela
 INLINE void cluster_arrive() { asm volatile("barrier.cluster.arrive.release;" ::: "memory"); }
 INLINE void cluster_wait() { asm volatile("barrier.cluster.wait.acquire;" ::: "memory"); }
 
-/// Stores four floats in the shared memory of another block of the cluster.
-INLINE void store_in_block(int rank, u32 address, const f32* values) {
+/// Stores four sums in the shared memory of another block of the cluster.
+template <class T>
+INLINE void store_in_block(int rank, u32 address, const T* values) {
   asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
-  asm volatile("st.shared::cluster.v4.f32 [%0], {%1, %2, %3, %4};" ::"r"(address), "f"(values[0]), "f"(values[1]),
-               "f"(values[2]), "f"(values[3])
+  asm volatile("st.shared::cluster.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(bit_cast<u32>(values[0])),
+               "r"(bit_cast<u32>(values[1])), "r"(bit_cast<u32>(values[2])), "r"(bit_cast<u32>(values[3]))
                : "memory");
 }
-INLINE Vector<f32, 4> load_shared(u32 address) {
-  return *static_cast<const Vector<f32, 4>*>(__cvta_shared_to_generic(address));
+template <class T = f32>
+INLINE Vector<T, 4> load_shared(u32 address) {
+  return *static_cast<const Vector<T, 4>*>(__cvta_shared_to_generic(address));
 }
 
 /// Describes a matrix in shared memory whose swizzled rows are kRowBytes long. Groups of 8 rows lie `group_bytes`
@@ -138,8 +140,8 @@ INLINE void pin(f32 (&registers)[N]) {
   // A range loop's end pointer would put a struct that holds the array in local memory.
   UNROLL for (int i = 0; i < N; ++i) asm volatile("" : "+f"(registers[i])::"memory");
 }
-template <int N>
-INLINE void pin(u32 (&registers)[N]) {
+template <class Integer, int N>
+INLINE void pin(Integer (&registers)[N]) {
   UNROLL for (int i = 0; i < N; ++i) asm volatile("" : "+r"(registers[i])::"memory");
 }
 

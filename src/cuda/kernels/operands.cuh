@@ -1,13 +1,12 @@
 // What the type of the operands changes in a tensor-core kernel. Everything else works in bytes.
 // With kCompensates, a float32 is the sum of two tf32 parts, and a product is three: high by high, and the two crosses.
 // Tensor cores cut their sums short instead of rounding them, which builds up. So they add the large products over a
-// few steps only, and the kernel adds those results up itself. Given: Element, kCompensates.
+// few steps only, and the kernel adds those results up itself.
+// Given: Element as stored, Sum, kCompensates, and LEFT_TYPE and RIGHT_TYPE as instructions name them.
 #pragma once
 
 /// How many elements make 16 bytes.
 constexpr int kRun = 16 / sizeof(Element);
-using LeftElement = Element;
-using Sum = f32;
 constexpr bool kIsWide = kSame<Element, f32>;
 
 /// Tensor cores read the top 19 bits of a float32. This is the rest, with half a step added so that they round it.

@@ -29,7 +29,8 @@ void encode(CUtensorMap& encoded, const TensorMap& map, std::byte* buffer, std::
                                                        : CU_TENSOR_MAP_SWIZZLE_32B;
   const CUtensorMapDataType type = map.rounds_to_tf32       ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32
                                    : map.element_bytes == 4 ? CU_TENSOR_MAP_DATA_TYPE_UINT32
-                                                            : CU_TENSOR_MAP_DATA_TYPE_UINT16;
+                                   : map.element_bytes == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16
+                                                            : CU_TENSOR_MAP_DATA_TYPE_UINT8;
   void* start = buffer + (map.offset.evaluate(sizes) * map.element_bytes);
   const auto rank = static_cast<cuuint32_t>(dims.size());
   if (map.window_strides.empty()) {

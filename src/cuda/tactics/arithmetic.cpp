@@ -8,7 +8,9 @@ namespace tiercel::cuda {
 
 Arithmetic Arithmetic::of(const Problem& problem) {
   const plan::Kernel& kernel = problem.kernel;
-  const DType element = problem.slots[kernel.operands[1].as_load()->buffer].dtype;
+  const auto stored = [&](int operand) { return problem.slots[kernel.operands[operand].as_load()->buffer].dtype; };
+  const DType element = stored(kernel.anchored_by<ir::PackedMatMul>() != nullptr ? 0 : 1);
+  if (is_code(element)) return {element, false, stored(0)};
   const bool stays_precise =
       kernel.anchor && plan::is_thin_layer(*kernel.anchor, kernel.operands[0].space, kernel.epilogue.space);
   return {element, element == DType::float32 && (problem.target->precision != Precision::tf32 || stays_precise)};
@@ -30,6 +32,14 @@ plan::ScalarProgram low_part(plan::ScalarProgram operand) {
   const int whole = static_cast<int>(operand.instructions.size()) - 1;
   // The low part is cut short in its turn. Half a step more makes that a rounding, which has no bias.
   on_bits(add, append(plan::Apply{sub, {whole, on_bits(bit_and, whole, kHighBits)}}, DType::float32), kHalfAStep);
+  return operand;
+}
+
+plan::ScalarProgram widened(plan::ScalarProgram operand) {
+  const DType dtype = operand.instructions.back().dtype;
+  const int value = static_cast<int>(operand.instructions.size()) - 1;
+  if (is_code(dtype))
+    operand.instructions.push_back({plan::Apply{ir::ScalarOp::cast, {value}}, Arithmetic{dtype}.sum()});
   return operand;
 }
 

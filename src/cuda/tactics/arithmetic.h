@@ -12,15 +12,21 @@ struct Arithmetic {
   DType element = DType::float16;  ///< As stored.
   /// For float32: three tf32 products of the operands' high and low parts, as accurate as one in float32. Else one.
   bool compensates = false;
+  DType left_element = element;  ///< Only one 8-bit type meets another.
 
-  /// For a MatMul, a Conv or an Attention.
+  /// For a product or an Attention.
   static Arithmetic of(const Problem& problem);
 
-  [[nodiscard]] bool has_tensor_cores() const { return is_16_bit_float(element) || element == DType::float32; }
-  [[nodiscard]] bool runs_on(const Capabilities& gpu) const {
-    return has_tensor_cores() && (element == DType::float16 || gpu.multiplies_tf32);
+  [[nodiscard]] bool has_tensor_cores() const {
+    return is_16_bit_float(element) || element == DType::float32 || is_code(element);
   }
-  [[nodiscard]] DType sum() const { return DType::float32; }
+  [[nodiscard]] bool runs_on(const Capabilities& gpu) const {
+    if (is_8_bit_float(element)) return gpu.multiplies_fp8;
+    return has_tensor_cores() && (element == DType::float16 || is_code(element) || gpu.multiplies_tf32);
+  }
+  [[nodiscard]] DType sum() const { return is_integer(element) ? DType::int32 : DType::float32; }
+  /// For a kernel that gives the tensor cores the right operand as their left.
+  [[nodiscard]] Arithmetic swapped() const { return {left_element, compensates, element}; }
   [[nodiscard]] bool is_tf32() const { return element == DType::float32 && !compensates; }
   [[nodiscard]] int bytes() const { return static_cast<int>(item_size(element)); }
   /// How many elements make so many bytes. One instruction multiplies 32 bytes of each row.
@@ -38,6 +44,9 @@ struct Arithmetic {
 /// A program that gives what tensor cores leave out of the operand's float32 values, of which they read the top 19
 /// bits.
 plan::ScalarProgram low_part(plan::ScalarProgram operand);
+
+/// The program with its value in the type of sums, where it gives codes.
+plan::ScalarProgram widened(plan::ScalarProgram operand);
 
 /// Adds a launch that writes the operand densely into a workspace, and gives the load of that.
 plan::ScalarProgram staged(const Problem& problem, Tactic& tactic, plan::ScalarProgram operand);

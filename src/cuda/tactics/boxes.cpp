@@ -9,7 +9,7 @@ namespace tiercel::cuda {
 namespace {
 
 constexpr std::size_t kMapRank = 5;
-constexpr std::int64_t kUnusedStride = 8;
+constexpr std::int64_t kUnusedStride = 16;
 
 /// Makes an axis of the map from a term of the offset that depends on the batch.
 bool add_batch_axis(Boxes& boxes, const Term& term) {

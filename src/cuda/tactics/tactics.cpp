@@ -31,6 +31,7 @@ bool reads_in_place(const plan::OperandAccess& access) {
 
   // Libraries and the copy engine want a fixed stride between rows or pixels.
   plan::ScalarProgram load{shape, {{plan::Load{address}, access.dense_type}}, {}};
+  if (std::holds_alternative<ir::PackedMatMul>(anchor.op)) load = as_matrices(load, 0);
   if (std::holds_alternative<ir::MatMul>(anchor.op)) load = as_matrices(load, anchor.operands[1]->rank() - 2);
   const int rank = static_cast<int>(load.space.size());
   const std::optional<Affine> affine = as_affine(load.as_load()->offset, rank);
@@ -49,6 +50,8 @@ Candidates candidates_for(const Problem& problem) {
   } else if (kernel.anchored_by<ir::MatMul>() != nullptr || kernel.anchored_by<ir::Conv>() != nullptr) {
     add_products(problem, candidates);
     add_library_calls(problem, candidates);
+  } else if (kernel.anchored_by<ir::PackedMatMul>() != nullptr) {
+    add_products(problem, candidates);
   } else if (kernel.anchored_by<ir::Attention>() != nullptr) {
     add_attention(problem, candidates);
     add_library_calls(problem, candidates);

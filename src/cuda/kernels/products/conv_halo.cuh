@@ -83,7 +83,7 @@ INLINE void produce(const Args& args, const Layout& layout) {
 }
 
 /// A thread has two neighbouring pixels of each of the tile's rows, for two channels.
-INLINE void finish(const Args& args, f32* round, int warpgroup, Tiles::Place at, const f32 (&sums)[4 * kTileHeight]) {
+INLINE void finish(const Args& args, Sum* round, int warpgroup, Tiles::Place at, const Sum (&sums)[4 * kTileHeight]) {
   const int thread = threadIdx.x % 128, quad = thread % 4, channel = thread / 32 * 16 + thread % 32 / 4;
   const int pixel = thread / 8, vector = first_filter() / 8 + thread % 8;
   constexpr int kWidth = kTileWidth / kShrink;
@@ -95,8 +95,8 @@ INLINE void finish(const Args& args, f32* round, int warpgroup, Tiles::Place at,
     sync_warpgroup(warpgroup);
     UNROLL for (int row = 0; row < kRoundRows; ++row) {
       UNROLL for (int half = 0; half < 2; ++half) {
-        const f32* pair = &sums[4 * kShrink * (first_row + row) + 2 * half];
-        f32* out = round + (row * kWidth + quad * 2 / kShrink) * kPixelPitch + channel + 8 * half;
+        const Sum* pair = &sums[4 * kShrink * (first_row + row) + 2 * half];
+        Sum* out = round + (row * kWidth + quad * 2 / kShrink) * kPixelPitch + channel + 8 * half;
         if constexpr (kPooled) {
           out[0] = op::max(op::max(pair[0], pair[1]), op::max(pair[4], pair[5]));
         } else {
@@ -114,7 +114,7 @@ INLINE void finish(const Args& args, f32* round, int warpgroup, Tiles::Place at,
 INLINE void consume(const Args& args, const Layout& layout, int warpgroup) {
   const Tiles tiles(args);
   const bool signals = threadIdx.x % 32 == 0;
-  f32 sums[4 * kTileHeight] = {};
+  Sum sums[4 * kTileHeight] = {};
   wait_for_earlier_kernels();
   layout.weights_full().wait(0);
   ROLLED for (int tile = warpgroup; tiles.has(tile); tile += 2) {
@@ -140,7 +140,7 @@ INLINE void consume(const Args& args, const Layout& layout, int warpgroup) {
       if (signals) layout.empty(step).arrive();
     }
     pin(sums);
-    finish(args, static_cast<f32*>(__cvta_shared_to_generic(layout.round(warpgroup))), warpgroup, tiles[tile], sums);
+    finish(args, static_cast<Sum*>(__cvta_shared_to_generic(layout.round(warpgroup))), warpgroup, tiles[tile], sums);
   }
 }
 

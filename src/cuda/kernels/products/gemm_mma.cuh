@@ -24,10 +24,10 @@ constexpr int kAhead = kStages > 1 ? kStages - 1 : 1;
 using LeftTiles = Halo;
 INLINE Index first_k_of(int step) { return Halo::first_k(step); }
 #else
-using LeftTiles = Ring<Left, LeftElement, kTileM, false, kLeftFault>;
+using LeftTiles = Ring<Left, kTileM, false, kLeftFault>;
 INLINE Index first_k_of(int step) { return Index(step) * kTileK; }
 #endif
-using RightTiles = Ring<Right, Element, kTileN, true>;
+using RightTiles = Ring<Right, kTileN, true>;
 using WarpSums = Sums<kPatchesAcross * kPatchSums>[kPatchesDown];
 
 /// A warp's place in the tile, in patches of 16 lines and chunks of 16 bytes.

@@ -12,12 +12,23 @@ constexpr int kStepDepth = 4 * kRun;
 template <class Operand>
 INLINE Vector<u32, 4> load_run(const Args& args, Index batch, Index line, Index k) {
   const bool inside = k < depth(args);
-  const auto source = Operand::locate(args, batch, line, inside ? k / kRun : 0);
-  return load<4>(reinterpret_cast<const u32*>(source.address), inside && source.valid).data;
+  if constexpr (Operand::kIsContiguous) {
+    const auto source = Operand::locate(args, batch, line, inside ? k / kRun : 0);
+    return load<4>(reinterpret_cast<const u32*>(source.address), inside && source.valid).data;
+  } else {
+    f32 values[kRun];
+    Operand::read(args, batch, line, inside ? k / kRun : 0, values);
+    Vector<u32, 4> run;
+    UNROLL for (int i = 0; i < 4; ++i) {
+      if constexpr (kRun == 4) run.lanes[i] = inside ? __float_as_uint(values[i]) : 0;
+      if constexpr (kRun == 8) run.lanes[i] = inside ? pack<Element>(values[2 * i], values[2 * i + 1]) : 0;
+    }
+    return run;
+  }
 }
 
 extern "C" __global__ void __launch_bounds__(32 * kWarps) gemm_thin(const __grid_constant__ Args args) {
-  __shared__ f32 parts[kWarps][kTileM][kTileN + 1];
+  __shared__ Sum parts[kWarps][kTileM][kTileN + 1];
   const Index tiles_across = (columns(args) + kTileN - 1) / kTileN;
   const Index first_column = blockIdx.x % tiles_across * kTileN, first_row = blockIdx.x / tiles_across * kTileM;
   const int warp = threadIdx.x / 32, line = threadIdx.x % 32 / 4, quad = threadIdx.x % 4;
@@ -56,7 +67,7 @@ extern "C" __global__ void __launch_bounds__(32 * kWarps) gemm_thin(const __grid
   UNROLL for (int i = 0; i < 4; ++i) parts[warp][2 * quad + i % 2][line + i / 2 * 8] = sums.values[i];
   __syncthreads();
   if (!finishes) return;
-  f32 total = 0;
+  Sum total = 0;
   UNROLL for (int i = 0; i < kWarps; ++i) total += parts[i][threadIdx.x / kTileN][threadIdx.x % kTileN];
   Epilogue::finish(args, fetched, 0, row, column, &total);
 }

@@ -7,8 +7,8 @@
 // multiply(sums, a, b, adds), what operands.cuh and patch.cuh need, and the operands' places: left_map, right_map,
 // left_box(batch, row, step), right_box(batch, column, step), left_tap(step), and with kCompensates low_map and
 // low_box(batch, column, step).
-#include "mma.cuh"
 #include "hopper.cuh"
+#include "mma.cuh"
 #include "patch.cuh"
 #ifdef NORMALIZES
 #include "row_norm.cuh"
@@ -114,7 +114,7 @@ INLINE void produce(const Args& args, const Ring& ring) {
   }
 }
 
-using TileSums = f32[kSlabs][kTileN / 2];
+using TileSums = Sum[kSlabs][kTileN / 2];
 
 #ifdef COMPENSATES
 /// The left operand passes through registers, to be split. See operands.cuh.
@@ -220,8 +220,8 @@ INLINE void consume(const Args& args, const Ring& ring, const Tile& tile, u32 tu
     if (owner_of(patch) == tile.rank) {
       UNROLL for (int from = 0; from < (kSplit > 1 ? kSplit : 0); ++from) {
         UNROLL for (int quarter = 0; quarter < 4; ++quarter) {
-          const Vector<f32, 4> part = load_shared(exchanged(patch, from, quarter));
-          f32* total = sums_of(patch) + 4 * quarter;
+          const Vector<Sum, 4> part = load_shared<Sum>(exchanged(patch, from, quarter));
+          Sum* total = sums_of(patch) + 4 * quarter;
           UNROLL for (int i = 0; i < 4; ++i) total[i] = from == 0 ? part.lanes[i] : total[i] + part.lanes[i];
         }
       }

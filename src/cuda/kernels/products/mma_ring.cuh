@@ -1,11 +1,11 @@
 // An operand of gemm_mma.cuh, as a ring of stages in shared memory. It lies anywhere: one whose runs of 16 bytes are
-// aligned in memory is copied, and any other is gathered through registers.
+// aligned in memory is copied, and any other is gathered or unpacked through registers.
 // Given: kThreads, kTileK, kStages, depth(args).
 #pragma once
 
 #include "tile_copy.cuh"
 
-template <class Operand, class Stored, int kLines, bool kShuffled, int kFault = -1>
+template <class Operand, int kLines, bool kShuffled, int kFault = -1>
 class Ring {
   using Layout = Rows<kTileK / kRun>;
   static constexpr int kChunks = Layout::kChunks;
@@ -33,15 +33,18 @@ class Ring {
       UNROLL for (int round = 0; round < (kLines * kChunks + kThreads - 1) / kThreads; ++round) {
         const int i = round * kThreads + threadIdx.x;
         if (kLines * kChunks % kThreads != 0 && i >= kLines * kChunks) break;
-        // Each thread has a line, so that k is a constant and neighbouring threads read neighbouring pixels.
-        const int place = kLines == kThreads ? threadIdx.x : i % kLines;
-        const int chunk = kLines == kThreads ? round : i / kLines;
+        // In a gather each thread has a line, so that k is a constant and neighbouring threads read neighbouring
+        // pixels.
+        constexpr int kWidth = Operand::kWidth;
+        const int place = kWidth > 1 ? i / kChunks : kLines == kThreads ? threadIdx.x : i % kLines;
+        const int chunk = kWidth > 1 ? i % kChunks : kLines == kThreads ? round : i / kLines;
         const Index k = first_k + chunk * kRun;
         typename Operand::Value values[kRun] = {};
-        UNROLL for (int lane = 0; lane < kRun; ++lane) {
-          if (k + lane < depth(args)) Operand::read(args, batch, line_at(place), k + lane, &values[lane]);
+        UNROLL for (int lane = 0; lane < kRun; lane += kWidth) {
+          if (k + lane < depth(args))
+            Operand::read(args, batch, line_at(place), quotient(k + lane, Index(kWidth)), &values[lane]);
         }
-        store<kRun>(shared_pointer<Stored>(stage(step) + Layout::at(place, chunk)), values);
+        store<kRun>(shared_pointer<Element>(stage(step) + Layout::at(place, chunk)), values);
         if constexpr (kFault >= 0) check_range<kRun, kFault>(args, values);
       }
     }

@@ -115,7 +115,7 @@ bool takes_attention(const GpuTarget& target, const ir::Node& attention) {
   const auto fits = [&](const Expr& size) {
     return size.is_constant() && size.constant() > 0 && size.constant() <= 2 * widest_slice(arithmetic);
   };
-  return arithmetic.runs_on(target.capabilities()) && fits(attention.operands[0]->shape.back()) &&
+  return is_float(dtype) && arithmetic.runs_on(target.capabilities()) && fits(attention.operands[0]->shape.back()) &&
          fits(attention.operands[2]->shape.back());
 }
 

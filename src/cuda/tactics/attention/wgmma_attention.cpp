@@ -92,7 +92,7 @@ std::optional<KernelSource> tiles_source(const Problem& problem, const Heads& he
       .coordinates("query_box", 3, queries->at(free_index(1), free_index(2)))
       .coordinates("key_box", 3, keys->at(free_index(1), free_index(2)))
       .coordinates("value_box", 3, values->at(free_index(1), free_index(2)))
-      .shared_product("score", arithmetic.element, tile.keys)
+      .shared_product("score", arithmetic, tile.keys)
       .register_product("weigh", arithmetic.element, tile.value_columns, true);
   return source;
 }

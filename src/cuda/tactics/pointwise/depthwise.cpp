@@ -3,6 +3,7 @@
 #include "core/fail.h"
 #include "cuda/codegen/functor.h"
 #include "cuda/codegen/kernel_source.h"
+#include "cuda/tactics/arithmetic.h"
 #include "cuda/tactics/pointwise/pointwise.h"
 #include "cuda/tactics/programs.h"
 
@@ -66,8 +67,8 @@ void add_runs(const Problem& problem, std::optional<int> transposed, std::int64_
       .constant("kStride", across.stride)
       .size("lines", product(lines))
       .size("vectors", count / width)
-      .loader("Image", operand_at(image, inputs, pixel), width)
-      .loader("Weights", factors, width)
+      .loader("Image", widened(operand_at(image, inputs, pixel)), width)
+      .loader("Weights", widened(factors), width)
       .epilogue(guarded(kernel.epilogue.reindexed({run, count}, result), {across.output - 1 - x}), width)
       .launch("depthwise", ceil_div(count / width, kDepthwiseThreads), kDepthwiseThreads);
 }
@@ -85,8 +86,8 @@ void add_depthwise_runs(const Problem& problem, std::optional<int> weights, Cand
   }
   const ir::Window& across = conv->windows.back();
   const DType dtype = kernel.operands[0].instructions.back().dtype;
-  if (!is_float(dtype) || item_size(dtype) > 4 || across.size < kFewestTaps || across.size > kMostTaps ||
-      across.dilation != 1 || across.stride > 2) {
+  if (!(is_float(dtype) || is_code(dtype)) || item_size(dtype) > 4 || across.size < kFewestTaps ||
+      across.size > kMostTaps || across.dilation != 1 || across.stride > 2) {
     return;
   }
   // Short runs leave more threads, and long ones load less.

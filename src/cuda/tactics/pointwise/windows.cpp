@@ -119,7 +119,12 @@ void add_direct_convolution(const Problem& problem, const Product& product, Cand
     term.instructions.back().what =
         plan::Load{{*transposed, k * channels + Expr::index(1, space[1]) % channels, {}, {}}};
   }
-  const plan::Instruction multiply{plan::Apply{ir::ScalarOp::mul, {0, 1}}, term.instructions[0].dtype};
+  if (is_code(product.arithmetic.element)) {
+    for (const int factor : {0, 1})
+      term.instructions.push_back({plan::Apply{ir::ScalarOp::cast, {factor}}, product.arithmetic.sum()});
+  }
+  const int last = static_cast<int>(term.instructions.size()) - 1;
+  const plan::Instruction multiply{plan::Apply{ir::ScalarOp::mul, {last - 1, last}}, term.instructions[last].dtype};
   term.instructions.push_back(multiply);
   add_window_kernel(with_weights, term, ir::ScalarOp::add, candidates);
   add_depthwise_runs(with_weights, transposed, candidates);

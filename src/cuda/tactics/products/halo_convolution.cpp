@@ -56,7 +56,7 @@ void add_halo_tile(const Problem& problem, const Product& product, TensorMap ima
       .tensor_map("weight_map", weights->map)
       .coordinates("image_box", 4,
                    Shape{free_index(3), free_index(2) - across.pad, free_index(1) - down.pad, free_index(0)})
-      .shared_product("multiply", arithmetic.element, height * kTileWidth)
+      .shared_product("multiply", arithmetic.swapped(), height * kTileWidth)
       .epilogue(problem.kernel.epilogue, 8)
       .launch("conv_halo", groups * min(tiles, max(Expr(problem.processors()) / groups, 1)), (2 * 128) + 32,
               static_cast<int>(fixed_bytes + (stages * stage_bytes)));
@@ -80,7 +80,7 @@ void add_halo_convolutions(const Problem& problem, const Product& product, Candi
     return;
   }
   image->dims.emplace_back(1);
-  image->strides.emplace_back(8);
+  image->strides.emplace_back(kRunBytes);
   for (const int height : {32, 16}) add_halo_tile(problem, product, *image, height, candidates);
 }
 

@@ -13,12 +13,22 @@ namespace {
 
 using plan::ScalarProgram;
 
-void add_operand(KernelSource& source, std::string_view name, const Tactic& tactic, const plan::ScalarProgram& operand,
-                 DType element) {
-  if (is_copyable(tactic.slots, operand, element)) {
+/// Whether a thread can take 16 bytes of it at once: as they lie, or by unpacking them.
+bool comes_in_runs(const std::vector<Slot>& slots, const ScalarProgram& operand, DType element) {
+  return operand.as_load() == nullptr || is_copyable(slots, operand, element);
+}
+
+bool is_constant(const std::vector<Slot>& slots, const ScalarProgram& operand) {
+  return std::ranges::all_of(addresses_of(operand),
+                             [&](const plan::Address& x) { return slots[x.buffer].is_constant(); });
+}
+
+void add_operand(KernelSource& source, std::string_view name, const std::vector<Slot>& slots,
+                 const ScalarProgram& operand, DType element) {
+  if (is_copyable(slots, operand, element)) {
     source.locator(name, operand);
   } else {
-    source.loader(name, operand);
+    source.loader(name, operand, comes_in_runs(slots, operand, element) ? Arithmetic{element}.run() : 1);
   }
 }
 
@@ -102,9 +112,9 @@ void add_mma_tile(const Problem& problem, const Product& product, const MmaTile&
   if (tile.halo) {
     epilogue = add_halo(problem, *tile.halo, tile.rows, source);
   } else {
-    add_operand(source, "Left", tactic, product.left, arithmetic.element);
+    add_operand(source, "Left", tactic.slots, product.left, arithmetic.left_element);
   }
-  add_operand(source, "Right", tactic, right, arithmetic.element);
+  add_operand(source, "Right", tactic.slots, right, arithmetic.element);
   add_row_norm(product, 8, source);
   const DType left_type = problem.slots[product.left.as_load()->buffer].dtype;
   source.arithmetic(arithmetic)
@@ -120,7 +130,7 @@ void add_mma_tile(const Problem& problem, const Product& product, const MmaTile&
       .constant("kTurns", tile.turns)
       .constant("kBlocksPerProcessor", tile.resident)
       .truth("kPooled", problem.kernel.pools_result)
-      .truth("kRightIsConstant", tactic.slots[right.as_load()->buffer].is_constant())
+      .truth("kRightIsConstant", is_constant(tactic.slots, right))
       .truth("kShuffledColumns", true)
       .size("rows", tile.all_rows(problem, product))
       .size("columns", product.columns())
@@ -136,23 +146,22 @@ void add_thin(const Problem& problem, const Product& product, Candidates& candid
   constexpr int kMostDepthBytes = 8192;
   const Arithmetic& arithmetic = product.arithmetic;
   if (swaps_neighbours(product.epilogue) || product.batch() != 1 || problem.typical(product.rows()) > kMostRows ||
-      product.depth().upper() > arithmetic.elements_in(kMostDepthBytes) ||
-      !problem.slots[product.right.as_load()->buffer].is_constant() ||
-      !is_copyable(problem.slots, product.left, arithmetic.element) ||
-      !is_copyable(problem.slots, product.right, arithmetic.element)) {
+      product.depth().upper() > arithmetic.elements_in(kMostDepthBytes) || !is_constant(problem.slots, product.right) ||
+      !is_copyable(problem.slots, product.left, arithmetic.left_element) ||
+      !comes_in_runs(problem.slots, product.right, arithmetic.element)) {
     return;
   }
   const auto steps = static_cast<unsigned>(ceil_div(product.depth(), 4 * arithmetic.run()).upper());
   const auto warps = static_cast<int>(std::clamp(std::bit_ceil(steps) / 2, 4U, 16U));
-  KernelSource(problem, candidates.add(problem, "thin"))
-      .arithmetic(arithmetic)
+  KernelSource source(problem, candidates.add(problem, "thin"));
+  add_operand(source, "Right", problem.slots, product.right, arithmetic.element);
+  source.arithmetic(arithmetic.swapped())
       .constant("kWarps", warps)
       .constant("kSteps", (steps + warps - 1) / warps)
       .size("rows", product.rows())
       .size("columns", product.columns())
       .size("depth", product.depth())
       .locator("Left", product.left)
-      .locator("Right", product.right)
       .epilogue(product.epilogue, 1)
       .launch("gemm_thin", ceil_div(product.rows(), 8) * ceil_div(product.columns(), 16), 32 * warps);
   if (product.rows().upper() <= 16) candidates.prefer_last();
@@ -166,7 +175,7 @@ void add_mma_products(const Problem& problem, const Product& product, bool has_w
   const bool is_plain = !problem.kernel.pools_result && !product.norm;
   const bool is_shallow = is_plain && product.depth().upper() <= (has_wgmma ? kMostDepthBesideWgmma : kMostDepthAtOnce);
   std::vector<MmaTile> tiles = is_shallow ? shallow_mma_tiles(problem, product) : std::vector<MmaTile>{};
-  const bool is_gathered = !is_copyable(problem.slots, product.left, product.arithmetic.element);
+  const bool is_gathered = !is_copyable(problem.slots, product.left, product.arithmetic.left_element);
   if (!has_wgmma && (tiles.empty() || !is_gathered)) {
     const bool may_split = is_plain && !swaps_neighbours(product.epilogue);
     const std::vector<MmaTile> deep = promising_mma_tiles(problem, product, may_split);

@@ -124,7 +124,7 @@ std::optional<Halo> Halo::of(const Problem& problem, const Product& product) {
   const plan::ScalarProgram& image = problem.kernel.operands[0];
   if (conv == nullptr || conv->windows.size() != 2 || conv->groups != 1 ||
       !std::ranges::all_of(conv->windows, slides) || !image.space.back().is_constant() ||
-      !is_copyable(problem.slots, image, product.arithmetic.element)) {
+      !is_copyable(problem.slots, image, product.arithmetic.left_element)) {
     return std::nullopt;
   }
   constexpr std::int64_t kFarthestReach = 32;

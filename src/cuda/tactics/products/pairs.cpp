@@ -73,7 +73,7 @@ void add_norm(const Problem& problem, const plan::Kernel& next, Product product,
   product.norm = {norm, at_products_rows(next.epilogue)};
   if (problem.target->has_wgmma()) {
     add_wgmma_products(problem, product, candidates);
-  } else if (is_copyable(problem.slots, product.left, product.arithmetic.element)) {
+  } else if (is_copyable(problem.slots, product.left, product.arithmetic.left_element)) {
     add_mma_products(problem, product, false, candidates);
   }
 }
@@ -159,7 +159,7 @@ void add_wgmma_twice(const Problem& problem, const Product& first, const Product
       .tensor_map("first_map", first_weights->map)
       .tensor_map("second_map", second_weights->map)
       .coordinates("second_box", 1, Shape{free_index(0)})
-      .shared_product("expand", first.arithmetic.element, kTileHidden)
+      .shared_product("expand", first.arithmetic, kTileHidden)
       .register_product("contract", first.arithmetic.element, columns, false)
       .launch("gemm_twice", ceil_div(first.rows(), 64 * warpgroups), 128 * warpgroups,
               fixed_bytes + (stages_with(resident) * stage_bytes));
@@ -171,7 +171,7 @@ void add_pairs(const Problem& problem, const plan::Kernel& next, Candidates& can
   const Product product(problem);
   const auto feeds_epilogue = [&](int slot) { return loads_from(next.epilogue, slot); };
   if (!product.arithmetic.runs_on(problem.target->capabilities()) || product.arithmetic.compensates ||
-      std::ranges::any_of(problem.kernel.writes(), feeds_epilogue))
+      is_integer(product.arithmetic.sum()) || std::ranges::any_of(problem.kernel.writes(), feeds_epilogue))
     return;
 
   const Problem second{next, problem.slots, problem.target};

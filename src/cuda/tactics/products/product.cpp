@@ -45,8 +45,8 @@ void add_plain_product(const Problem& problem, const Product& product, Candidate
       .size("rows", product.rows())
       .size("columns", product.columns())
       .size("depth", product.depth())
-      .loader("Left", product.left)
-      .loader("Right", product.right)
+      .loader("Left", widened(product.left))
+      .loader("Right", widened(product.right))
       .epilogue(product.epilogue, widest_vector(product.columns(), 4))
       .launch("gemm_simt", product.batch() * ceil_div(product.rows(), kTile) * ceil_div(product.columns(), kTile), 256);
 }
@@ -57,6 +57,10 @@ Product::Product(const Problem& problem) : arithmetic(Arithmetic::of(problem)) {
   const plan::Kernel& kernel = problem.kernel;
   if (const auto* conv = kernel.anchored_by<ir::Conv>()) {
     view_convolution(*this, kernel, *conv);
+  } else if (kernel.anchored_by<ir::PackedMatMul>() != nullptr) {
+    left = as_matrices(kernel.operands[0], 0);
+    right = as_matrices(unpacked_weights(kernel), 0);
+    epilogue = as_matrices(kernel.epilogue, 0);
   } else {
     const int batch_rank = static_cast<int>(kernel.operands[1].space.size()) - 2;
     left = as_matrices(kernel.operands[0], batch_rank);
@@ -66,12 +70,14 @@ Product::Product(const Problem& problem) : arithmetic(Arithmetic::of(problem)) {
 }
 
 bool is_copyable(const std::vector<Slot>& slots, const ScalarProgram& operand, DType element) {
-  const plan::Address& address = *operand.as_load();
-  return slots[address.buffer].dtype == element && has_aligned_runs(address, operand.space, Arithmetic{element}.run());
+  const plan::Address* address = operand.as_load();
+  return address != nullptr && slots[address->buffer].dtype == element &&
+         has_aligned_runs(*address, operand.space, Arithmetic{element}.run());
 }
 
 std::optional<ScalarProgram> derived_weights(const ScalarProgram& weights, Tactic& tactic, int depth_multiple,
                                              int column_multiple, Slot::Part part) {
+  if (weights.as_load() == nullptr) return std::nullopt;
   const plan::Address& address = *weights.as_load();
   const Slot& slot = tactic.slots[address.buffer];
   const Shape space{weights.space[0], ceil_div(weights.space[1], column_multiple) * column_multiple,
@@ -93,7 +99,7 @@ std::optional<TensorMap> describe_image(const Problem& problem, const Product& p
   const int rank = static_cast<int>(image.space.size());
   const std::optional<Affine> affine = as_affine(address.offset, rank);
   if (rank < 3 || rank > kHighestRank || !affine || !address.guards.empty() || !image.space.back().is_constant() ||
-      !is_copyable(problem.slots, image, product.arithmetic.element)) {
+      !is_copyable(problem.slots, image, product.arithmetic.left_element)) {
     return std::nullopt;
   }
   TensorMap map{address.buffer, affine->base, {image.space.back()}};
@@ -140,6 +146,8 @@ void add_products(const Problem& problem, Candidates& candidates) {
         fmt::format("sm_{} has no tensor cores for {}", gpu.architecture, to_string(product.arithmetic.element));
   }
   if (!candidates.why_only_fallback.empty() || product.depth() == 0) return;
+  if (problem.kernel.anchored_by<ir::PackedMatMul>() != nullptr)
+    return add_packed_products(problem, product, candidates);
   const bool has_wgmma = gpu.has_wgmma && add_wgmma_products(problem, product, candidates);
   add_mma_products(problem, product, has_wgmma, candidates);
   add_halo_convolutions(problem, product, candidates);

@@ -13,7 +13,7 @@ struct Product {
   explicit Product(const Problem& problem);
 
   plan::ScalarProgram left;      ///< Over (batch, row, k).
-  plan::ScalarProgram right;     ///< Over (batch, column, k).
+  plan::ScalarProgram right;     ///< Over (batch, column, k). It is one load, unless it unpacks weights.
   plan::ScalarProgram epilogue;  ///< Over (batch, row, column).
   Arithmetic arithmetic;
 
@@ -41,6 +41,9 @@ std::optional<TensorMap> describe_image(const Problem& problem, const Product& p
 /// What `row_norm.cuh` is given, if the product has a norm.
 void add_row_norm(const Product& product, int width, KernelSource& source);
 
+/// A PackedMatMul's weights as float32, over (column, k).
+plan::ScalarProgram unpacked_weights(const plan::Kernel& kernel);
+void add_packed_products(const Problem& problem, const Product& product, Candidates& candidates);
 void add_halo_convolutions(const Problem& problem, const Product& product, Candidates& candidates);
 void add_direct_convolution(const Problem& problem, const Product& product, Candidates& candidates);
 void add_mma_products(const Problem& problem, const Product& product, bool has_wgmma, Candidates& candidates);

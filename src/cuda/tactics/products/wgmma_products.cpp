@@ -62,7 +62,7 @@ std::optional<Left> describe_windows(const Problem& problem, TensorMap map, int 
 }
 
 std::optional<Left> describe_left(const Problem& problem, const Product& product, int rows, int depth) {
-  if (!is_copyable(problem.slots, product.left, product.arithmetic.element)) return std::nullopt;
+  if (!is_copyable(problem.slots, product.left, product.arithmetic.left_element)) return std::nullopt;
   if (problem.kernel.anchored_by<ir::Conv>() != nullptr) {
     std::optional<TensorMap> image = describe_image(problem, product);
     return image ? describe_windows(problem, std::move(*image), rows, depth) : std::nullopt;
@@ -145,7 +145,7 @@ void add_tile(const Problem& problem, const Product& product, const WgmmaTile& t
         .coordinates("low_box", 3, right->parts[1].box)
         .register_product("multiply", DType::float32, tile.columns, false);
   } else {
-    source.shared_product("multiply", product.arithmetic.element, tile.columns);
+    source.shared_product("multiply", product.arithmetic, tile.columns);
   }
   const Expr blocks = tile.blocks_for(product);
   source.arithmetic(product.arithmetic)
