@@ -26,6 +26,8 @@ ir::Graph absorb_masks(const ir::Graph& graph, const TakesAttention& takes);
 ir::Graph project_after_attending(const ir::Graph& graph);
 /// Turns the slices and the concatenation of an interleaved rotary embedding into a view that swaps neighbours.
 ir::Graph recognize_rotary(const ir::Graph& graph);
+/// Does the same for any other spelling between a linear layer and attention, by reordering the layer's weights.
+ir::Graph project_rotary_pairs(const ir::Graph& graph);
 /// Writes out the Attention nodes that a back end does not take whole.
 ir::Graph decompose_attention(const ir::Graph& graph, const TakesAttention& keeps);
 /// Turns a scatter that adds up sliding windows, as Col2Im does, into a sum for each result.

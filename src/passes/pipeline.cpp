@@ -30,7 +30,10 @@ ir::Graph optimize(const ir::Graph& graph, const Capabilities& capabilities, con
   after("recognize_attention", recognize_attention(result));
   after("absorb_masks", absorb_masks(result, takes_attention));
   after("project_after_attending", project_after_attending(result));
-  if (capabilities.swaps_neighbours) after("recognize_rotary", recognize_rotary(result));
+  if (capabilities.swaps_neighbours) {
+    after("recognize_rotary", recognize_rotary(result));
+    after("project_rotary_pairs", project_rotary_pairs(result));
+  }
   after("decompose_attention", decompose_attention(result, takes_attention));
   after("simplify", simplify(result, capabilities.takes_patches));
   after("gather_overlaps", gather_overlaps(result));

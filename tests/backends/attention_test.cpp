@@ -1,4 +1,5 @@
 #include "backends/suite.h"
+#include "support/rotary.h"
 
 namespace tiercel::test {
 namespace {
@@ -163,6 +164,15 @@ TEST_P(Backends, AttentionWrittenOut) {
   Value* q = g.input({2, 3, 40, 32});
   Value* scores = g.apply(ScalarOp::mul, g.matmul(q, g.permute(g.input({2, 3, 56, 32}), {0, 1, 3, 2})), 0.4);
   check(g, {g.matmul(g.add(ir::Softmax{3}, {g.plus(scores, g.input({40, 56}))}), g.input({2, 3, 56, 32}))});
+}
+
+TEST_P(Backends, AttentionAfterRotaryEmbeddings) {
+  for (const Rotary spelling : kRotarySpellings) {
+    for (const bool has_one_projection : {true, false}) {
+      Sample g;
+      check(g, {rotary_attention(g, spelling, has_one_projection)});
+    }
+  }
 }
 
 TEST_P(Backends, AttentionOfOtherTypes) {

@@ -4,6 +4,7 @@
 #include <gtest/gtest.h>
 
 #include "passes/pipeline.h"
+#include "support/rotary.h"
 #include "support/sample.h"
 
 namespace tiercel::test {
@@ -81,6 +82,22 @@ TEST(Fusion, ARotaryEmbeddingJoinsItsProjection) {
   Value* turned = g.reshape(g.concat({g.apply(ScalarOp::neg, half(1)), half(0)}, 2), x->shape);
   EXPECT_EQ(anchors_of(fused(g, {g.plus(g.times(x, g.input({5, 16})), g.times(turned, g.input({5, 16})))})),
             (Names{"MatMul"}));
+}
+
+TEST(Fusion, EverySpellingOfARotaryEmbeddingJoinsItsProjection) {
+  for (const Rotary spelling : kRotarySpellings) {
+    for (const bool has_one_projection : {true, false}) {
+      Sample g;
+      const plan::Schedule schedule = fused(g, {rotary_attention(g, spelling, has_one_projection)});
+      // Only the tables of angles may have kernels of their own.
+      Names names;
+      for (const plan::Kernel& kernel : schedule.kernels) {
+        if (product(kernel.epilogue.space).constant() > 37 * 16)
+          names.push_back(kernel.anchor ? ir::name_of(*kernel.anchor) : "");
+      }
+      EXPECT_EQ(names, (Names{"MatMul", "Attention"})) << schedule.to_string();
+    }
+  }
 }
 
 TEST(Precision, ActivationsNarrowButAnglesAndRankedValuesDoNot) {
