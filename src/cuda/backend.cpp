@@ -68,7 +68,8 @@ class Backend final : public plan::Backend {
                                             .convolves_before_upsampling = true,
                                             .int8_products = true,
                                             .fp8_products = target.capabilities().multiplies_fp8,
-                                            .packed_products = true};
+                                            .packed_products = true,
+                                            .joins_norms = is_16_bit_float(plan::storage_type(options.precision))};
     return passes::optimize(graph, capabilities, options.dump);
   }
 

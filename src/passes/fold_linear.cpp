@@ -113,7 +113,40 @@ Value* fold_earlier_layers(Rewriter& rewriter, Value* value) {
   return plus(builder, builder.add(ir::MatMul{}, {builder.concat(pieces, last), builder.concat(blocks, 1)}), bias);
 }
 
+/// Takes `value op vector` apart, where only one node reads it. Else the vector is null.
+std::pair<Value*, Value*> peel_vector(Rewriter& rewriter, Value* value, ScalarOp op) {
+  for (int side = 0; side < 2 && is_op(value, op) && rewriter.has_one_use(value); ++side) {
+    if (Value* vector = per_channel_constant(rewriter.builder(), value->operand(1 - side)))
+      return {value->operand(side), vector};
+  }
+  return {value, nullptr};
+}
+
+Value* fold_norm_scale(Rewriter& rewriter, Value* value) {
+  if (value->made_by<ir::MatMul>() == nullptr || !has_float_weights(value) || is_16_bit_float(value->dtype))
+    return nullptr;
+  ir::Builder& builder = rewriter.builder();
+  Value* input = value->operand(0);
+  const auto* view = input->made_by<ir::View>();
+  Value* rows = source_of(input);
+  if (view != nullptr && (!rewriter.has_one_use(input) || !ir::is_reshape(*view, rows->shape) || rows->rank() == 0 ||
+                          rows->shape.back() != input->shape.back())) {
+    return nullptr;
+  }
+  const auto [scaled, shift] = peel_vector(rewriter, rows, ScalarOp::add);
+  const auto [normal, scale] = peel_vector(rewriter, scaled, ScalarOp::mul);
+  if (normal->made_by<ir::Norm>() == nullptr || scale == nullptr || !is_moderate(scale)) return nullptr;
+  Value* weights = value->operand(1);
+  Value* product =
+      builder.add(ir::MatMul{}, {builder.reshape(normal, input->shape), builder.apply(ScalarOp::mul, weights, scale)});
+  if (shift == nullptr) return product;
+  Value* bias = builder.add(ir::MatMul{}, {builder.reshape(shift, {1, shift->shape[0]}), weights});
+  return plus(builder, product, builder.reshape(bias, {weights->shape[0]}));
+}
+
 }  // namespace
+
+ir::Graph fold_norm_scales(const ir::Graph& graph) { return fold_linear(rewrite(graph, fold_norm_scale)); }
 
 ir::Graph fold_linear(const ir::Graph& graph) {
   return rewrite(graph, [](Rewriter& rewriter, Value* value) -> Value* {

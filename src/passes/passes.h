@@ -42,6 +42,8 @@ ir::Graph split_merged_axes(const ir::Graph& graph);
 ir::Graph choose_layout(const ir::Graph& graph);
 /// Moves scales (batch normalisation among them) and earlier linear layers into constant weights.
 ir::Graph fold_linear(const ir::Graph& graph);
+/// Moves a norm's scale and bias into the one linear layer that reads it.
+ir::Graph fold_norm_scales(const ir::Graph& graph);
 /// Takes a max pool before the bias and the ReLU that follow a convolution, which gives the same values.
 ir::Graph hoist_pools(const ir::Graph& graph);
 /// Turns a convolution of an image whose pixels were repeated into one of the image itself.

@@ -43,6 +43,7 @@ ir::Graph optimize(const ir::Graph& graph, const Capabilities& capabilities, con
   // Linear layers are folded after it, when no transpose stands between a convolution and its scale.
   after("fold_linear", fold_linear(result));
   after("merge_siblings", merge_siblings(result, capabilities.least_merged_depth));
+  if (capabilities.joins_norms) after("fold_norm_scales", fold_norm_scales(result));
   if (keeps_codes) {
     after("hoist_quantizers", hoist_quantizers(result));
     after("multiply_codes", multiply_codes(result, capabilities));

@@ -36,6 +36,8 @@ struct Capabilities {
   std::function<bool(const ir::Node&)> takes_product_of_codes;
   /// Whether it runs PackedMatMul.
   bool packed_products = false;
+  /// Whether it can run a bare norm inside the linear layer after it.
+  bool joins_norms = false;
 };
 
 /// Runs every pass, in order. The result has the same inputs and outputs, and computes the same values.

@@ -63,10 +63,9 @@ std::vector<KernelPair> find_pairs(const Schedule& schedule) {
   for (std::size_t i = 0; i + 1 < schedule.kernels.size(); ++i) {
     const Kernel& first = schedule.kernels[i];
     const Kernel& next = schedule.kernels[i + 1];
-    if (first.anchored_by<ir::MatMul>() == nullptr ||
-        (next.anchored_by<ir::MatMul>() == nullptr && next.anchored_by<ir::Norm>() == nullptr)) {
-      continue;
-    }
+    const auto is_product = [](const Kernel& x) { return x.anchored_by<ir::MatMul>() != nullptr; };
+    const auto is_either = [&](const Kernel& x) { return is_product(x) || x.anchored_by<ir::Norm>() != nullptr; };
+    if (!is_either(first) || !is_either(next) || (!is_product(first) && !is_product(next))) continue;
     std::vector<int> shared;
     std::ranges::set_intersection(first.writes(), next.reads(), std::back_inserter(shared));
     if (shared.size() != 1 || stores[shared[0]] != 1) continue;

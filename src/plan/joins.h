@@ -8,7 +8,8 @@ namespace tiercel::plan {
 /// Joins a convolution and the 2×2 max pool that alone reads it, where the policy `takes_pooled` the joined kernel.
 void fuse_pools(Schedule& schedule, const FusionPolicy& policy);
 
-/// Each product whose result, written whole by one store, is all that it hands to the product or the norm after it.
+/// Each product or norm whose result, written whole by one store, is all that it hands to the product or the norm after
+/// it.
 std::vector<KernelPair> find_pairs(const Schedule& schedule);
 
 }  // namespace tiercel::plan

@@ -161,6 +161,25 @@ TEST_P(Backends, LinearLayerIntoANorm) {
   check(after, {after.layer_norm(after.plus(after.linear(after.input({131, 72}), 256), after.input({131, 256})))});
 }
 
+TEST_P(Backends, LinearLayerIntoAWideNorm) {
+  for (const int64_t width : {384, 768}) {
+    Sample g;
+    Value* residual = g.plus(g.linear(g.input({131, 72}), width), g.input({131, width}));
+    check(g, {g.layer_norm(residual), g.relu(residual)});
+  }
+}
+
+TEST_P(Backends, NormIntoALinearLayer) {
+  Sample g;
+  const Expr rows = g.size(0, 300);
+  Value* x = g.apply(ScalarOp::add, g.input({rows, 200}), g.input({rows, 1}));
+  check(g, {g.apply(ScalarOp::gelu, g.linear(g.layer_norm(x), 136))}, {{131}, {1}, {300}});
+
+  Sample uncentred;
+  Value* normal = uncentred.add(ir::Norm{{2}, 1e-6, false}, {uncentred.relu(uncentred.input({2, 70, 384}))});
+  check(uncentred, {uncentred.linear(normal, 64), uncentred.linear(normal, 96)});
+}
+
 TEST_P(Backends, ProductWithMoreTilesThanBlocks) {
   Sample g;
   Value* x = g.linear(g.input({100003, 24}), 40);

@@ -15,14 +15,11 @@ inline ir::Value* rotary_attention(Sample& g, Rotary spelling, bool has_one_proj
   Value* x = g.input({2, 37, 64});
   Value* all = has_one_projection ? g.reshape(g.linear(x, 192), {2, 37, 12, 16}) : nullptr;
   const auto heads = [&](std::int64_t part) {
-    const std::int64_t count = part == 0 ? 4 : 2;
+    const std::int64_t count = part == 0 ? 4 : 1;
     Value* own = all != nullptr ? g.slice(all, 2, 4 * part, 4) : g.reshape(g.linear(x, count * 16), {2, 37, count, 16});
     return g.permute(own, {0, 2, 1, 3});
   };
-  const auto repeated = [&](Value* y) {
-    return all != nullptr ? y
-                          : g.reshape(g.broadcast(g.reshape(y, {2, 2, 1, 37, 16}), {2, 2, 2, 37, 16}), {2, 4, 37, 16});
-  };
+  const auto repeated = [&](Value* y) { return g.broadcast(y, {2, 4, 37, 16}); };
   const Shape angles{37, spelling == Rotary::rotate_half ? 16 : 8};
   Value* cosines = g.input(angles);
   Value* sines = g.input(angles);

@@ -159,10 +159,11 @@ KernelSource& KernelSource::shared_product(std::string_view name, const Arithmet
   // Floats take a sign for each operand, and 16-bit ones whether to transpose it.
   const std::string_view signs = is_integer(arithmetic.sum()) ? "" : ", 1, 1";
   text_ += fmt::format(
-      "INLINE void {}(Sum (&sums)[{}], u64 a, u64 b, bool adds) {{\n"
+      "INLINE void {}({} (&sums)[{}], u64 a, u64 b, bool adds) {{\n"
       "  asm volatile(\"{{ .reg .pred adds; setp.ne.b32 adds, %{}, 0; {}, %{}, %{}, adds{}{}; }}\"\n"
       "      : {} : \"l\"(a), \"l\"(b), \"r\"(i32(adds)));\n}}\n",
-      name, next, next + 2, instruction, next, next + 1, signs, arithmetic.bytes() == 2 ? ", 0, 0" : "", sums);
+      name, stored_type_name(arithmetic.sum()), next, next + 2, instruction, next, next + 1, signs,
+      arithmetic.bytes() == 2 ? ", 0, 0" : "", sums);
   return *this;
 }
 

@@ -67,6 +67,23 @@ void add_window_axis(ir::IndexMap& position, const ir::Window& window, const Exp
   ir::add_guard(position.guards, extent - 1 - coordinate);
 }
 
+ScalarProgram with_result(const ScalarProgram& epilogue, std::vector<plan::Instruction> instructions) {
+  const int result = static_cast<int>(instructions.size()) - 1;
+  ScalarProgram program{epilogue.space, std::move(instructions), epilogue.stores};
+  std::vector<int> numbers;
+  for (plan::Instruction instruction : epilogue.instructions) {
+    const bool is_result = std::holds_alternative<plan::AnchorResult>(instruction.what);
+    instruction.for_each_operand([&](int& value) { value = numbers[value]; });
+    numbers.push_back(is_result ? result : static_cast<int>(program.instructions.size()));
+    if (!is_result) program.instructions.push_back(std::move(instruction));
+  }
+  for (plan::Store& store : program.stores) {
+    store.value = numbers[store.value];
+    for (plan::Lookup& lookup : store.address.lookups) lookup.value = numbers[lookup.value];
+  }
+  return program;
+}
+
 ScalarProgram load_of(const Address& address, const Shape& space, DType dtype) {
   return {space, {{plan::Load{address}, dtype}}, {}};
 }

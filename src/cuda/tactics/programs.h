@@ -22,6 +22,9 @@ plan::ScalarProgram operand_at(const plan::ScalarProgram& operand, const Shape& 
 void add_window_axis(ir::IndexMap& position, const ir::Window& window, const Expr& extent, const Expr& output,
                      const Expr& tap);
 
+/// The epilogue after these instructions, the last of which takes the place of the anchor's result.
+plan::ScalarProgram with_result(const plan::ScalarProgram& epilogue, std::vector<plan::Instruction> instructions);
+
 plan::ScalarProgram load_of(const plan::Address& address, const Shape& space, DType dtype);
 using plan::dense_address;
 

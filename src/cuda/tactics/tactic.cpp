@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <numeric>
 
 namespace tiercel::cuda {
 
@@ -24,6 +25,13 @@ Array derive(const Slot& slot, const Array& source) {
   const Array converted = source.converted(slot.dtype);
   Array result(slot.dtype, {slot.elements.constant()});
   std::memset(result.data(), 0, result.bytes());
+  if (slot.part == Slot::Part::row_total) {
+    for (std::int64_t row = 0; row < result.size(); ++row) {
+      const float* first = converted.data<float>() + (row * slot.row_length);
+      result.data<float>()[row] = static_cast<float>(std::accumulate(first, first + slot.row_length, 0.0));
+    }
+    return result;
+  }
   const std::size_t item = item_size(slot.dtype);
   const std::int64_t run = slot.step == 1 ? slot.row_length : 1;
   for (std::int64_t i = 0; i < converted.size(); i += run) {

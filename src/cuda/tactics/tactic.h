@@ -38,8 +38,9 @@ struct Slot {
   std::int64_t row_length = 0;
   std::int64_t pitch = 0;
   std::int64_t step = 1;
-  /// Of each float32 element, a derived slot may hold only the nearest tf32 value, or only the rest.
-  enum class Part : std::uint8_t { whole, high, low } part = Part::whole;
+  /// Of each float32 element, a derived slot may hold only the nearest tf32 value, or only the rest. Or it holds
+  /// one float32 for each row: its total.
+  enum class Part : std::uint8_t { whole, high, low, row_total } part = Part::whole;
   ir::Fault overflow;  ///< As in `plan::KernelBuffer`.
 
   [[nodiscard]] bool is_constant() const { return kind == Kind::constant || kind == Kind::derived; }

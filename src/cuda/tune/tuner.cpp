@@ -77,9 +77,14 @@ class Tuner {
     }
     const bool weights_are_cold = weight_bytes > kMostWarmBytes;
 
+    // A kernel with one tactic needs its time only to be weighed against a pair.
+    std::set<std::size_t> paired;
+    for (const Decision& decision : decisions) {
+      if (decision.problem.next) paired.insert({decision.kernel, decision.kernel + 1});
+    }
     std::map<std::string, std::vector<Decision*>> open;
     for (Decision& decision : decisions) {
-      if (decision.candidates.tactics.size() == 1 || decision.microseconds > 0 ||
+      if ((decision.candidates.tactics.size() == 1 && !paired.contains(decision.kernel)) || decision.microseconds > 0 ||
           decision.problem.typical(product(decision.problem.kernel.epilogue.space)) == 0) {
         continue;
       }

@@ -188,16 +188,27 @@ class Mixture {
   std::array<Factors, 2> results_{};
 };
 
-/// A view that leaves the channels alone, as one that repeats heads does. Else null.
-const ir::View* view_of_whole_heads(const Value* value) {
-  const auto* view = value->made_by<ir::View>();
-  if (view == nullptr || value->operand(0)->rank() == 0) return nullptr;
+/// Takes off a view that leaves the channels alone, as one that repeats heads does.
+std::pair<Value*, std::optional<ir::View>> peel_view_of_heads(ir::Builder& builder, Value* value) {
+  const auto* whole = value->made_by<ir::View>();
+  if (whole == nullptr || !whole->read.guards.empty()) return {value, std::nullopt};
+  ir::View view{whole->shape, whole->read, std::nullopt, {}};
+  Shape shape = value->operand(0)->shape;
+  std::vector<Expr>& at = view.read.coordinates;
+  // Its operand may hold the channels along two axes, as pairs or as halves.
+  if (shape.size() > 1 && shape.back() != value->shape.back()) {
+    at[at.size() - 2] = at[at.size() - 2] * shape.back() + at.back();
+    shape[shape.size() - 2] = shape[shape.size() - 2] * shape.back();
+    at.pop_back();
+    shape.pop_back();
+  }
   const int last = value->rank() - 1;
   const auto uses_channel = [&](const Expr& x) { return x.uses_index(last); };
-  const bool keeps = value->operand(0)->shape.back() == value->shape.back() && view->read.guards.empty() &&
-                     view->read.coordinates.back() == Expr::index(last, value->shape.back()) &&
-                     std::ranges::count_if(view->read.coordinates, uses_channel) == 1;
-  return keeps ? view : nullptr;
+  if (shape.empty() || shape.back() != value->shape.back() || at.back() != Expr::index(last, shape.back()) ||
+      std::ranges::count_if(at, uses_channel) != 1) {
+    return {value, std::nullopt};
+  }
+  return {builder.reshape(value->operand(0), shape), std::move(view)};
 }
 
 Value* with_pairs_projected(Rewriter& rewriter, const Value* attention, bool pairs_halves) {
@@ -206,15 +217,14 @@ Value* with_pairs_projected(Rewriter& rewriter, const Value* attention, bool pai
   const Value* shared = source_of(operands[2]);
   bool splits_layer = false;
   for (Value*& operand : std::span(operands).first(2)) {
-    const ir::View* view = view_of_whole_heads(operand);
-    Value* heads = view != nullptr ? operand->operand(0) : operand;
     // Keys that also go into a cache must keep their order.
-    if (!rewriter.has_one_use(operand) || !rewriter.has_one_use(heads)) return nullptr;
+    if (!rewriter.has_one_use(operand) || !rewriter.has_one_use(source_of(operand))) return nullptr;
+    const auto [heads, view] = peel_view_of_heads(builder, operand);
     Mixture mixture(builder, heads, pairs_halves);
     Value* paired = mixture.with_neighbouring_pairs();
     if (paired == nullptr) return nullptr;
     splits_layer |= mixture.layer() == shared;
-    operand = view != nullptr ? builder.add(*view, {paired}) : paired;
+    operand = view ? builder.add(*view, {paired}) : paired;
   }
   // The values leave a layer that they shared, so that it is not computed twice.
   if (const auto* view = operands[2]->made_by<ir::View>(); splits_layer) {

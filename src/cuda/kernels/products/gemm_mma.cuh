@@ -19,6 +19,9 @@ constexpr int kAhead = kStages > 1 ? kStages - 1 : 1;
 #ifdef NORMALIZES
 #include "row_norm.cuh"
 #endif
+#ifdef NORMALIZES_LEFT
+#include "left_norm.cuh"
+#endif
 #ifdef HALO
 #include "mma_halo.cuh"
 using LeftTiles = Halo;
@@ -85,14 +88,15 @@ class Results {
     UNROLL for (int i = 0; i < kCount; ++i) patches_[i].fetch(args, batch_, row_of(i), column_ + j * kPatchColumns);
   }
 
-  INLINE void finish(const Args& args, int j, WarpSums& sums) const {
+  template <class... Norm>
+  INLINE void finish(const Args& args, int j, WarpSums& sums, const Norm*... norms) const {
     UNROLL for (int i = 0; i < kCount; ++i) {
       Sum* own = &sums[kPooled ? 2 * i : i].values[j * kPatchSums];
       UNROLL for (int n = 0; n < (kPooled ? kPatchSums : 0); ++n) {
         const Sum* next = &sums[2 * i + 1].values[j * kPatchSums];
         if (n % 4 < 2) own[n] = op::max(op::max(own[n], own[n + 2]), op::max(next[n], next[n + 2]));
       }
-      patches_[i].finish(args, batch_, row_of(i), column_ + j * kPatchColumns, own);
+      patches_[i].finish(args, batch_, row_of(i), column_ + j * kPatchColumns, own, norms[i].shifts...);
     }
   }
 
@@ -149,6 +153,9 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerProcessor)
     __syncthreads();
 
     WarpSums sums;
+#ifdef NORMALIZES_LEFT
+    LeftNorm norms[kPatchesDown];
+#endif
     Fragment a[kPatchesDown], next_a[kPatchesDown], b, next_b;
     warp.load(next_a, left, 0, 0);
     warp.load(next_b, right, 0, 0, 0);
@@ -160,6 +167,9 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerProcessor)
       }
       UNROLL for (int k = 0; k < kInstructions; ++k) {
         UNROLL for (int i = 0; i < kPatchesDown; ++i) a[i] = next_a[i];
+#ifdef NORMALIZES_LEFT
+        UNROLL for (int i = 0; i < kPatchesDown; ++i) norms[i].add(a[i]);
+#endif
         UNROLL for (int j = 0; j < 2 * kPatchesAcross; ++j) {
           b = next_b;
           if (j + 1 < 2 * kPatchesAcross) {
@@ -189,10 +199,17 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerProcessor)
 
     UNROLL for (int j = 0; j < kPatchesAcross; ++j) {
       if (j > 0 || !kFetchesAhead) results.fetch(args, j);
+#ifdef NORMALIZES_LEFT
+      UNROLL for (int i = 0; i < (j == 0 ? kPatchesDown : 0); ++i) norms[i].scale(sums[i].values);
+      results.finish(args, j, sums, norms);
+#else
       results.finish(args, j, sums);
+#endif
     }
 #ifdef NORMALIZES
-    UNROLL for (int i = 0; i < kPatchesDown; ++i) normalize_rows(args, batch, results.row_of(i), sums[i].values);
+    UNROLL for (int i = 0; i < kPatchesDown; ++i) {
+      normalize_rows(args, batch, results.row_of(i), 0, sums[i].values, moments_of(sums[i].values));
+    }
 #endif
   }
 }

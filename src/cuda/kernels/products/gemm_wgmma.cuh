@@ -1,8 +1,9 @@
 // A matrix product or an implicit convolution on Hopper. One warp feeds a ring of stages through TMA, and warpgroups
 // multiply them. The kSplit blocks of a cluster share out the depth, and add their sums in a fixed order. Or its
 // kSharers blocks take neighbouring rows, and each loads half of the right operand for both.
+// Or its kPeers blocks have the same rows, and exchange what a norm needs to know of them.
 // With kTakesTurns each warpgroup has a tile of its own, so that one multiplies while the other runs its epilogue.
-// Given: kTileM, kTileN, kTileK, kWarpgroups, kStages, kSplit, kSharers, kBlocksPerProcessor, kProducerWarps,
+// Given: kTileM, kTileN, kTileK, kWarpgroups, kStages, kSplit, kSharers, kPeers, kBlocksPerProcessor, kProducerWarps,
 // kFetchedAhead, kPersists, kTakesTurns, kSpatialAxes, kRightIsConstant, batches(args), steps(args),
 // multiply(sums, a, b, adds), what operands.cuh and patch.cuh need, and the operands' places: left_map, right_map,
 // left_box(batch, row, step), right_box(batch, column, step), left_tap(step), and with kCompensates low_map and
@@ -12,6 +13,9 @@
 #include "patch.cuh"
 #ifdef NORMALIZES
 #include "row_norm.cuh"
+#endif
+#ifdef NORMALIZES_LEFT
+#include "left_norm.cuh"
 #endif
 
 constexpr int kConsumers = 128 * kWarpgroups;
@@ -23,11 +27,13 @@ constexpr int kRowBytes = sizeof(Element) * kTileK;
 constexpr int kLeftBytes = kTileM * kRowBytes;
 constexpr int kRightBytes = kTileN * kRowBytes;
 constexpr int kStageBytes = kLeftBytes + (kCompensates ? 2 : 1) * kRightBytes;
-constexpr int kClusterBlocks = kSplit * kSharers;
+constexpr int kTileBlocks = kSplit * kSharers;
 constexpr int kWarpPatchBytes = 32 * kPatchSums * 4;
 /// Warp `w` finishes its patch `p` in block `(w kPatches + p) % kSplit`, which has room for every block's sums.
 constexpr int kPatchesPerBlock = (4 * kWarpgroups * kPatches + kSplit - 1) / kSplit;
-constexpr int kExchangeBytes = kSplit > 1 ? kPatchesPerBlock* kSplit* kWarpPatchBytes : 0;
+constexpr int kExchangeBytes = kSplit > 1   ? kPatchesPerBlock* kSplit* kWarpPatchBytes
+                               : kPeers > 1 ? 8 * kTileM* kPeers
+                                            : 0;
 
 /// The stages are numbered on from one of the block's tiles to the next.
 struct Ring {
@@ -51,7 +57,7 @@ struct Tile {
   INLINE Tile(const Args& args, u32 turn) {
     constexpr int kClusterRows = kSharers * kTileM;
     const u32 across = (columns(args) + kTileN - 1) / kTileN, down = (rows(args) + kClusterRows - 1) / kClusterRows;
-    const u32 position = (blockIdx.x + turn * gridDim.x) / kClusterBlocks, count = batches(args) * down * across;
+    const u32 position = (blockIdx.x + turn * gridDim.x) / kTileBlocks, count = batches(args) * down * across;
     const u32 number = in_direction(args, position, count);
     exists = turn == 0 || (kPersists && position < count);
     is_first_of_its_columns = position < across;
@@ -118,7 +124,9 @@ using TileSums = Sum[kSlabs][kTileN / 2];
 
 #ifdef COMPENSATES
 /// The left operand passes through registers, to be split. See operands.cuh.
-INLINE void multiply_stages(const Ring& ring, u32 first_number, int count, int warp, u32 /*turn*/, TileSums& sums) {
+template <class Watch>
+INLINE void multiply_stages(const Ring& ring, u32 first_number, int count, int warp, u32 /*turn*/, TileSums& sums,
+                            Watch /*watch*/) {
   constexpr int kInstructions = kRowBytes / 32;
   const int lane = threadIdx.x % 32;
   f32 large[kTileN / 2] = {}, crosses[kTileN / 2] = {};
@@ -156,7 +164,10 @@ INLINE void multiply_stages(const Ring& ring, u32 first_number, int count, int w
   UNROLL for (int i = 0; i < kTileN / 2; ++i) sums[0][i] = with_crosses(sums[0][i], crosses[i]);
 }
 #else
-INLINE void multiply_stages(const Ring& ring, u32 first_number, int count, int warp, u32 turn, TileSums& sums) {
+/// `watch(stage)` may read each stage while it is multiplied.
+template <class Watch>
+INLINE void multiply_stages(const Ring& ring, u32 first_number, int count, int warp, u32 turn, TileSums& sums,
+                            Watch watch) {
   if (kTakesTurns && turn > 0) ring.turn(turn).wait((turn - 1) / 2);
   ROLLED for (int step = 0; step < count; ++step) {
     const u32 number = first_number + step;
@@ -171,6 +182,7 @@ INLINE void multiply_stages(const Ring& ring, u32 first_number, int count, int w
       }
     }
     commit_products();
+    watch(ring.stage(number));
     wait_for_products<1>();
     if (step > 0) ring.release(number - 1);
   }
@@ -178,6 +190,30 @@ INLINE void multiply_stages(const Ring& ring, u32 first_number, int count, int w
   wait_for_products<0>();
   if (kPersists && count > 0) ring.release(first_number + count - 1);
   UNROLL for (auto& slab : sums) pin(slab);
+}
+#endif
+
+#ifdef NORMALIZES
+/// Every block gets every block's moments, and merges them in the same order.
+INLINE void merge_with_peers(const Ring& ring, int warp, Moments (&moments)[kSlabs]) {
+  const int lane = threadIdx.x % 32;
+  const auto place = [&](int from, int slab) {
+    return ring.exchange() + (((from * kTileWarps + warp) * kSlabs + slab) * 8 + lane / 4) * sizeof(Moments);
+  };
+  cluster_wait();
+  UNROLL for (int slab = 0; slab < kSlabs; ++slab) {
+    const auto values = bit_cast<Vector<f32, 4>>(moments[slab]);
+    for (int peer = lane % 4; peer < kPeers; peer += 4)
+      store_in_block(peer, place(blockIdx.x % kPeers, slab), values.lanes);
+  }
+  __syncwarp();
+  cluster_arrive();
+  cluster_wait();
+  UNROLL for (int slab = 0; slab < kSlabs; ++slab) {
+    Moments parts[kPeers];
+    UNROLL for (int from = 0; from < kPeers; ++from) parts[from] = bit_cast<Moments>(load_shared(place(from, slab)));
+    moments[slab] = merged(parts);
+  }
 }
 #endif
 
@@ -201,7 +237,20 @@ INLINE void consume(const Args& args, const Ring& ring, const Tile& tile, u32 tu
   UNROLL for (int patch = 0; patch < kFetchedAhead; ++patch) fetch(patch);
 
   TileSums sums = {};
-  multiply_stages(ring, turn * tile.step_count, tile.step_count, warp, turn, sums);
+#ifdef NORMALIZES_LEFT
+  LeftNorm norms[kSlabs];
+  multiply_stages(ring, turn * tile.step_count, tile.step_count, warp, turn, sums, [&](u32 stage) {
+    UNROLL for (int i = 0; i < kSlabs * kRowBytes / 32; ++i) {
+      const int row = (first_slab + i % kSlabs) * 64 + warp % 4 * 16 + threadIdx.x % 16;
+      Fragment rows;
+      rows.load(stage + swizzled<kRowBytes>(row * kRowBytes + i / kSlabs * 32 + threadIdx.x % 32 / 16 * 16));
+      norms[i % kSlabs].add(rows);
+    }
+  });
+  UNROLL for (int slab = 0; slab < kSlabs; ++slab) norms[slab].scale(sums[slab]);
+#else
+  multiply_stages(ring, turn * tile.step_count, tile.step_count, warp, turn, sums, [](u32 /*stage*/) {});
+#endif
   const auto sums_of = [&](int patch) { return &sums[patch % kSlabs][patch / kSlabs * kPatchSums]; };
 
   if constexpr (kSplit > 1) {
@@ -225,11 +274,21 @@ INLINE void consume(const Args& args, const Ring& ring, const Tile& tile, u32 tu
           UNROLL for (int i = 0; i < 4; ++i) total[i] = from == 0 ? part.lanes[i] : total[i] + part.lanes[i];
         }
       }
+#ifdef NORMALIZES_LEFT
+      patches[patch].finish(args, tile.batch, row_of(patch), column_of(patch), sums_of(patch),
+                            norms[patch % kSlabs].shifts);
+#else
       patches[patch].finish(args, tile.batch, row_of(patch), column_of(patch), sums_of(patch));
+#endif
     }
   }
 #ifdef NORMALIZES
-  UNROLL for (int slab = 0; slab < kSlabs; ++slab) normalize_rows(args, tile.batch, row_of(slab), sums[slab]);
+  Moments moments[kSlabs];
+  UNROLL for (int slab = 0; slab < kSlabs; ++slab) moments[slab] = moments_of(sums[slab]);
+  if constexpr (kPeers > 1) merge_with_peers(ring, warp, moments);
+  UNROLL for (int slab = 0; slab < kSlabs; ++slab) {
+    normalize_rows(args, tile.batch, row_of(slab), tile.first_column, sums[slab], moments[slab]);
+  }
 #endif
 }
 
@@ -258,7 +317,7 @@ extern "C" __global__ void CLUSTER __launch_bounds__(kConsumers + 32 * kProducer
   }
   __syncthreads();
   // No block may write to another before that one has started.
-  if (kClusterBlocks > 1) cluster_arrive_relaxed();
+  if (kTileBlocks * kPeers > 1) cluster_arrive_relaxed();
   if (kSharers > 1) cluster_wait();
 
   if (warp < kConsumers / 32) {
@@ -274,7 +333,7 @@ extern "C" __global__ void CLUSTER __launch_bounds__(kConsumers + 32 * kProducer
   }
   if constexpr (kProducerWarps > 1) give_up_registers<kWarpgroups>();
   if (warp == kConsumers / 32 && elect_one()) produce(args, ring);
-  if (kSplit > 1) {
+  if (kSplit * kPeers > 1) {
     __syncwarp();
     cluster_wait();
     cluster_arrive();

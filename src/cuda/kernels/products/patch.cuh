@@ -24,15 +24,18 @@ class Patch {
     }
   }
 
-  template <class T>
-  INLINE void finish(const Args& args, Index batch, Index first_row, Index first_column, T* sums) const {
+  /// Each of `by_row` is a further result, with a value for each of the thread's rows.
+  template <class T, class... ByRow>
+  INLINE void finish(const Args& args, Index batch, Index first_row, Index first_column, T* sums,
+                     const ByRow*... by_row) const {
     UNROLL for (int half = 0; half < kHalves; ++half) {
       T values[8];
       UNROLL for (int i = 0; i < 8; ++i) values[i] = sums[i / 2 * 4 + half * 2 + i % 2];
       UNROLL for (int i = 0; i < kVectors; ++i) {
         const Index row = row_of(first_row, half), vector = vector_of(first_column, i);
         if (row < rows(args) && vector < columns(args) / kWidth) {
-          Finish::finish(args, inputs_[half][i], batch, row, vector, values + i * kWidth);
+          Finish::finish(args, inputs_[half][i], batch, row, vector, values + i * kWidth,
+                         repeated(by_row[half]).lanes...);
         }
       }
       // An epilogue may leave values for the kernel to go on with.
@@ -44,6 +47,7 @@ class Patch {
   static constexpr int kWidth = Finish::kWidth;
   static constexpr int kVectors = 8 / kWidth;
 
+  static INLINE Vector<f32, 8> repeated(f32 x) { return {{x, x, x, x, x, x, x, x}}; }
   static INLINE Index row_of(Index first_row, int half) { return first_row + threadIdx.x % 32 / 4 + 8 * half; }
   static INLINE Index vector_of(Index first_column, int i) {
     const int value = i * kWidth, quad = threadIdx.x % 4;

@@ -1,11 +1,17 @@
-// A norm over rows that a warp holds whole, as its patches' sums. The four threads of a quad share each row.
-// Given: kCentred, kEpsilon, Normalized(batch, row, vector), and what patch.cuh needs.
+// A norm over the rows of a product's result. A warp holds its tile's part of them as its patches' sums, and the four
+// threads of a quad share each row. Given: kCentred, kEpsilon, Normalized(batch, row, vector), and what this needs:
 #pragma once
 
 #include "patch.cuh"
 
+/// Of a thread's two rows: the mean, and the mean square of the distance from it.
+struct Moments {
+  f32 means[2], variances[2];
+};
+
 template <int N>
-INLINE void normalize_rows(const Args& args, Index batch, Index first_row, f32 (&sums)[N]) {
+INLINE Moments moments_of(const f32 (&sums)[N]) {
+  Moments moments;
   UNROLL for (int half = 0; half < 2; ++half) {
     const auto mean_of = [&](auto term) {
       f32 total = 0;
@@ -13,15 +19,36 @@ INLINE void normalize_rows(const Args& args, Index batch, Index first_row, f32 (
       total += shuffle_xor(total, 1);
       return (total + shuffle_xor(total, 2)) * (1.0f / (2 * N));
     };
-    const f32 mean = kCentred ? mean_of([](f32 x) { return x; }) : 0;
-    const f32 factor = rsqrtf(mean_of([&](f32 x) { return (x - mean) * (x - mean); }) + f32(kEpsilon));
-    UNROLL for (int i = 0; i < N; ++i) {
-      if (i / 2 % 2 == half) sums[i] = (sums[i] - mean) * factor;
+    const f32 mean = moments.means[half] = kCentred ? mean_of([](f32 x) { return x; }) : 0;
+    moments.variances[half] = mean_of([&](f32 x) { return (x - mean) * (x - mean); });
+  }
+  return moments;
+}
+
+/// Those of whole rows, from those of parts of equal length.
+template <int kParts>
+INLINE Moments merged(const Moments (&parts)[kParts]) {
+  Moments whole = {};
+  UNROLL for (int half = 0; half < 2; ++half) {
+    UNROLL for (int i = 0; i < kParts; ++i) whole.means[half] += parts[i].means[half] * (1.0f / kParts);
+    UNROLL for (int i = 0; i < kParts; ++i) {
+      const f32 distance = parts[i].means[half] - whole.means[half];
+      whole.variances[half] += fmaf(distance, distance, parts[i].variances[half]) * (1.0f / kParts);
     }
+  }
+  return whole;
+}
+
+template <int N>
+INLINE void normalize_rows(const Args& args, Index batch, Index first_row, Index first_column, f32 (&sums)[N],
+                           const Moments& moments) {
+  UNROLL for (int i = 0; i < N; ++i) {
+    const int half = i / 2 % 2;
+    sums[i] = (sums[i] - moments.means[half]) * rsqrtf(moments.variances[half] + f32(kEpsilon));
   }
   UNROLL for (int i = 0; i < N / kPatchSums; ++i) {
     Patch<Normalized> patch;
-    patch.fetch(args, batch, first_row, i * kPatchColumns);
-    patch.finish(args, batch, first_row, i * kPatchColumns, &sums[i * kPatchSums]);
+    patch.fetch(args, batch, first_row, first_column + i * kPatchColumns);
+    patch.finish(args, batch, first_row, first_column + i * kPatchColumns, &sums[i * kPatchSums]);
   }
 }

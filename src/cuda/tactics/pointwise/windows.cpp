@@ -119,9 +119,9 @@ void add_direct_convolution(const Problem& problem, const Product& product, Cand
     term.instructions.back().what =
         plan::Load{{*transposed, k * channels + Expr::index(1, space[1]) % channels, {}, {}}};
   }
-  if (is_code(product.arithmetic.element)) {
-    for (const int factor : {0, 1})
-      term.instructions.push_back({plan::Apply{ir::ScalarOp::cast, {factor}}, product.arithmetic.sum()});
+  for (int factor = 0; factor < 2 && is_code(product.arithmetic.element); ++factor) {
+    const plan::Instruction widen{plan::Apply{ir::ScalarOp::cast, {factor}}, product.arithmetic.sum()};
+    term.instructions.push_back(widen);
   }
   const int last = static_cast<int>(term.instructions.size()) - 1;
   const plan::Instruction multiply{plan::Apply{ir::ScalarOp::mul, {last - 1, last}}, term.instructions[last].dtype};

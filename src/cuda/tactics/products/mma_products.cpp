@@ -76,28 +76,15 @@ std::pair<ScalarProgram, ScalarProgram> in_two_passes(const Product& product, in
   const int workspace = tactic.add_workspace(sum, tiercel::product(shares));
   ScalarProgram first{shares, {{plan::AnchorResult{0}, sum}}, {{dense_address(workspace, shares), 0, std::nullopt}}};
 
-  ScalarProgram second{product.epilogue.space, {}, product.epilogue.stores};
-  const auto append = [&](plan::Instruction instruction) {
-    second.instructions.push_back(std::move(instruction));
-    return static_cast<int>(second.instructions.size()) - 1;
-  };
-  const std::vector<Expr> at = indices_of(second.space);
-  int total = 0;
+  const std::vector<Expr> at = indices_of(product.epilogue.space);
+  std::vector<plan::Instruction> total;
   for (int share = 0; share < split; ++share) {
-    const int part =
-        append({plan::Load{{workspace, flatten(Shape{at[0] * split + share, at[1], at[2]}, shares), {}, {}}}, sum});
-    if (share > 0) total = append({plan::Apply{ir::ScalarOp::add, {total, part}}, sum});
+    const int part = static_cast<int>(total.size());
+    total.push_back(
+        {plan::Load{{workspace, flatten(Shape{at[0] * split + share, at[1], at[2]}, shares), {}, {}}}, sum});
+    if (share > 0) total.push_back({plan::Apply{ir::ScalarOp::add, {part - 1, part}}, sum});
   }
-  std::vector<int> numbers;
-  for (plan::Instruction instruction : product.epilogue.instructions) {
-    instruction.for_each_operand([&](int& value) { value = numbers[value]; });
-    numbers.push_back(std::holds_alternative<plan::AnchorResult>(instruction.what) ? total : append(instruction));
-  }
-  for (plan::Store& store : second.stores) {
-    store.value = numbers[store.value];
-    for (plan::Lookup& lookup : store.address.lookups) lookup.value = numbers[lookup.value];
-  }
-  return {std::move(first), std::move(second)};
+  return {std::move(first), with_result(product.epilogue, std::move(total))};
 }
 
 void add_mma_tile(const Problem& problem, const Product& product, const MmaTile& tile, Candidates& candidates) {
@@ -115,7 +102,7 @@ void add_mma_tile(const Problem& problem, const Product& product, const MmaTile&
     add_operand(source, "Left", tactic.slots, product.left, arithmetic.left_element);
   }
   add_operand(source, "Right", tactic.slots, right, arithmetic.element);
-  add_row_norm(product, 8, source);
+  add_norms(product, 8, source);
   const DType left_type = problem.slots[product.left.as_load()->buffer].dtype;
   source.arithmetic(arithmetic)
       .narrowing("kLeftFault", left_type, arithmetic.element, plan::overflow_of_operands(problem.kernel.origins))
@@ -135,7 +122,7 @@ void add_mma_tile(const Problem& problem, const Product& product, const MmaTile&
       .size("rows", tile.all_rows(problem, product))
       .size("columns", product.columns())
       .size("depth", product.depth())
-      .epilogue(epilogue, widest_vector(product.columns(), 8))
+      .epilogue(epilogue, widest_vector(product.columns(), 8), product.results())
       .launch("gemm_mma", tile.blocks(problem, product), tile.threads(), tile.shared_bytes());
   if (tile.split > 1) launch_pointwise(problem, tactic, second_pass);
   if (candidates.untuned == 0) candidates.prefer_last();
@@ -172,7 +159,7 @@ void add_thin(const Problem& problem, const Product& product, Candidates& candid
 void add_mma_products(const Problem& problem, const Product& product, bool has_wgmma, Candidates& candidates) {
   constexpr std::int64_t kMostDepthAtOnce = 192;
   constexpr std::int64_t kMostDepthBesideWgmma = 64;
-  const bool is_plain = !problem.kernel.pools_result && !product.norm;
+  const bool is_plain = !problem.kernel.pools_result && !product.norm && !product.left_norm;
   const bool is_shallow = is_plain && product.depth().upper() <= (has_wgmma ? kMostDepthBesideWgmma : kMostDepthAtOnce);
   std::vector<MmaTile> tiles = is_shallow ? shallow_mma_tiles(problem, product) : std::vector<MmaTile>{};
   const bool is_gathered = !is_copyable(problem.slots, product.left, product.arithmetic.left_element);

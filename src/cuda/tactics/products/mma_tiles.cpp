@@ -202,6 +202,7 @@ std::vector<MmaTile> promising_mma_tiles(const Problem& problem, const Product& 
     std::vector<MmaTile> tiles;
     for (MmaTile shape : shapes_for(product)) {
       shape.halo = halo;
+      if (product.left_norm && (shape.slices > 1 || shape.rows > 32 * shape.warps_down)) continue;
       if (halo && halo->pools && shape.rows / shape.warps_down % 32 != 0) continue;
       if (halo && shape.rows < 2 * Halo::kTileWidth) continue;
       for (const int split : splits) {
@@ -214,7 +215,7 @@ std::vector<MmaTile> promising_mma_tiles(const Problem& problem, const Product& 
   };
   const std::optional<Halo> halo = Halo::of(problem, product);
   if (halo) add_best(4, {1}, halo);
-  if (!problem.kernel.pools_result) add_best(product.norm ? 3 : (halo ? 4 : 6), {1}, std::nullopt);
+  if (!problem.kernel.pools_result) add_best(product.norm || product.left_norm ? 3 : (halo ? 4 : 6), {1}, std::nullopt);
   if (may_split) add_best(2, {2, 4, 8, 16}, std::nullopt);
   std::ranges::stable_sort(found, {}, &MmaTile::cycles);
   constexpr double kHopeless = 2;

@@ -1,4 +1,4 @@
-// A matrix product joined with the kernel after it: a second product, or a norm.
+// A matrix product joined with a second product after it, or with a norm on either side.
 #include <algorithm>
 
 #include "core/fail.h"
@@ -56,10 +56,13 @@ void add_norm(const Problem& problem, const plan::Kernel& next, Product product,
   const plan::Store passed = *found;  // NOLINT(performance-unnecessary-copy-initialization): it is erased below.
   const Expr column = Expr::index(2, product.columns());
   const Expr row = passed.address.offset / product.columns();
+  // On Hopper, the blocks of a cluster can share a row.
+  const bool fits =
+      fits_one_tile(product.columns()) || (problem.target->has_wgmma() && product.columns().is_constant());
   const auto uses_column = [](const Expr& expr) { return expr.uses_index(2); };
-  if (norm.axes != std::vector{static_cast<int>(space.size()) - 1} || space.back() != product.columns() ||
-      !fits_one_tile(product.columns()) || row * product.columns() + column != passed.address.offset ||
-      uses_column(row) || std::ranges::any_of(passed.address.guards, uses_column) ||
+  if (norm.axes != std::vector{static_cast<int>(space.size()) - 1} || space.back() != product.columns() || !fits ||
+      row * product.columns() + column != passed.address.offset || uses_column(row) ||
+      std::ranges::any_of(passed.address.guards, uses_column) ||
       problem.slots[problem.passed].elements != tiercel::product(space)) {
     return;
   }
@@ -165,26 +168,81 @@ void add_wgmma_twice(const Problem& problem, const Product& first, const Product
               fixed_bytes + (stages_with(resident) * stage_bytes));
 }
 
+/// The product reads what the norm would have read. See `left_norm.cuh`.
+void add_norm_before(const Problem& problem, const plan::Kernel& next, Candidates& candidates) {
+  const ScalarProgram& normalized = problem.kernel.epilogue;
+  const auto& norm = *problem.kernel.anchored_by<ir::Norm>();
+  const plan::Address* source = problem.kernel.operands[0].as_load();
+  if (!problem.passes_privately || source == nullptr || !is_dense(*source, normalized.space) ||
+      norm.axes != std::vector{static_cast<int>(normalized.space.size()) - 1} || normalized.instructions.size() != 1 ||
+      normalized.stores.size() != 1 || !is_dense(normalized.stores[0].address, normalized.space) ||
+      next.operands[0].as_load()->buffer != problem.passed || std::ranges::count(next.writes(), source->buffer) > 0) {
+    return;
+  }
+  Problem joined{next, problem.slots, problem.target};
+  std::get<plan::Load>(joined.kernel.operands[0].instructions[0].what).address.buffer = source->buffer;
+  Product product(joined);
+  const DType element = product.arithmetic.element;
+  const plan::Address& left = *product.left.as_load();
+  const plan::Address& right = *product.right.as_load();
+  const Expr row_start = left.offset - Expr::index(2, product.depth());
+  if (!is_16_bit_float(element) || !product.arithmetic.runs_on(problem.target->capabilities()) ||
+      !is_copyable(joined.slots, product.left, element) || !product.depth().is_constant() ||
+      product.depth() != normalized.space.back() || !left.guards.empty() || row_start.uses_index(2) ||
+      !row_start.is_multiple_of(product.depth().constant()) || product.batch() != 1 ||
+      !joined.slots[right.buffer].is_constant() || !is_dense(right, product.right.space) ||
+      joined.slots[right.buffer].elements != tiercel::product(product.right.space)) {
+    return;
+  }
+  product.left_norm = norm;
+  if (norm.centred) {
+    const plan::Address totals{static_cast<int>(joined.slots.size()), Expr::index(2, product.columns()), {}, {}};
+    joined.slots.push_back({.kind = Slot::Kind::derived,
+                            .dtype = DType::float32,
+                            .elements = product.columns(),
+                            .source = right.buffer,
+                            .row_length = product.depth().constant(),
+                            .part = Slot::Part::row_total});
+    const std::vector<plan::Instruction> centred{{plan::AnchorResult{0}, DType::float32},
+                                                 {plan::AnchorResult{1}, DType::float32},
+                                                 {plan::Load{totals}, DType::float32},
+                                                 {plan::Apply{ir::ScalarOp::mul, {1, 2}}, DType::float32},
+                                                 {plan::Apply{ir::ScalarOp::sub, {0, 3}}, DType::float32}};
+    product.epilogue = with_result(product.epilogue, centred);
+  }
+  if (!problem.target->has_wgmma() || !add_wgmma_products(joined, product, candidates))
+    add_mma_products(joined, product, false, candidates);
+}
+
+void add_after_product(const Problem& problem, const Problem& second, Candidates& candidates) {
+  const Product product(problem);
+  if (!product.arithmetic.runs_on(problem.target->capabilities()) || product.arithmetic.compensates ||
+      is_integer(product.arithmetic.sum())) {
+    return;
+  }
+  if (second.kernel.anchored_by<ir::Norm>() != nullptr) return add_norm(problem, second.kernel, product, candidates);
+  const Product after(second);
+  if (!feeds_second(problem, product, after)) return;
+  if (problem.target->has_wgmma()) {
+    for (const int warpgroups : {2, 1}) add_wgmma_twice(problem, product, after, warpgroups, candidates);
+  } else {
+    for (const auto& [warps, patches] : {std::pair{4, 2}, {8, 1}, {4, 1}})
+      add_mma_twice(problem, product, after, warps, patches, candidates);
+  }
+}
+
 }  // namespace
 
 void add_pairs(const Problem& problem, const plan::Kernel& next, Candidates& candidates) {
-  const Product product(problem);
   const auto feeds_epilogue = [&](int slot) { return loads_from(next.epilogue, slot); };
-  if (!product.arithmetic.runs_on(problem.target->capabilities()) || product.arithmetic.compensates ||
-      is_integer(product.arithmetic.sum()) || std::ranges::any_of(problem.kernel.writes(), feeds_epilogue))
-    return;
+  if (std::ranges::any_of(problem.kernel.writes(), feeds_epilogue)) return;
 
   const Problem second{next, problem.slots, problem.target};
   candidates.add(problem, "fallback pair");
-  if (next.anchored_by<ir::Norm>() != nullptr) {
-    add_norm(problem, next, product, candidates);
-  } else if (const Product after(second); feeds_second(problem, product, after)) {
-    if (problem.target->has_wgmma()) {
-      for (const int warpgroups : {2, 1}) add_wgmma_twice(problem, product, after, warpgroups, candidates);
-    } else {
-      for (const auto& [warps, patches] : {std::pair{4, 2}, {8, 1}, {4, 1}})
-        add_mma_twice(problem, product, after, warps, patches, candidates);
-    }
+  if (problem.kernel.anchored_by<ir::Norm>() != nullptr) {
+    add_norm_before(problem, next, candidates);
+  } else {
+    add_after_product(problem, second, candidates);
   }
   candidates.untuned = 0;
   if (candidates.tactics.size() == 1) return;

@@ -115,7 +115,13 @@ std::optional<TensorMap> describe_image(const Problem& problem, const Product& p
   return map;
 }
 
-void add_row_norm(const Product& product, int width, KernelSource& source) {
+void add_norms(const Product& product, int width, KernelSource& source) {
+  if (product.left_norm) {
+    source.truth("kLeftIsCentred", product.left_norm->centred)
+        .real("kLeftEpsilon", product.left_norm->epsilon)
+        .constant("kLeftWidth", product.depth().constant())
+        .flag("NORMALIZES_LEFT");
+  }
   if (!product.norm) return;
   source.truth("kCentred", product.norm->first.centred)
       .real("kEpsilon", product.norm->first.epsilon)

@@ -19,7 +19,10 @@ struct Product {
 
   /// A norm of each row that the epilogue leaves in registers, with an epilogue of its own.
   std::optional<std::pair<ir::Norm, plan::ScalarProgram>> norm;
+  /// A norm of each row of the left operand, which gives the epilogue a second result. See `left_norm.cuh`.
+  std::optional<ir::Norm> left_norm;
 
+  [[nodiscard]] int results() const { return left_norm ? 2 : 1; }
   [[nodiscard]] const Expr& batch() const { return epilogue.space[0]; }
   [[nodiscard]] const Expr& rows() const { return epilogue.space[1]; }
   [[nodiscard]] const Expr& columns() const { return epilogue.space[2]; }
@@ -38,8 +41,8 @@ std::optional<plan::ScalarProgram> derived_weights(const plan::ScalarProgram& we
 /// A convolution's input for TMA, without its box, if TMA can read it.
 std::optional<TensorMap> describe_image(const Problem& problem, const Product& product);
 
-/// What `row_norm.cuh` is given, if the product has a norm.
-void add_row_norm(const Product& product, int width, KernelSource& source);
+/// What `row_norm.cuh` and `left_norm.cuh` are given, if the product has those norms.
+void add_norms(const Product& product, int width, KernelSource& source);
 
 /// A PackedMatMul's weights as float32, over (column, k).
 plan::ScalarProgram unpacked_weights(const plan::Kernel& kernel);

@@ -138,7 +138,7 @@ void add_tile(const Problem& problem, const Product& product, const WgmmaTile& t
   if (!right) return;
   const int width = right->is_shuffled ? 8 : 2;
   KernelSource source(problem, tactic);
-  add_row_norm(product, width, source);
+  add_norms(product, width, source);
   if (product.arithmetic.compensates) {
     source.flag("COMPENSATES")
         .tensor_map("low_map", right->parts[1].map)
@@ -157,7 +157,8 @@ void add_tile(const Problem& problem, const Product& product, const WgmmaTile& t
       .constant("kStages", tile.stages)
       .constant("kSplit", tile.split)
       .constant("kSharers", tile.sharers)
-      .cluster(tile.split * tile.sharers)
+      .constant("kPeers", tile.peers)
+      .cluster(tile.split * tile.sharers * tile.peers)
       .constant("kPersists", tile.persists ? 1 : 0)
       .constant("kTakesTurns", tile.takes_turns ? 1 : 0)
       .size("batches", product.batch())
@@ -174,7 +175,7 @@ void add_tile(const Problem& problem, const Product& product, const WgmmaTile& t
       .coordinates("left_box", 3, left.box)
       .coordinates("left_tap", 1, left.tap)
       .coordinates("right_box", 3, right->parts[0].box)
-      .epilogue(product.epilogue, widest_vector(product.columns(), width))
+      .epilogue(product.epilogue, widest_vector(product.columns(), width), product.results())
       .launch("gemm_wgmma",
               tile.persists ? min(blocks, tile.resident * problem.processors() / tile.sharers * tile.sharers) : blocks,
               32 * tile.warps(), tile.shared_bytes());

@@ -17,7 +17,16 @@ bool complete(WgmmaTile& tile, const Problem& problem, const Product& product, c
   const double each = std::ceil(static_cast<double>(problem.typical(tile.blocks_for(product))) / problem.processors());
   const std::int64_t steps = problem.typical(ceil_div(all_steps, tile.split));
   if (tile.split > 1 && (each > 2 || steps < 2 || tile.sums() > 64)) return false;
-  if (product.norm && (product.columns() != tile.columns || tile.split > 1)) return false;
+  tile.watches_left = product.left_norm.has_value();
+  if ((product.norm || product.left_norm) && tile.split > 1) return false;
+  if (product.norm) {
+    constexpr int kLargestCluster = 8;
+    tile.peers = static_cast<int>(product.columns().constant() / tile.columns);
+    if (!product.columns().is_multiple_of(tile.columns) || tile.peers > kLargestCluster ||
+        (tile.peers > 1 && (tile.persists || tile.sharers > 1))) {
+      return false;
+    }
+  }
   constexpr std::int64_t kMostStages = 12;
   const auto useful = static_cast<int>(
       std::clamp<std::int64_t>(ceil_div(all_steps * (tile.persists ? 3 : 1), tile.split).upper(), 1, kMostStages));
@@ -37,7 +46,7 @@ bool complete(WgmmaTile& tile, const Problem& problem, const Product& product, c
       {area * tile.depth / tile.arithmetic.rate(problem.target->capabilities()), loaded / kBytesACycleFromL2, 120.0});
   const double multiplying = static_cast<double>(steps) * step;
   const double finish = area / tile.split * (4.0 + static_cast<double>(product.epilogue.instructions.size())) / 100;
-  const double latency = 1500 + (tile.split > 1 ? 3500 + (area / 8) : 0);
+  const double latency = 1500 + (tile.split > 1 ? 3500 + (area / 8) : 0) + (tile.peers > 1 ? 2000 : 0);
   if (tile.takes_turns) {
     tile.cycles = latency + (each * std::max(multiplying, (multiplying + finish) / 2)) + finish;
   } else if (tile.moves_registers && tile.persists) {
@@ -68,7 +77,8 @@ Tiles plain_tiles(const Problem& problem, const Product& product, int depth, con
       }
     }
   }
-  return fastest(std::move(tiles), 8);
+  // A pair adds to the candidates of both its kernels.
+  return fastest(std::move(tiles), product.norm || product.left_norm ? 4 : 8);
 }
 
 /// For a product that keeps every multiprocessor busy for long: one block on each, with all its registers.
@@ -100,12 +110,14 @@ Tiles large_tiles(const Problem& problem, const Product& product, int depth, con
 int WgmmaTile::spare_registers() const {
   constexpr int kMovedRegisters = 232;
   constexpr int kOtherRegisters = 32;
+  const int watching = watches_left ? 16 * sums() / (columns / 2) : 0;
   const int fragments = depth;  // Of the left operand, in two parts.
-  return (moves_registers ? kMovedRegisters : registers_each(resident, warps())) - kOtherRegisters -
+  return (moves_registers ? kMovedRegisters : registers_each(resident, warps())) - kOtherRegisters - watching -
          (arithmetic.compensates ? (3 * sums()) + fragments : sums());
 }
 
 int WgmmaTile::exchange_bytes() const {
+  if (peers > 1) return 8 * rows * peers;
   const int patches = rows / 16 * columns / kPatchColumns;
   return split > 1 ? (patches + split - 1) / split * split * 16 * kPatchColumns * 4 : 0;
 }

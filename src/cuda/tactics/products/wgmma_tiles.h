@@ -16,6 +16,8 @@ struct WgmmaTile {
   int warpgroups;
   int split = 1;                 ///< Blocks that share out the depth.
   int sharers = 1;               ///< Blocks that share the right operand's loads.
+  int peers = 1;                 ///< Blocks that share out the rows of a norm.
+  bool watches_left = false;     ///< Whether it takes the left operand's norm.
   bool persists = false;         ///< Whether a block takes tile after tile, loading the next while it stores the last.
   bool takes_turns = false;      ///< Whether each warpgroup has whole tiles.
   bool moves_registers = false;  ///< Whether a whole producer warpgroup hands its registers to the others.

@@ -1,0 +1,44 @@
+// Products of 8-bit codes, and of weights that stay narrow, on every tile that a GPU has for them.
+#include "backends/suite.h"
+#include "support/quantized.h"
+
+namespace tiercel::test {
+namespace {
+
+constexpr Encoding kSignedCodes{};
+constexpr Encoding kUnsignedCodes{.code = DType::uint8, .zero_point = 100};
+
+Value* times_weights(Sample& g, Value* x, Value* weights) { return g.add(ir::MatMul{}, {x, weights}); }
+
+TEST_P(Backends, CodesInDeepAndThinProducts) {
+  for (const Encoding& by : {kSignedCodes, kUnsignedCodes, Encoding{DType::float8_e4m3fn}}) {
+    const DType code = is_integer(by.code) ? DType::int8 : by.code;
+    for (const Dims& dims : {Dims{131, 72, 528}, Dims{5, 40, 1024}}) {
+      Sample g;
+      Value* x = coded_input(g, {dims[0], dims[2]}, by);
+      check(g, {with_coarse_bias(g, times_weights(g, x, coded_weights(g, {dims[1], dims[2]}, code)))});
+    }
+  }
+}
+
+TEST_P(Backends, CodesInConvolutionsOfEveryKind) {
+  for (const Encoding& by : {kSignedCodes, kUnsignedCodes}) {
+    Sample g;
+    check(g, {dequantized(g, coded_residual_network(g, {2, 21, 19, 3}, 64, by), by)});
+  }
+  Sample g;
+  Value* x = coded_input(g, {1, 12, 14, 32}, kUnsignedCodes);
+  check(g, {coded_conv(g, x, 32, {.size = 5, .pad = 2}, 32), coded_conv(g, x, 48, {.size = 3, .stride = 2, .pad = 1})});
+}
+
+TEST_P(Backends, NarrowWeightsWithFewAndManyRows) {
+  for (const int64_t rows : {3, 100}) {
+    Sample g;
+    Value* x = g.input({rows, 256});
+    Value* hidden = g.relu(times_weights(g, x, blocked_weights(g, {96, 256}, 4, 32, true)));
+    check(g, {times_weights(g, hidden, blocked_weights(g, {40, 96}, 8, 96, false))});
+  }
+}
+
+}  // namespace
+}  // namespace tiercel::test
