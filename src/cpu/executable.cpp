@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cpu/bands/banded_step.h"
+#include "cpu/codes/tactics.h"
 #include "cpu/expressions.h"
 #include "plan/describe_step.h"
 
@@ -15,6 +16,8 @@ constexpr std::int64_t kLargestReservation = std::int64_t{1} << 31;
 std::vector<Tactic> tactics_for(const Request& request) {
   const plan::Kernel& kernel = request.general;
   if (!kernel.anchor) return elementwise_tactics(request);
+  if (multiplies_bytes(kernel)) return code_product_tactics(request);
+  if (kernel.anchored_by<ir::PackedMatMul>()) return packed_product_tactics(request);
   if (kernel.anchored_by<ir::MatMul>()) return matmul_tactics(request);
   if (kernel.anchored_by<ir::Conv>()) return conv_tactics(request);
   if (kernel.anchored_by<ir::Attention>()) return attention_tactics(request);
@@ -93,8 +96,10 @@ void Executable::choose_tactics(std::span<const std::int64_t> typical_sizes, con
     if (planned.tactic.pack) {
       const Team::Shift shift(team, constants.data());
       planned.packed = planned.tactic.pack(typical, environment_, team, packed_weights_);
-      const int buffer = planned.kernel.operands[1].as_load()->buffer;
-      if (--readers[buffer] == 0) environment_.buffers[buffer].data = {};
+      for (const plan::ScalarProgram& operand : std::span(planned.kernel.operands).subspan(1)) {
+        const int buffer = operand.as_load()->buffer;
+        if (--readers[buffer] == 0) environment_.buffers[buffer].data = {};
+      }
     }
     if (options.progress) options.progress("packing", ++done, kernels_.size());
   }

@@ -54,6 +54,24 @@ void for_each_expr(const plan::Kernel& kernel, const std::function<void(const Ex
   }
 }
 
+std::optional<int> sole_user(const plan::ScalarProgram& program, int value) {
+  auto uses = std::ranges::count(program.stores, value, &plan::Store::value);
+  for_each_address(program, [&](const plan::Address& address) {
+    uses += std::ranges::count(address.lookups, value, &plan::Lookup::value);
+  });
+  std::optional<int> user;
+  for (int i = 0; i < std::ssize(program.instructions); ++i) {
+    const auto* apply = std::get_if<plan::Apply>(&program.instructions[i].what);
+    if (const auto count = apply ? std::ranges::count(apply->operands, value) : 0; count > 0) {
+      uses += count;
+      user = i;
+    }
+    const auto* check = std::get_if<plan::Check>(&program.instructions[i].what);
+    if (check && check->value == value) ++uses;
+  }
+  return uses == 1 ? user : std::nullopt;
+}
+
 bool uses_axis(const plan::Address& address, int axis) {
   bool used = false;
   for_each_expr(address, [&](const Expr& expr) { used = used || expr.uses_index(axis); });

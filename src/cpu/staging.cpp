@@ -15,13 +15,17 @@ bool reads_in_place(const plan::OperandAccess& access) {
   const int rank = static_cast<int>(shape.size());
   const bool is_contiguous = is_contiguous_along({0, access.offset, access.guards}, shape, rank - 1);
   const bool is_strided = access.guards.empty() && as_affine(access.offset, rank);
+  if (is_8_bit_integer(access.stored_as)) {
+    const bool is_image = std::holds_alternative<ir::Conv>(access.anchor->op) && access.operand == 0;
+    return is_contiguous && (is_strided || !is_image);
+  }
   if (const auto* conv = std::get_if<ir::Conv>(&access.anchor->op); conv && access.operand == 0) {
     const ConvForm form = form_of(*conv, access.anchor->operands[1]->shape);
     if (form == ConvForm::planar) return true;
     return form == ConvForm::thin ? is_strided || access.from_input : is_strided && is_contiguous;
   }
   // Rows on the left are read many times where they lie. All else is copied a block at a time in any case.
-  if (std::holds_alternative<ir::MatMul>(access.anchor->op) && access.operand == 0) return is_contiguous;
+  if (!std::holds_alternative<ir::Attention>(access.anchor->op) && access.operand == 0) return is_contiguous;
   return is_contiguous || is_strided || access.from_input ||
          access.anchor->operands[access.operand]->made_by<ir::Constant>();
 }
@@ -31,27 +35,28 @@ class Stager {
   explicit Stager(plan::Schedule& schedule) : schedule_(schedule) {}
 
   void add(plan::Kernel kernel) {
-    if (kernel.anchored_by<ir::Conv>()) stage_conv(kernel);
+    if (kernel.anchored_by<ir::Conv>() && !multiplies_bytes(kernel)) stage_conv(kernel);
     if (kernel.anchored_by<ir::WindowReduce>()) stage_pool(kernel);
     if (kernel.anchored_by<ir::Resample>()) stage_input(kernel);
     schedule_.kernels.push_back(std::move(kernel));
   }
 
  private:
-  [[nodiscard]] bool is_strided_lanes(const plan::ScalarProgram& operand) const {
+  [[nodiscard]] bool is_strided_lanes(const plan::ScalarProgram& operand, bool as_bytes = false) const {
     const plan::Address* address = operand.as_load();
     return address && address->guards.empty() && as_affine(address->offset, rank_of(operand)) &&
-           schedule_.buffers[address->buffer].dtype == lane_type(dtype_of(operand));
+           schedule_.buffers[address->buffer].dtype == (as_bytes ? dtype_of(operand) : lane_type(dtype_of(operand)));
   }
 
   /// Schedules `producer` to store its epilogue's last value, with the axes in `order`, and returns the load of it.
-  plan::ScalarProgram store(plan::Kernel producer, const Axes& order) {
+  plan::ScalarProgram store(plan::Kernel producer, const Axes& order, bool as_bytes = false) {
     plan::ScalarProgram& program = producer.epilogue;
     const DType dtype = dtype_of(program);
     Expr offset = 0;
     for (const int axis : order) offset = offset * program.space[axis] + Expr::index(axis, program.space[axis]);
     const plan::Address address = {static_cast<int>(schedule_.buffers.size()), offset};
-    schedule_.buffers.push_back({plan::KernelBuffer::Kind::temporary, -1, lane_type(dtype), product(program.space)});
+    schedule_.buffers.push_back(
+        {plan::KernelBuffer::Kind::temporary, -1, as_bytes ? dtype : lane_type(dtype), product(program.space)});
     program.stores = {{address, static_cast<int>(program.instructions.size()) - 1}};
     plan::ScalarProgram load = {program.space, {{plan::Load{address}, dtype}}};
     schedule_.kernels.push_back(std::move(producer));
@@ -100,17 +105,17 @@ class Stager {
     return true;
   }
 
-  void stage_input(plan::Kernel& kernel) {
+  void stage_input(plan::Kernel& kernel, bool as_bytes = false) {
     plan::ScalarProgram& input = kernel.operands[0];
-    if (is_strided_lanes(input)) return;
-    input = store({.epilogue = input, .origins = kernel.origins}, axes_between(0, rank_of(input)));
+    if (is_strided_lanes(input, as_bytes)) return;
+    input = store({.epilogue = input, .origins = kernel.origins}, axes_between(0, rank_of(input)), as_bytes);
   }
 
   void stage_pool(plan::Kernel& kernel) {
     auto& pool = std::get<ir::WindowReduce>(*kernel.anchor);
     plan::ScalarProgram& input = kernel.operands[0];
     const Axes order = axes_between(0, rank_of(input));
-    stage_input(kernel);
+    stage_input(kernel, pools_bytes(kernel));
 
     for (const int axis : order) {
       // Taking one axis first reads fewer elements, but costs a pass through memory.
@@ -126,7 +131,7 @@ class Stager {
       space[axis] = window.output;
       first.windows[axis] = std::exchange(window, {.output = space[axis]});
       const plan::ScalarProgram result = {space, {{plan::AnchorResult{0}, dtype_of(input)}}};
-      input = store({std::move(first), {input}, result, kernel.origins}, order);
+      input = store({std::move(first), {input}, result, kernel.origins}, order, pools_bytes(kernel));
     }
   }
 
@@ -147,10 +152,21 @@ passes::Capabilities capabilities() {
   const auto takes_attention = [](const ir::Attention& op, const ir::Node& node) {
     return node.results[0].dtype == DType::float64 ? op == ir::Attention{op.scale} : op.cap == 0 && !op.causal;
   };
+  // Groups of a few channels would leave most of each panel empty.
+  const auto fills_vectors = [](const ir::Node& node) {
+    constexpr Index kFewestOutputs = 8;
+    const auto* conv = std::get_if<ir::Conv>(&node.op);
+    const Shape& weights = node.operands[1]->shape;
+    return !conv || conv->groups == 1 || is_depthwise(*conv, weights) ||
+           weights[0].upper() >= kFewestOutputs * conv->groups;
+  };
   return {.takes_attention = takes_attention,
           .takes_patches = has_wide_pixels,
           .least_merged_depth = kLeastMergedDepth,
-          .takes_resamples = true};
+          .takes_resamples = true,
+          .int8_products = true,
+          .takes_product_of_codes = fills_vectors,
+          .packed_products = true};
 }
 
 plan::Schedule stage_windows(plan::Schedule schedule) {

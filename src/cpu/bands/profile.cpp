@@ -22,7 +22,9 @@ const ir::Window* window_along(const plan::Kernel& kernel, int axis) {
 
 bool can_cut(const plan::Kernel& kernel, int axis) {
   const int rank = rank_of(kernel.epilogue);
-  if (axis + 1 >= rank || kernel.anchored_by<ir::Resample>() || product(kernel.epilogue.space) == 0) return false;
+  if (axis + 1 >= rank || kernel.anchored_by<ir::Resample>() || kernel.anchored_by<ir::PackedMatMul>() ||
+      product(kernel.epilogue.space) == 0)
+    return false;
   const auto scatters = [](const plan::Store& store) { return !store.address.lookups.empty(); };
   if (std::ranges::any_of(kernel.epilogue.stores, scatters)) return false;
   if (!kernel.anchor) return true;
@@ -79,8 +81,8 @@ void estimate(const plan::Kernel& kernel, int axis, LineProfile& profile) {
   const Index columns = kernel.epilogue.space.back().constant();
   const auto depth = static_cast<double>(
       kernel.anchored_by<ir::Conv>() ? product(std::span(weights).subspan(1)).constant() : weights.back().constant());
-  profile.cycles += results * depth / kProductsPerCycle;
-  profile.weight_bytes = depth * static_cast<double>(columns * sizeof(float));
+  profile.cycles += results * depth / (multiplies_bytes(kernel) ? 2 * kProductsPerCycle : kProductsPerCycle);
+  profile.weight_bytes = depth * static_cast<double>(columns * (multiplies_bytes(kernel) ? 1 : sizeof(float)));
   profile.rows_per_line = extent_of(kernel.epilogue, axes_between(axis + 1, rank_of(kernel.epilogue) - 1));
 }
 

@@ -10,6 +10,7 @@ namespace tiercel::cpu::HWY_NAMESPACE {
 Routines make_routines() {
   Routines routines{.name = hwy::TargetName(HWY_TARGET), .lanes = kLanes, .panel_width = kPanelWidth};
   add_attention_routines(routines);
+  add_code_routines(routines);
   add_integer_routines(routines);
   add_map_routines(routines);
   add_copy_routines(routines);

@@ -240,6 +240,7 @@ struct ResampleRoutines {
   void (*blend_planes)(const Blend& blend, std::span<const Index> planes);
 };
 
+struct CodeRoutines;
 struct WarpRows;
 
 /// The vector code for one instruction set.
@@ -293,6 +294,7 @@ struct Routines {
   /// `combine` is add or max. The output is dense.
   void (*pool)(ir::ScalarOp combine, const WindowRun& run, float* out);
 
+  const CodeRoutines* codes;
   ResampleRoutines resample;
   void (*warp)(const WarpRows& rows);
 

@@ -28,6 +28,8 @@ namespace hn = hwy::HWY_NAMESPACE;
 
 using Floats = hn::ScalableTag<float>;
 using Vector = hn::Vec<Floats>;
+using Integers = hn::RebindToSigned<Floats>;
+using IntegerVector = hn::Vec<Integers>;
 using Mask = hn::Mask<Floats>;
 
 constexpr Index kLanes = hn::MaxLanes(Floats());
@@ -105,6 +107,18 @@ struct Part {
   HWY_INLINE Vector pad(Vector value, Vector filler) const { return hn::IfThenElse(first_lanes(count), value, filler); }
 };
 
+/// Widens int8 or uint8.
+template <typename Code>
+HWY_INLINE IntegerVector load_codes(const Code* from, Whole /*columns*/) {
+  return hn::PromoteTo(Integers(), hn::LoadU(hn::Rebind<Code, Floats>(), from));
+}
+template <typename Code>
+HWY_INLINE IntegerVector load_codes(const Code* from, Part columns) {
+  std::array<Code, kLanes> lanes{};
+  std::memcpy(lanes.data(), from, columns.count);
+  return load_codes(lanes.data(), Whole());
+}
+
 /// Calls `body(column, Whole or Part)` for each vector of a row.
 template <typename Body>
 HWY_INLINE void for_each_vector(Index columns, const Body& body) {
@@ -176,6 +190,8 @@ HWY_INLINE void land_all(Vector (&sums)[kRows], const Landing& landing, Index fi
 void transpose_matrix(const float* in, Index in_stride, Index height, Index width, float* out, Index out_stride);
 
 void add_attention_routines(Routines& routines);
+void add_code_routines(Routines& routines);
+void add_code_product_routines(CodeRoutines& routines);
 void add_integer_routines(Routines& routines);
 void add_map_routines(Routines& routines);
 void add_copy_routines(Routines& routines);

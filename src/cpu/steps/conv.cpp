@@ -54,11 +54,11 @@ ConvForm form_of(const ir::Conv& conv, const Shape& weights) {
   constexpr Index kFewInputs = 7;
   constexpr Index kFewOutputs = 3;
   const auto at_most = [](const Expr& count, Index most) { return count.is_constant() && count.constant() <= most; };
-  const bool is_depthwise = conv.groups > 1 && weights.front() == conv.groups && weights.back() == 1;
-  const bool has_few_outputs = at_most(weights.front(), is_depthwise ? kFewOutputs : kFewOutputs * conv.groups);
+  const bool has_few_outputs =
+      at_most(weights.front(), is_depthwise(conv, weights) ? kFewOutputs : kFewOutputs * conv.groups);
   if (!at_most(weights.back(), kFewInputs)) return ConvForm::wide;
   if (has_few_outputs && !conv.windows.empty() && conv.windows.back().stride == 1) return ConvForm::planar;
-  return is_depthwise ? ConvForm::depthwise : ConvForm::thin;
+  return is_depthwise(conv, weights) ? ConvForm::depthwise : ConvForm::thin;
 }
 
 Grid conv_weight_grid(const plan::Kernel& kernel) {

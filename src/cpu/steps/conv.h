@@ -16,6 +16,10 @@ enum class ConvForm : std::uint8_t {
 };
 ConvForm form_of(const ir::Conv& conv, const Shape& weights);
 
+inline bool is_depthwise(const ir::Conv& conv, const Shape& weights) {
+  return conv.groups > 1 && weights.front() == conv.groups && weights.back() == 1;
+}
+
 /// The weights with a row for each tap and input channel, and a column for each output channel.
 Grid conv_weight_grid(const plan::Kernel& kernel);
 

@@ -42,14 +42,17 @@ class MatMulStep final : public ProductStep {
 
 }  // namespace
 
+std::unique_ptr<Step> make_matmul_step(const plan::Kernel& kernel, Weights weights, const Environment& environment) {
+  return std::make_unique<MatMulStep>(kernel, std::move(weights), environment);
+}
+
 std::vector<Tactic> matmul_tactics(const Request& request) {
   const plan::ScalarProgram& right = request.general.operands[1];
   if (lane_type(dtype_of(right)) != DType::float32) return {plain_matmul_tactic()};
 
   const int batch_axes = count_distinct_batch_axes(right);
   Tactic tactic = {"gemm", 0, [=](const plan::Kernel& kernel, const Environment& environment, const float* packed) {
-                     return std::make_unique<MatMulStep>(kernel, weights_of(kernel, batch_axes, environment, packed),
-                                                         environment);
+                     return make_matmul_step(kernel, weights_of(kernel, batch_axes, environment, packed), environment);
                    }};
   if (has_fixed_weights(request, axes_between(0, batch_axes) + axes_between(rank_of(right) - 2, rank_of(right)))) {
     tactic.name = "packed gemm";

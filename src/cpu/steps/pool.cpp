@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "cpu/simd/codes.h"
 #include "cpu/steps/sliding.h"
 #include "cpu/steps/step.h"
 #include "cpu/tile/tile_program.h"
@@ -40,6 +41,23 @@ struct PoolLayout {
   }
 };
 
+/// Bytes are pooled into float lanes, which the epilogue then takes for codes again.
+plan::ScalarProgram pool_epilogue(const plan::Kernel& kernel) {
+  plan::ScalarProgram program = kernel.epilogue;
+  if (!pools_bytes(kernel)) return program;
+  for (plan::Instruction& instruction : program.instructions) {
+    instruction.for_each_operand([](int& operand) { ++operand; });
+    if (std::holds_alternative<plan::AnchorResult>(instruction.what))
+      instruction.what = plan::Apply{ir::ScalarOp::round_cast, {0}};
+  }
+  for (plan::Store& store : program.stores) {
+    ++store.value;
+    for (plan::Lookup& lookup : store.address.lookups) ++lookup.value;
+  }
+  program.instructions.insert(program.instructions.begin(), {plan::AnchorResult{0}, DType::float32});
+  return program;
+}
+
 class PoolStep final : public Step {
  public:
   PoolStep(const plan::Kernel& kernel, const Environment& environment)
@@ -68,10 +86,11 @@ class PoolStep final : public Step {
            const ir::WindowReduce& op)
       : layout_(input, op.windows),
         sliding_(layout_.sliding, input.base),
-        epilogue_(make_grid(kernel.epilogue, layout_.pixel_axes, layout_.channel_axes), environment),
+        epilogue_(make_grid(pool_epilogue(kernel), layout_.pixel_axes, layout_.channel_axes), environment),
         routines_(environment.routines),
         buffer_(input.buffer),
-        dtype_(dtype_of(kernel.operands[0])),
+        code_(pools_bytes(kernel) ? std::optional(dtype_of(kernel.operands[0])) : std::nullopt),
+        dtype_(code_ ? DType::float32 : dtype_of(kernel.operands[0])),
         combine_(op.combine),
         lane_combine_(environment.routines, op.combine, lane_type(dtype_), lane_type(dtype_)) {
     const auto work =
@@ -89,6 +108,8 @@ class PoolStep final : public Step {
 
   void pool(const std::byte* input, Index pixels, std::span<const Tap> taps, Matrix out) const {
     const Index step = sliding_.pixel_step();
+    if (code_)
+      return routines_.codes->pool(input, *code_, {nullptr, taps, pixels, step, out.stride}, out.row<float>(0));
     if (is_float(dtype_) && dtype_ != DType::float64) {
       routines_.pool(combine_, {reinterpret_cast<const float*>(input), taps, pixels, step, out.stride},
                      out.row<float>(0));
@@ -105,6 +126,7 @@ class PoolStep final : public Step {
   TileProgram epilogue_;
   const Routines& routines_;
   int buffer_;
+  std::optional<DType> code_;
   DType dtype_;
   ir::ScalarOp combine_;
   LaneOp lane_combine_;

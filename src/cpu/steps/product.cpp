@@ -22,7 +22,7 @@ constexpr double kProductsPerPass = 3;
 }  // namespace
 
 Weights::Weights(const Grid& grid, Index batches, Index groups, const Environment& environment, const float* packed)
-    : access_(grid, environment),
+    : access_(std::in_place, grid, environment),
       routines_(&routines_for_rows(environment.routines, grid.columns / groups)),
       panel_width_(routines_->panel_width),
       batches_(batches),
@@ -31,12 +31,26 @@ Weights::Weights(const Grid& grid, Index batches, Index groups, const Environmen
       columns_(grid.columns / groups),
       packed_(packed) {}
 
+Weights::Weights(Index depth, Index columns, const Routines& routines, Unpack unpack)
+    : unpack_(std::move(unpack)),
+      routines_(&routines),
+      panel_width_(routines.panel_width),
+      batches_(1),
+      groups_(1),
+      depth_(depth),
+      columns_(columns),
+      packed_(nullptr) {}
+
 void Weights::fill(Worker& worker, Index batch, Index group, Tile part, float* out) const {
   for (Index done = 0; done < part.columns; done += panel_width_, out += part.rows * panel_width_) {
     const Index width = std::min(panel_width_, part.columns - done);
+    if (!access_) {
+      unpack_({part.row, part.rows, part.column + done, width}, out);
+      continue;
+    }
     if (width < panel_width_) std::fill_n(out, part.rows * panel_width_, 0.0F);
-    access_.load(worker, {batch * depth_ + part.row, part.rows, group * columns_ + part.column + done, width},
-                 {out, panel_width_});
+    access_->load(worker, {batch * depth_ + part.row, part.rows, group * columns_ + part.column + done, width},
+                  {out, panel_width_});
   }
 }
 

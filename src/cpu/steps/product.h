@@ -10,6 +10,10 @@ class Weights {
  public:
   /// The grid is one load. Its rows are the batches' depths, and its columns the groups' columns.
   Weights(const Grid& grid, Index batches, Index groups, const Environment& environment, const float* packed = nullptr);
+  /// Writes a part of one panel.
+  using Unpack = std::function<void(const Tile& part, float* out)>;
+  /// One matrix that is kept in another form.
+  Weights(Index depth, Index columns, const Routines& routines, Unpack unpack);
 
   /// Those whose panels these are.
   [[nodiscard]] const Routines& routines() const { return *routines_; }
@@ -32,7 +36,8 @@ class Weights {
  private:
   void fill(Worker& worker, Index batch, Index group, Tile part, float* out) const;
 
-  Access access_;
+  std::optional<Access> access_;
+  Unpack unpack_;
   const Routines* routines_;
   Index panel_width_;
   Index batches_;
@@ -85,6 +90,8 @@ class ProductStep : public Step {
   Partition tap_parts_;
   Partition depth_parts_;
 };
+
+std::unique_ptr<Step> make_matmul_step(const plan::Kernel& kernel, Weights weights, const Environment& environment);
 
 /// For doubles and integers: MatMul and Conv as plain dot products.
 Tactic plain_matmul_tactic();

@@ -8,20 +8,6 @@
 namespace tiercel::cpu {
 namespace {
 
-/// The instruction that uses `value`, where it is an Apply and nothing else does.
-std::optional<int> sole_user(const plan::ScalarProgram& program, int value) {
-  Index uses = std::ranges::count(program.stores, value, &plan::Store::value);
-  std::optional<int> user;
-  for (int i = 0; i < std::ssize(program.instructions); ++i) {
-    const auto* apply = std::get_if<plan::Apply>(&program.instructions[i].what);
-    if (const Index count = apply ? std::ranges::count(apply->operands, value) : 0; count > 0) {
-      uses += count;
-      user = i;
-    }
-  }
-  return uses == 1 ? user : std::nullopt;
-}
-
 /// Dense rows let the epilogue treat a tile as one run. Only a multiple of 2 KiB crowds a strip into one cache set.
 Index staging_stride(Index columns) { return columns % 512 == 0 ? columns + kMaxLanes : columns; }
 

@@ -25,7 +25,7 @@ struct Tactic {
   double cost = 0;
   /// `packed` is what `pack` returned, or null.
   std::function<std::unique_ptr<Step>(const plan::Kernel&, const Environment&, const float* packed)> make;
-  /// Optional: rearranges the second operand, which is constant, into `memory`. Steps then leave its buffer alone.
+  /// Optional: rearranges the later operands, which are constant, into `memory`. Steps then leave their buffers alone.
   std::function<const float*(const plan::Kernel&, const Environment&, Team&, Scratch& memory)> pack;
 };
 
@@ -60,6 +60,15 @@ Tactic tactic_of(std::string name, double cost = 0) {
 
 inline int rank_of(const plan::ScalarProgram& program) { return static_cast<int>(program.space.size()); }
 inline DType dtype_of(const plan::ScalarProgram& operand) { return operand.instructions.back().dtype; }
+inline bool multiplies_bytes(const plan::Kernel& kernel) {
+  return (kernel.anchored_by<ir::MatMul>() || kernel.anchored_by<ir::Conv>()) &&
+         is_8_bit_integer(dtype_of(kernel.operands[0]));
+}
+/// For a WindowReduce: whether it reads its operand as bytes, and not as lanes.
+inline bool pools_bytes(const plan::Kernel& kernel) {
+  return kernel.anchored_by<ir::WindowReduce>()->combine == ir::ScalarOp::max &&
+         is_8_bit_integer(dtype_of(kernel.operands[0]));
+}
 inline Index extent_of(const plan::ScalarProgram& program, const Axes& axes) {
   Index count = 1;
   for (const int axis : axes) count *= program.space[axis].constant();

@@ -57,6 +57,7 @@ Access::Access(const plan::Address& address, const Grid& grid, const Environment
       dtype_(environment.buffers[address.buffer].dtype),
       streams_(environment.buffers[address.buffer].elements.upper() >= kStreamedElements),
       converter_(converter_for(dtype_)),
+      lane_size_(lane_size(dtype_)),
       offset_(address.offset, grid, more),
       variation_(variation_of(offset_) | lookups_vary) {
   if (dtype_ == DType::int32) {
@@ -191,8 +192,6 @@ std::optional<bool> Access::guards_hold(const Tile& tile) const {
   return all;
 }
 
-bool Access::has_float_rows() const { return dtype_ == DType::float32 && column_step_ == 1 && lookups_.empty(); }
-
 void Access::locate_rows(Worker& worker, const Tile& tile, float* masked, float** rows) const {
   if (const std::optional<Matrix> found = in_place(worker, tile)) {
     routines_->point_at_rows(found->row<float>(0), found->stride, tile.rows, const_cast<const float**>(rows));
@@ -203,6 +202,32 @@ void Access::locate_rows(Worker& worker, const Tile& tile, float* masked, float*
   auto* buffer = reinterpret_cast<float*>(worker.buffers[buffer_]);
   for (Index row = 0; row < tile.rows; ++row)
     rows[row] = offsets[row] < 0 ? masked : buffer + offsets[row] + tile.column;
+}
+
+std::byte* const* Access::locate_bytes(Worker& worker, const Tile& tile, std::byte* masked) const {
+  auto* rows = worker.scratch.take<std::byte*>(tile.rows);
+  const Scratch::Scope scope(worker.scratch);
+  const Index* offsets = row_offsets(worker, tile, {});
+  const auto size = static_cast<Index>(item_size(dtype_));
+  std::byte* first = worker.buffers[buffer_] + tile.column * size;
+  for (Index row = 0; row < tile.rows; ++row) rows[row] = offsets[row] < 0 ? masked : first + offsets[row] * size;
+  return rows;
+}
+
+void Access::load_bytes(Worker& worker, const Tile& tile, Matrix out) const {
+  if (tile.rows == 0 || tile.columns == 0) return;
+  const Scratch::Scope scope(worker.scratch);
+  if (!has_rows()) {
+    const Matrix lanes = view(worker, tile);
+    for (Index row = 0; row < tile.rows; ++row)
+      std::copy_n(lanes.row<Index>(row), tile.columns, out.row<std::uint8_t>(row));
+    return;
+  }
+  std::byte* const* rows = locate_bytes(worker, tile, nullptr);
+  for (Index row = 0; row < tile.rows; ++row) {
+    std::byte* to = out.row<std::byte>(row);
+    rows[row] ? std::memcpy(to, rows[row], tile.columns) : std::memset(to, 0, tile.columns);
+  }
 }
 
 std::optional<Matrix> Access::in_place(const Worker& worker, const Tile& tile) const {
@@ -302,15 +327,15 @@ void Access::for_each_row_group(Worker& worker, const Tile& tile, const Index* r
   }
 }
 
-void Access::load_as_floats() {
-  converter_ = byte_to_float_converter();
-  loads_as_floats_ = true;
+void Access::use_float_lanes() {
+  converter_ = code_converter(*routines_, dtype_);
+  lane_size_ = sizeof(float);
 }
 
 void Access::load(Worker& worker, const Tile& tile, Matrix out, std::span<const LookupValues> lookups) const {
   if (tile.rows == 0 || tile.columns == 0) return;
   const std::byte* buffer = worker.buffers[buffer_];
-  const Index size = lane_size(loads_as_floats_ ? DType::float32 : dtype_);
+  const Index size = lane_size_;
   if (out.stride == tile.columns && guards_hold(tile) == false) {
     std::memset(out.data, 0, tile.rows * tile.columns * size);
     return;
@@ -381,7 +406,7 @@ void Access::store(Worker& worker, const Tile& tile, Matrix in, std::span<const 
                    const LaneOp* combine) const {
   if (guards_hold(tile) == false) return;
   std::byte* buffer = worker.buffers[buffer_];
-  const Index size = lane_size(dtype_);
+  const Index size = lane_size_;
   const auto scatter = [&](Index base, const Index* offsets, Index row) {
     if (!combine) return converter_.scatter(buffer, base, offsets, tile.columns, in.from(row, 0, size).data);
     converter_.combine(combine->op(), buffer, base, offsets, tile.columns, in.from(row, 0, size).data);

@@ -29,8 +29,8 @@ class Access {
   /// For a grid whose program is one load.
   Access(const Grid& grid, const Environment& environment);
 
-  /// For a buffer of uint8: makes `load` give float lanes.
-  void load_as_floats();
+  /// For a buffer of int8 or uint8: makes `load` give float lanes, and `store` round them.
+  void use_float_lanes();
 
   [[nodiscard]] DType dtype() const { return dtype_; }
   [[nodiscard]] Directions variation() const { return variation_; }
@@ -40,11 +40,16 @@ class Access {
   /// Whether the buffer is too large to be near at hand.
   [[nodiscard]] bool streams() const { return streams_; }
 
-  /// Whether the buffer holds floats and each row is contiguous or wholly masked.
-  [[nodiscard]] bool has_float_rows() const;
+  /// Whether each row is contiguous or wholly masked, and whether the buffer holds floats too.
+  [[nodiscard]] bool has_rows() const { return column_step_ == 1 && lookups_.empty(); }
+  [[nodiscard]] bool has_float_rows() const { return dtype_ == DType::float32 && has_rows(); }
   [[nodiscard]] bool has_row_guards() const { return !guards_.empty(); }
   /// The start of each of the tile's rows, or `masked` for those that the guards exclude. Needs `has_float_rows`.
   void locate_rows(Worker& worker, const Tile& tile, float* masked, float** rows) const;
+  /// The same for any type, in scratch memory. Needs `has_rows`.
+  [[nodiscard]] std::byte* const* locate_bytes(Worker& worker, const Tile& tile, std::byte* masked) const;
+  /// For a buffer of int8 or uint8: copies the tile as it is.
+  void load_bytes(Worker& worker, const Tile& tile, Matrix out) const;
 
   /// The tile where it lies, if it is a matrix of lanes already.
   [[nodiscard]] std::optional<Matrix> in_place(const Worker& worker, const Tile& tile) const;
@@ -93,7 +98,7 @@ class Access {
   DType dtype_;
   bool streams_;
   Converter converter_;
-  bool loads_as_floats_ = false;
+  Index lane_size_;
   GridFunction offset_;
   std::vector<GridFunction> guards_;  ///< Without those that `study_columns` has dealt with.
   std::vector<Lookup> lookups_;

@@ -4,6 +4,7 @@
 #include <functional>
 #include <type_traits>
 
+#include "cpu/simd/codes.h"
 #include "cpu/tile/lanes.h"
 
 namespace tiercel::cpu {
@@ -131,7 +132,6 @@ MapRoutine find_double(ScalarOp op) {
 
 MapRoutine find_routine(const Routines& routines, ScalarOp op, DType from, DType to) {
   if (op == ScalarOp::cast) return find_cast(routines, from, to);
-  if (op == ScalarOp::round_cast) return nullptr;
   if (op == ScalarOp::select)
     return lane_size(to) == sizeof(float) ? routines.float_map(op) : routines.integer_map(op, from, to);
   // A round trip through double would quieten a signalling NaN.
@@ -163,6 +163,12 @@ LaneOp::LaneOp(const Routines& routines, ScalarOp op, DType from, DType to)
 LaneOp LaneOp::swish(const Routines& routines) {
   LaneOp op(routines, ScalarOp::sigmoid, DType::float32, DType::float32);
   op.routine_ = routines.map_swish;
+  return op;
+}
+
+LaneOp LaneOp::rounding(const Routines& routines, DType code) {
+  LaneOp op(routines, ScalarOp::round_cast, DType::float32, code);
+  op.routine_ = routines.codes->round;
   return op;
 }
 

@@ -5,6 +5,8 @@
 #include <functional>
 #include <type_traits>
 
+#include "cpu/simd/codes.h"
+
 namespace tiercel::cpu {
 namespace {
 
@@ -25,6 +27,16 @@ template <float (*kWiden)(std::uint16_t), std::uint16_t (*kNarrow)(float)>
 struct Half : Plain<std::uint16_t, float> {
   static float widen(std::uint16_t bits) { return kWiden(bits); }
   static std::uint16_t narrow(float value) { return kNarrow(value); }
+};
+
+template <typename T>
+struct Code : Plain<T, float> {
+  static T narrow(float value) {
+    // Adding this leaves no bits for a fraction.
+    constexpr float kRounder = 0x1.8p23F;
+    const float bounded = std::clamp<float>(value, std::numeric_limits<T>::min(), std::numeric_limits<T>::max());
+    return std::isnan(value) ? 0 : static_cast<T>((bounded + kRounder) - kRounder);
+  }
 };
 
 template <DType kType>
@@ -107,7 +119,13 @@ Converter converter_for(DType stored) {
   }
 }
 
-Converter byte_to_float_converter() { return make_converter<Plain<std::uint8_t, float>>(); }
+Converter code_converter(const Routines& routines, DType stored) {
+  const int is_signed = stored == DType::int8 ? 1 : 0;
+  Converter converter = is_signed != 0 ? make_converter<Code<std::int8_t>>() : make_converter<Code<std::uint8_t>>();
+  converter.read = routines.codes->read[is_signed];
+  converter.write = routines.codes->write[is_signed];
+  return converter;
+}
 
 void fill_lanes(DType dtype, Scalar value, Index count, void* lanes) {
   visit_lane(dtype, [&]<typename T>(T) {

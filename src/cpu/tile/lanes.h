@@ -53,8 +53,8 @@ struct Converter {
   void (*combine)(ir::ScalarOp op, std::byte* buffer, Index base, const Index* offsets, Index count, const void* lanes);
 };
 Converter converter_for(DType stored);
-/// Between uint8 and float lanes.
-Converter byte_to_float_converter();
+/// Between int8 or uint8 and float lanes. Writing rounds and saturates.
+Converter code_converter(const Routines& routines, DType stored);
 
 void fill_lanes(DType dtype, Scalar value, Index count, void* lanes);
 
@@ -66,6 +66,8 @@ class LaneOp {
   LaneOp(const Routines& routines, ir::ScalarOp op, DType from, DType to);
   /// `x * sigmoid(x)` on floats, which counts as a sigmoid.
   static LaneOp swish(const Routines& routines);
+  /// A `round_cast` whose results stay in float lanes.
+  static LaneOp rounding(const Routines& routines, DType code);
 
   /// The result may take the place of an operand of its own size.
   void operator()(Index rows, Index columns, Matrix out, MapOperand a, MapOperand b = {}, MapOperand c = {}) const;

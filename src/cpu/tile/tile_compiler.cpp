@@ -109,15 +109,32 @@ class TileProgram::Compiler {
     return add_apply(ir::ScalarOp::max, {value, value}, dtype, dtype);
   }
 
-  /// A picture's bytes go straight into float lanes, and not through int64 ones.
-  std::optional<int> load_bytes_as_floats(const plan::Instruction& source) {
+  [[nodiscard]] const plan::Apply* as_apply(int number, ir::ScalarOp op) const {
+    const auto* apply = std::get_if<plan::Apply>(&grid_.program.instructions[number].what);
+    return apply && apply->op == op ? apply : nullptr;
+  }
+
+  /// Codes and a picture's bytes stay in float lanes where they can, and do not go through int64 ones.
+  std::optional<int> bytes_as_floats(int number) {
+    const plan::Instruction& source = grid_.program.instructions[number];
+    if (!is_8_bit_integer(source.dtype)) return std::nullopt;
+    if (const auto known = in_float_lanes_.find(number); known != in_float_lanes_.end()) return known->second;
+    if (const plan::Apply* rounding = as_apply(number, ir::ScalarOp::round_cast)) {
+      return in_float_lanes_[number] = add_rounding(*rounding, source.dtype);
+    }
     const auto* load = std::get_if<plan::Load>(&source.what);
-    if (!load || source.dtype != DType::uint8) return std::nullopt;
+    if (!load || environment_.buffers[load->address.buffer].dtype != source.dtype) return std::nullopt;
     Operation operation = with_access(Kind::load, load->address);
     operation.dtype = DType::float32;
     operation.varies = operation.access->variation();
-    operation.access->load_as_floats();
-    return add(std::move(operation));
+    operation.access->use_float_lanes();
+    return in_float_lanes_[number] = add(std::move(operation));
+  }
+
+  int add_rounding(const plan::Apply& apply, DType code) {
+    const int rounded = add_apply(ir::ScalarOp::round, {value_of(apply.operands[0])}, DType::float32, DType::float32);
+    operations_[rounded].op = LaneOp::rounding(environment_.routines, code);
+    return rounded;
   }
 
   /// The `x` of `x * sigmoid(x)`.
@@ -138,7 +155,11 @@ class TileProgram::Compiler {
       return swish;
     }
     if (apply.op == ir::ScalarOp::cast && dtype == DType::float32) {
-      if (const auto loaded = load_bytes_as_floats(grid_.program.instructions[apply.operands[0]])) return *loaded;
+      if (const std::optional<int> floats = bytes_as_floats(apply.operands[0])) return *floats;
+    }
+    if (apply.op == ir::ScalarOp::round_cast) {
+      const int rounded = add_rounding(apply, dtype);
+      return is_integer(dtype) ? add_apply(ir::ScalarOp::cast, {rounded}, DType::float32, dtype) : rounded;
     }
     std::vector<int> inputs;
     inputs.reserve(apply.operands.size());
@@ -172,6 +193,7 @@ class TileProgram::Compiler {
   int converted(int value, DType dtype) {
     const DType from = operations_[value].dtype;
     const bool share_lanes = lane_type(from) == lane_type(dtype) && is_float(from) && is_float(dtype);
+    if (from == DType::float32 && is_8_bit_float(dtype)) return value;
     if (from == dtype || lane_type(from) == dtype || share_lanes) return value;
     return add_apply(ir::ScalarOp::cast, {value}, from, dtype);
   }
@@ -226,8 +248,23 @@ class TileProgram::Compiler {
     return operation;
   }
 
+  /// Such a store does the rounding itself.
+  std::optional<int> floats_for_bytes(const plan::Store& store, DType stored) {
+    if (store.combine || !is_8_bit_integer(stored) || grid_.program.instructions[store.value].dtype != stored) {
+      return std::nullopt;
+    }
+    const plan::Apply* rounding = as_apply(store.value, ir::ScalarOp::round_cast);
+    return rounding ? value_of(rounding->operands[0]) : bytes_as_floats(store.value);
+  }
+
   void add_store(const plan::Store& store) {
     Operation operation = with_access(Kind::store, store.address);
+    if (const std::optional<int> floats = floats_for_bytes(store, operation.dtype)) {
+      operation.access->use_float_lanes();
+      operation.inputs.push_back(spread_to(*floats, kBothWays));
+      add(std::move(operation));
+      return;
+    }
     // The store itself wraps an anchor's narrow integers around.
     const plan::Instruction& source = grid_.program.instructions[store.value];
     const auto* result = std::get_if<plan::AnchorResult>(&source.what);
@@ -245,6 +282,7 @@ class TileProgram::Compiler {
   const Environment& environment_;
   std::vector<Operation>& operations_;
   std::vector<int> compiled_;  ///< By instruction.
+  std::map<int, int> in_float_lanes_;
   std::map<int, int> spreads_;
 };
 

@@ -1,0 +1,26 @@
+#pragma once
+
+#include "cpu/simd/codes.h"
+#include "cpu/tile/access.h"
+
+namespace tiercel::cpu {
+
+/// Matrices of int8 in panels. It lies in the memory that it points into.
+///
+/// Where the processor's products of bytes saturate, a weight that could make them do so is taken out of its panel and
+/// gets a step of its own. Trained weights have few such. If there are many, the panels stay whole and are `unsafe`.
+struct CodeWeights {
+  const Word* panels;
+  const ExtraSteps* extras;  ///< For each vector of each panel, or null.
+  /// For each column, what undoes flipping the left operand's top bits. Null where those are not flipped.
+  const std::int32_t* corrections;
+  Index depth;  ///< In words.
+  Index panels_each;
+  bool unsafe;
+
+  /// `source` has a row for each column of each matrix. `is_kept` says whether it is worth more time to pack.
+  static const CodeWeights& pack(const Access& source, const Tile& whole, Index matrices, DType left_type, bool is_kept,
+                                 const Routines& routines, Team& team, Scratch& memory);
+};
+
+}  // namespace tiercel::cpu
