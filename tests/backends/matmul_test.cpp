@@ -172,11 +172,12 @@ TEST_P(Backends, LinearLayerIntoAWideNorm) {
 TEST_P(Backends, NormIntoALinearLayer) {
   Sample g;
   const Expr rows = g.size(0, 300);
-  Value* x = g.apply(ScalarOp::add, g.input({rows, 200}), g.input({rows, 1}));
+  Value* x = g.reshape(g.reduce(ScalarOp::max, g.input({rows, 3, 200}), {1}), {rows, 200});
   check(g, {g.apply(ScalarOp::gelu, g.linear(g.layer_norm(x), 136))}, {{131}, {1}, {300}});
 
   Sample uncentred;
-  Value* normal = uncentred.add(ir::Norm{{2}, 1e-6, false}, {uncentred.relu(uncentred.input({2, 70, 384}))});
+  Value* normal = uncentred.add(ir::Norm{{2}, 1e-6, false},
+                                {uncentred.pool(ScalarOp::max, uncentred.input({2, 140, 384}), {1}, {2, 2})});
   check(uncentred, {uncentred.linear(normal, 64), uncentred.linear(normal, 96)});
 }
 

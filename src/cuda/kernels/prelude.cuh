@@ -126,16 +126,26 @@ struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Vector {
   T lanes[N];
 };
 
-/// Neighbouring elements as they were loaded. Pairs of 16-bit floats stay packed, to spare registers.
-template <class T, int N, bool kPacked = kIsHalf<T> && N % 2 == 0>
+/// Whether so many elements are held in whole registers, which spares registers and makes each access one instruction.
+template <class T, int N>
+constexpr bool kPacks = (kIsHalf<T> || kSame<T, i8> || kSame<T, u8>) && sizeof(T) * N % 4 == 0;
+
+/// Neighbouring elements as they were loaded.
+template <class T, int N, bool kPacked = kPacks<T, N>>
 struct Loaded {
   Vector<T, N> data;
   INLINE auto operator[](int lane) const { return widen(data.lanes[lane]); }
 };
 template <class T, int N>
 struct Loaded<T, N, true> {
-  Vector<u32, N / 2> data;
-  INLINE f32 operator[](int lane) const { return widen(T{u16(data.lanes[lane / 2] >> (lane % 2 * 16))}); }
+  Vector<u32, sizeof(T) * N / 4> data;
+  INLINE auto operator[](int lane) const {
+    if constexpr (kIsHalf<T>) {
+      return widen(T{u16(data.lanes[lane / 2] >> (lane % 2 * 16))});
+    } else {
+      return T(data.lanes[lane / 4] >> (lane % 4 * 8));
+    }
+  }
 };
 
 /// `address` is aligned to the N elements, or to 16 bytes. Gives zeros, and touches nothing, unless `valid`.
@@ -151,6 +161,9 @@ INLINE void store(Stored* address, const T* values) {
   Loaded<Stored, N> stored;
   if constexpr (kIsHalf<Stored> && N % 2 == 0) {
     UNROLL for (int i = 0; i < N / 2; ++i) stored.data.lanes[i] = pack<Stored>(values[2 * i], values[2 * i + 1]);
+  } else if constexpr (kPacks<Stored, N>) {
+    const auto pair = [&](int i) { return __byte_perm(Stored(values[i]), Stored(values[i + 1]), 0x40); };
+    UNROLL for (int i = 0; i < N / 4; ++i) stored.data.lanes[i] = __byte_perm(pair(4 * i), pair(4 * i + 2), 0x5410);
   } else {
     UNROLL for (int i = 0; i < N; ++i) stored.data.lanes[i] = narrow<Stored>(values[i]);
   }

@@ -42,6 +42,9 @@ INLINE auto cast(From x) {
     return x != From(0);
   } else if constexpr (kIsHalf<To>) {
     return widen(narrow<To>(f32(x)));
+  } else if constexpr (kSame<To, f32> && (kSame<From, i8> || kSame<From, u8>)) {
+    // An integer in the last bits of 1.5 × 2^23 needs no conversion, which runs at an eighth of the speed.
+    return __int_as_float(0x4B400000 + x) - 0x1.8p23f;
   } else if constexpr (kIsFloat<From> && !kIsFloat<To>) {
     constexpr To kHighest = To(~u64(0) >> (64 - 8 * sizeof(To) + kIsSigned<To>));
     constexpr To kLowest = kIsSigned<To> ? To(-kHighest - 1) : To(0);
