@@ -61,6 +61,8 @@ ir::Graph multiply_codes(const ir::Graph& graph, const Capabilities& capabilitie
 ir::Graph pack_weights(const ir::Graph& graph);
 /// Makes one multiply-add of the constants that follow a product of codes, up to the rounding to the next codes.
 ir::Graph fold_scales(const ir::Graph& graph);
+/// Rounds once where a clamp stands between two roundings to the same codes.
+ir::Graph merge_roundings(const ir::Graph& graph);
 /// Writes out `quantize` and `dequantize` as they are defined.
 ir::Graph lower_quantization(const ir::Graph& graph);
 

@@ -50,6 +50,7 @@ ir::Graph optimize(const ir::Graph& graph, const Capabilities& capabilities, con
     if (capabilities.packed_products) after("pack_weights", pack_weights(result));
     after("fold_constants", fold_constants(result));
     after("fold_scales", fold_scales(result));
+    after("merge_roundings", merge_roundings(result));
     after("lower_quantization", lower_quantization(result));
   }
   if (capabilities.pools_convolutions) after("hoist_pools", hoist_pools(result));

@@ -31,6 +31,14 @@ TEST_P(Backends, CodesInConvolutionsOfEveryKind) {
   check(g, {coded_conv(g, x, 32, {.size = 5, .pad = 2}, 32), coded_conv(g, x, 48, {.size = 3, .stride = 2, .pad = 1})});
 }
 
+TEST_P(Backends, CodesAreRoundedOnBothSidesOfARelu) {
+  for (const Encoding& by : {kSignedCodes, kUnsignedCodes}) {
+    Sample g;
+    Value* sums = times_weights(g, coded_input(g, {37, 32}, by), coded_weights(g, {48, 32}));
+    check_exactly(g, {quantized(g, g.relu(requantized(g, sums, by)), by)});
+  }
+}
+
 TEST_P(Backends, NarrowWeightsWithFewAndManyRows) {
   for (const int64_t rows : {3, 100}) {
     Sample g;

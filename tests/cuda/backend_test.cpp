@@ -13,6 +13,7 @@
 #include "ir/reference/reference.h"
 #include "support/compare.h"
 #include "tiercel/error.h"
+#include "tiercel/log.h"
 
 namespace tiercel::test {
 namespace {
@@ -64,6 +65,26 @@ TEST_F(Offline, CompilesForOlderAndNewerGpus) {
     EXPECT_GT(on_tensor_cores, 0);
     EXPECT_THROW(static_cast<void>(executable_->instantiate()), Error);
   }
+}
+
+TEST_F(Offline, WarnsOfAttentionThatKeepsItsScoresInMemory) {
+  Sample g;
+  const Shape heads{4, 2048, 520};
+  g.graph().outputs = {g.add(ir::Attention{0.1}, {g.input(heads), g.input(heads), g.input(heads)})};
+  std::string said;
+  set_log_handler([&](LogLevel, std::string_view text) { said += text; });
+  compile(*cuda::make_offline_backend(90, /*optimizes=*/false), g);
+  set_log_handler(nullptr);
+  EXPECT_NE(said.find("the size of a head is not fixed between 1 and 512"), std::string::npos) << said;
+}
+
+TEST(Capabilities, AnUnlistedArchitectureInheritsOnlyWhatIsPortable) {
+  EXPECT_TRUE(cuda::capabilities_of(90).covers(cuda::capabilities_of(89)));
+  EXPECT_FALSE(cuda::capabilities_of(120).covers(cuda::capabilities_of(90)));
+  EXPECT_FALSE(cuda::capabilities_of(91).has_wgmma);
+  EXPECT_TRUE(cuda::capabilities_of(130).launches_ahead);
+  EXPECT_EQ(cuda::capabilities_of(101).shared_bytes_each(1), 99 * 1024);
+  EXPECT_THROW(cuda::capabilities_of(70), Error);
 }
 
 TEST_F(Offline, KeepsKernelsAndRemakesDamagedOnes) {

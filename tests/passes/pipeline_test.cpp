@@ -171,6 +171,13 @@ TEST(Passes, LeaveOneMultiplyAddAndOneRoundingAfterAProductOfCodes) {
   }
 }
 
+TEST(Passes, RoundOnceAroundARelu) {
+  Sample g;
+  Value* sums = g.add(ir::MatMul{}, {coded_input(g, {5, 16}, {}), coded_weights(g, {8, 16})});
+  EXPECT_EQ(optimized(g, {quantized(g, g.relu(requantized(g, sums, {})), {})}, kTakesCodes),
+            (Census{{"MatMul", 1}, {"cast", 1}, {"mul", 1}, {"max", 1}, {"round_cast", 1}}));
+}
+
 TEST(Passes, CorrectForZeroPointsAtEveryBorder) {
   for (const WindowShape window :
        {WindowShape{3, 1, 1}, WindowShape{7, 2, 3}, WindowShape{3, 1, 4, 2}, WindowShape{2, 3, 0}}) {

@@ -128,7 +128,20 @@ class BodyWriter {
     define(dtype, fmt::format("[&](int lane) {{ return {}; }}(lane ^ 1)", values_[neighbour.value].text), true);
   }
 
+  /// Whether a value is the maximum of something and a number that is not negative.
+  [[nodiscard]] bool is_rectified(int value) const {
+    const auto* apply = std::get_if<plan::Apply>(&program_.instructions[value].what);
+    if (apply == nullptr || apply->op != ir::ScalarOp::max) return false;
+    const auto* bound = std::get_if<plan::Literal>(&program_.instructions[apply->operands[1]].what);
+    return bound != nullptr && bound->value.real() >= 0;
+  }
+
   void write(const plan::Apply& apply, DType dtype) {
+    // Rounding to unsigned bytes is four times as fast.
+    if (apply.op == ir::ScalarOp::round_cast && dtype == DType::int8 && is_rectified(apply.operands[0])) {
+      const Named x = values_[apply.operands[0]];
+      return define(dtype, fmt::format("i8(op::round_cast<u8>(op::min({}, 127.0f)))", x.text), x.varies);
+    }
     std::string call = fmt::format("op::{}", ir::to_string(apply.op));
     if (apply.op == ir::ScalarOp::cast) call += fmt::format("<{}>", stored_type_name(dtype));
     if (apply.op == ir::ScalarOp::round_cast) call += fmt::format("<{}>", meaning_of(dtype));

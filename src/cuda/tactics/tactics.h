@@ -30,6 +30,8 @@ Candidates candidates_for(const Problem& problem);
 plan::FusionPolicy fusion_policy(const GpuTarget& target);
 /// Whether an Attention node can run as one kernel. The others are decomposed.
 bool takes_attention(const GpuTarget& target, const ir::Node& attention);
+/// The reason against it, for the user. Empty where there is none.
+std::string why_no_attention(const GpuTarget& target, DType element, const Expr& head_size, const Expr& value_size);
 
 /// As in `plan::Backend`.
 std::int64_t most_recurrent_weights(const GpuTarget& target);

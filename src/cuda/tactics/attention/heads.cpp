@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/fail.h"
 #include "cuda/codegen/functor.h"
 #include "cuda/tactics/programs.h"
 
@@ -109,14 +110,24 @@ int even_tile(const Expr& keys, int most, int unit) {
   return static_cast<int>((((count + tiles - 1) / tiles) + unit - 1) / unit * unit);
 }
 
+std::string why_no_attention(const GpuTarget& target, DType element, const Expr& head_size, const Expr& value_size) {
+  const Arithmetic arithmetic{element};
+  if (!is_float(element) || !arithmetic.runs_on(target.capabilities()))
+    return fmt::format("Tiercel has no attention kernel for {} on sm_{}", to_string(element),
+                       target.device.architecture);
+  const int most = 2 * widest_slice(arithmetic);
+  const auto fits = [&](const Expr& size) {
+    return size.is_constant() && size.constant() > 0 && size.constant() <= most;
+  };
+  return fits(head_size) && fits(value_size) ? ""
+                                             : fmt::format("the size of a head is not fixed between 1 and {}", most);
+}
+
 bool takes_attention(const GpuTarget& target, const ir::Node& attention) {
   const DType dtype = attention.results[0].dtype;
-  const Arithmetic arithmetic{dtype == DType::float32 ? plan::storage_type(target.precision) : dtype};
-  const auto fits = [&](const Expr& size) {
-    return size.is_constant() && size.constant() > 0 && size.constant() <= 2 * widest_slice(arithmetic);
-  };
-  return is_float(dtype) && arithmetic.runs_on(target.capabilities()) && fits(attention.operands[0]->shape.back()) &&
-         fits(attention.operands[2]->shape.back());
+  return why_no_attention(target, dtype == DType::float32 ? plan::storage_type(target.precision) : dtype,
+                          attention.operands[0]->shape.back(), attention.operands[2]->shape.back())
+      .empty();
 }
 
 void add_attention(const Problem& problem, Candidates& candidates) {
