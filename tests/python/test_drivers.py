@@ -83,6 +83,30 @@ def test_each_driver_builds_runs_and_captures_with_its_newest_calls(install: Ins
     assert set(made.split()) - {"cuMemcpyAsync"} == set(calls.split())
 
 
+def test_a_rehearsal_keeps_to_the_other_architecture(install: Install, monkeypatch: pytest.MonkeyPatch) -> None:
+    install(13000)
+    monkeypatch.setenv("TIERCEL_PLAN_AS", "sm_86")
+    made = script_output("""
+        import nvidia_stand_ins as stand_ins
+        engine = tiercel.build("m.onnx", device="cuda", dump="dump")
+        engine.save("m.engine")
+        context = engine.create_context()
+        context.bind("x", tiercel.Tensor((64, 64), device="cuda"))
+        for _ in range(3):
+            context.enqueue().wait()
+        print(*stand_ins.take_calls())
+    """)
+    assert "programmatic" not in made
+    assert {"#define __CUDA_ARCH__ 860" in path.read_text() for path in Path("dump").glob("*/*.cu")} == {True}
+
+    monkeypatch.setenv("TIERCEL_PLAN_AS", "ampere")
+    refusal = command_output("build", "m.onnx", "-o", "other.engine", "--device", "cuda", status=1)
+    assert "can stand in only for sm_75, sm_80" in refusal
+
+    monkeypatch.delenv("TIERCEL_PLAN_AS")
+    assert "its kernels are for sm_86" in run_script('tiercel.load("m.engine", device="cuda")').stderr
+
+
 def test_an_older_driver_is_refused(install: Install) -> None:
     install(12010)
     assert "supports CUDA 12.1, and Tiercel needs 12.2" in doctor()["driver"]["detail"]
