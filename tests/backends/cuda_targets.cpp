@@ -82,7 +82,7 @@ std::vector<Target> gpu_targets() {
   std::vector targets{on_gpu(Precision::fp32, 2e-5, 3),      on_gpu(Precision::tf32, 8e-3, 3),
                       on_gpu(Precision::fp16, 8e-3, 1),      on_gpu(Precision::bf16, 6e-2, 4),
                       compiled_for(90, Precision::tf32, 24), compiled_for(90, Precision::fp32, 24),
-                      compiled_for(86, Precision::fp32, 8)};
+                      compiled_for(86, Precision::fp32, 8),  compiled_for(75, Precision::fp32, 2)};
   for (const cuda::Capabilities& gpu : cuda::known_architectures())
     targets.push_back(compiled_for(gpu.architecture, Precision::fp16, 8));
   return targets;

@@ -38,17 +38,13 @@ void view_convolution(Product& product, const plan::Kernel& kernel, const ir::Co
   product.epilogue = kernel.epilogue.reindexed({conv.groups, rows, columns}, output);
 }
 
-void add_plain_product(const Problem& problem, const Product& product, Candidates& candidates) {
-  constexpr int kTile = 64;
-  KernelSource(problem, candidates.add(problem, "fallback GEMM"))
-      .constant("kPooled", problem.kernel.pools_result ? 1 : 0)
-      .size("rows", product.rows())
-      .size("columns", product.columns())
-      .size("depth", product.depth())
-      .loader("Left", widened(product.left))
-      .loader("Right", widened(product.right))
-      .epilogue(product.epilogue, widest_vector(product.columns(), 4))
-      .launch("gemm_simt", product.batch() * ceil_div(product.rows(), kTile) * ceil_div(product.columns(), kTile), 256);
+void add_tensor_core_products(const Problem& problem, const Product& product, Candidates& candidates) {
+  if (problem.kernel.anchored_by<ir::PackedMatMul>() != nullptr)
+    return add_packed_products(problem, product, candidates);
+  const bool has_wgmma =
+      problem.target->has_wgmma() && (problem.kernel.pools_result || add_wgmma_products(problem, product, candidates));
+  add_mma_products(problem, product, has_wgmma, candidates);
+  add_halo_convolutions(problem, product, candidates);
 }
 
 }  // namespace
@@ -131,34 +127,21 @@ void add_norms(const Product& product, int width, KernelSource& source) {
 
 void add_products(const Problem& problem, Candidates& candidates) {
   const Product product(problem);
-  const Capabilities gpu = problem.target->capabilities();
   const bool is_narrow = product.batch() != 1 && product.columns().upper() <= 8;
-  if (problem.kernel.pools_result) {
-    add_plain_product(problem, product, candidates);
-    add_halo_convolutions(problem, product, candidates);
-    if (!gpu.has_wgmma && product.arithmetic.runs_on(gpu)) add_mma_products(problem, product, false, candidates);
-    return;
-  }
-  if (problem.kernel.anchored_by<ir::Conv>() != nullptr && is_narrow) {
-    add_direct_convolution(problem, product, candidates);
-    return;
-  }
+  const bool pools = problem.kernel.pools_result;
+  if (problem.kernel.anchored_by<ir::Conv>() != nullptr && is_narrow && !pools)
+    return add_direct_convolution(problem, product, candidates);
   add_plain_product(problem, product, candidates);
-  if (!product.arithmetic.has_tensor_cores()) {
-    candidates.why_only_fallback =
-        fmt::format("Tiercel has no tensor-core kernel for {}", to_string(product.arithmetic.element));
-  } else if (!product.arithmetic.runs_on(gpu)) {
-    candidates.why_only_fallback =
-        fmt::format("sm_{} has no tensor cores for {}", gpu.architecture, to_string(product.arithmetic.element));
-  }
-  if (!candidates.why_only_fallback.empty() || product.depth() == 0) return;
-  if (problem.kernel.anchored_by<ir::PackedMatMul>() != nullptr)
-    return add_packed_products(problem, product, candidates);
-  const bool has_wgmma = gpu.has_wgmma && add_wgmma_products(problem, product, candidates);
-  add_mma_products(problem, product, has_wgmma, candidates);
-  add_halo_convolutions(problem, product, candidates);
-  if (candidates.tactics.size() == 1)
-    candidates.why_only_fallback = "no tensor-core kernel can read its operands' layout";
+  if (product.depth() == 0) return;
+  if (product.arithmetic.runs_on(problem.target->capabilities()))
+    add_tensor_core_products(problem, product, candidates);
+  // A pool is joined to a convolution only for a kernel that is as fast as any.
+  if (!pools) add_simt_products(problem, product, candidates);
+  if (candidates.tactics.size() > 1) return;
+  candidates.why_only_fallback =
+      product.arithmetic.has_tensor_cores()
+          ? "no tensor-core kernel can read its operands' layout"
+          : fmt::format("Tiercel has no tensor-core kernel for {}", to_string(product.arithmetic.element));
 }
 
 }  // namespace tiercel::cuda

@@ -47,6 +47,9 @@ void add_norms(const Product& product, int width, KernelSource& source);
 /// A PackedMatMul's weights as float32, over (column, k).
 plan::ScalarProgram unpacked_weights(const plan::Kernel& kernel);
 void add_packed_products(const Problem& problem, const Product& product, Candidates& candidates);
+void add_plain_product(const Problem& problem, const Product& product, Candidates& candidates);
+/// Adds none where tensor cores are sure to be faster.
+void add_simt_products(const Problem& problem, const Product& product, Candidates& candidates);
 void add_halo_convolutions(const Problem& problem, const Product& product, Candidates& candidates);
 void add_direct_convolution(const Problem& problem, const Product& product, Candidates& candidates);
 void add_mma_products(const Problem& problem, const Product& product, bool has_wgmma, Candidates& candidates);
