@@ -29,7 +29,18 @@ void check_codes(Sample& g, std::vector<Value*> outputs, const std::vector<Sizes
 std::vector<Values> kinds_of_weights() {
   std::vector<Scalar> few(211, 3);
   few[0] = few[1] = few[2] = -128;
-  return {Values::integers(-64, 64), Values::of(few), all_codes(DType::int8), Values::of({127}), Values::of({-128})};
+  std::vector<Scalar> small(211, -3);
+  std::fill_n(small.begin(), 6, 64);
+  return {Values::integers(-32, 32), Values::of(small), Values::integers(-64, 64), Values::of(few),
+          all_codes(DType::int8),    Values::of({127}), Values::of({-128})};
+}
+
+/// The same for the other operand, with sums of eight at the edge of what is safe.
+std::vector<Values> kinds_of_codes(DType code) {
+  std::vector<Scalar> few(97, 2);
+  few[0] = few[1] = few[40] = highest(code);
+  return {all_codes(code), Values::integers(0, 127), Values::of({highest(code), highest(code), lowest(code)}),
+          Values::of(few), Values::of({32}),         Values::of({32, 32, 33})};
 }
 
 TEST(CpuCodes, ProductsAreExactWhateverTheirWeights) {
@@ -37,8 +48,7 @@ TEST(CpuCodes, ProductsAreExactWhateverTheirWeights) {
     Sample g;
     std::vector<Value*> outputs;
     const Expr rows = g.size(1, 200);
-    for (const Values& left :
-         {all_codes(code), Values::integers(0, 127), Values::of({highest(code), highest(code), lowest(code)})}) {
+    for (const Values& left : kinds_of_codes(code)) {
       Value* x = g.input({rows, 70}, code, left);
       for (const Values& right : kinds_of_weights())
         outputs.push_back(g.add(ir::MatMul{}, {x, g.random({45, 70}, DType::int8, right)}));

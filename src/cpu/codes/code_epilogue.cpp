@@ -26,7 +26,7 @@ class CodeEpilogue::Matcher {
       value_ = cast->user;
       take_float_arithmetic();
     }
-    const auto rounding = epilogue_.gives_floats_ ? next(ScalarOp::round_cast) : std::nullopt;
+    const auto rounding = epilogue_.gives_floats_ && has_finite_factors_ ? next(ScalarOp::round_cast) : std::nullopt;
     if (rounding && is_integer(instructions_[rounding->user].dtype) && take_store(rounding->user)) {
       narrow(epilogue_.fixed_.bounds, instructions_[rounding->user].dtype);
     } else if (!take_store(value_)) {
@@ -52,7 +52,7 @@ class CodeEpilogue::Matcher {
 
   [[nodiscard]] std::optional<float> number_at(int position) const {
     const auto* literal = std::get_if<plan::Literal>(&instructions_[position].what);
-    return literal && !std::isnan(literal->value.real()) ? std::optional<float>(literal->value.real()) : std::nullopt;
+    return literal && std::isfinite(literal->value.real()) ? std::optional<float>(literal->value.real()) : std::nullopt;
   }
 
   [[nodiscard]] std::optional<Access> load_at(int position) const {
@@ -64,6 +64,12 @@ class CodeEpilogue::Matcher {
   [[nodiscard]] const plan::Apply* apply_at(int position, ScalarOp op) const {
     const auto* apply = std::get_if<plan::Apply>(&instructions_[position].what);
     return apply && apply->op == op ? apply : nullptr;
+  }
+
+  [[nodiscard]] bool is_finite_constant(int position) const {
+    const Array& data = environment_.buffers[std::get<plan::Load>(instructions_[position].what).address.buffer].data;
+    return data.size() > 0 && data.dtype() == DType::float32 &&
+           std::ranges::all_of(std::span(data.data<float>(), data.size()), [](float x) { return std::isfinite(x); });
   }
 
   void take_subtraction() {
@@ -93,6 +99,7 @@ class CodeEpilogue::Matcher {
     } else if (access &&
                ((access->variation() & kAlongRows) == 0 || (op == ScalarOp::add && access->has_float_rows()))) {
       factor.access = std::move(access);
+      has_finite_factors_ &= is_finite_constant(use->other);
     } else {
       return;
     }
@@ -123,7 +130,7 @@ class CodeEpilogue::Matcher {
   void take_round_trip() {
     const std::optional<Use> rounding = next(ScalarOp::round_cast);
     const std::optional<Use> back = rounding ? next(ScalarOp::cast, rounding->user) : std::nullopt;
-    if (!rounding || !back || instructions_[back->user].dtype != DType::float32 ||
+    if (!has_finite_factors_ || !rounding || !back || instructions_[back->user].dtype != DType::float32 ||
         !is_integer(instructions_[rounding->user].dtype)) {
       return;
     }
@@ -172,6 +179,7 @@ class CodeEpilogue::Matcher {
   std::vector<plan::Instruction>& instructions_;
   int value_ = -1;
   bool has_clamped_ = false;
+  bool has_finite_factors_ = true;
 };
 
 CodeEpilogue::CodeEpilogue(const plan::ScalarProgram& program, const Environment& environment)

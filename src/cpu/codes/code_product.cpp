@@ -1,7 +1,6 @@
 // A task copies some rows of the left operand, or a convolution's patches, and takes them across panels of weights.
 #include <algorithm>
 #include <cstring>
-#include <utility>
 
 #include "cpu/codes/code_epilogue.h"
 #include "cpu/codes/code_weights.h"
@@ -44,6 +43,64 @@ struct RightCodes {
       batches = extent_of(kernel.operands[1], axes_between(0, rank_of(kernel.operands[1]) - 2));
     }
   }
+};
+
+/// The fastest way that is exact for one block of rows.
+class PanelMultiplier {
+ public:
+  PanelMultiplier(const Routines& routines, const CodeWeights& weights, Scratch& scratch, const CodePanel& rows,
+                  bool has_large_codes)
+      : codes_(*routines.codes),
+        weights_(weights),
+        lanes_(routines.lanes),
+        panel_(rows),
+        multiply_(codes_.multiply_bytes) {
+    if (!codes_.saturates) return;
+    const Index words = rows.rows * rows.depth;
+    auto* plans = scratch.take<StripPlan>(rows.rows);
+    const double cost = has_large_codes ? weights.cost : std::min(weights.cost, 1.0);
+    if (codes_.plan_strips(rows, cost, plans, scratch.take<Word>(CodeRoutines::kPlanWords * words))) {
+      panel_.plans = plans;
+      multiply_ = codes_.multiply_planned;
+      return;
+    }
+    // Two codes below 128 never saturate.
+    if (!has_large_codes && weights.cost >= 1) return;
+    if (weights.safety == CodeWeights::Safety::in_pairs) multiply_ = codes_.multiply_small_weights;
+    if (weights.safety == CodeWeights::Safety::as_shorts) {
+      auto* wide = scratch.take<Word>(2 * words);
+      codes_.widen_left(rows.a, words, wide);
+      panel_.a = wide;
+      panel_.depth *= 2;
+      multiply_ = codes_.multiply_shorts;
+    } else if (!weights.extras) {
+      return;
+    }
+    copy_ = scratch.take<Word>(panel_.depth * CodeRoutines::kVectors * lanes_);
+  }
+
+  void run(Index number, std::int32_t* sums) {
+    const Index size = weights_.depth * CodeRoutines::kVectors * lanes_;
+    const Word* whole = weights_.panels + number * size;
+    panel_.b = copy_ ? copy_ : whole;
+    panel_.next_b = whole + size;
+    panel_.c = sums;
+    if (copy_ && weights_.extras) {
+      weights_.copy_without_extras(number, lanes_, copy_);
+      panel_.extras = weights_.extras + number * CodeRoutines::kVectors;
+    } else if (copy_) {
+      codes_.widen_panel(whole, weights_.depth, copy_);
+    }
+    multiply_(panel_);
+  }
+
+ private:
+  const CodeRoutines& codes_;
+  const CodeWeights& weights_;
+  Index lanes_;
+  CodePanel panel_;
+  void (*multiply_)(const CodePanel&);
+  Word* copy_ = nullptr;  ///< For a panel that is changed before it is multiplied.
 };
 
 class CodeProductStep final : public Step {
@@ -132,18 +189,12 @@ class CodeProductStep final : public Step {
     for (Index end = weights.depth; tile.columns % 4 != 0 && end <= words; end += weights.depth) left[end - 1] = 0;
     if (left_) left_->load_bytes(worker, tile, {left, weights.depth * 4});
     if (sliding_) copy_patches(worker, *sliding_, tile, group, {left, weights.depth * 4});
-    // Products of codes below 128 never saturate.
-    const bool flips = weights.corrections != nullptr;
-    const bool widens = (flips || weights.unsafe) && codes.flip_bytes(left, words, flips) && weights.unsafe;
-    CodePanel panel = {.a = left, .rows = tile.rows, .depth = weights.depth, .c_stride = chunk_};
-    Word* wide_panel = nullptr;
-    if (widens) {
-      auto* wide = worker.scratch.take<Word>(2 * words);
-      codes.widen_left(left, words, wide);
-      panel.a = wide;
-      panel.depth *= 2;
-      wide_panel = worker.scratch.take<Word>(panel.depth * width_);
-    }
+    // Codes below 128 mean the same in both types.
+    const bool has_top_bit = (codes.saturates || weights.corrections) && codes.has_top_bit(left, words);
+    const bool flips = has_top_bit && weights.corrections;
+    if (flips) codes.flip_top_bits(left, words);
+    PanelMultiplier multiplier(routines_, weights, worker.scratch,
+                               {.a = left, .rows = tile.rows, .depth = weights.depth, .c_stride = chunk_}, has_top_bit);
 
     auto* sums = worker.scratch.take<std::int32_t>(tile.rows * chunk_);
     const Index first_panel = (batch * right_.groups + group) * weights.panels_each;
@@ -152,13 +203,7 @@ class CodeProductStep final : public Step {
       tile.column = group * (epilogue_.columns() / right_.groups) + column;
       tile.columns = std::min(chunk_, end - column);
       for (Index done = 0; done < tile.columns; done += width_) {
-        const Index number = first_panel + (column + done) / width_;
-        panel.b = weights.panels + number * weights.depth * width_;
-        panel.next_b = panel.b + weights.depth * width_;
-        panel.extras = weights.extras ? weights.extras + number * CodeRoutines::kVectors : nullptr;
-        panel.c = sums + done;
-        if (widens) codes.widen_panel(std::exchange(panel.b, wide_panel), weights.depth, wide_panel);
-        (widens ? codes.multiply_shorts : codes.multiply_bytes)(panel);
+        multiplier.run(first_panel + (column + done) / width_, sums + done);
       }
       epilogue_.run(worker, tile, {sums, chunk_},
                     flips ? weights.corrections + first_panel * width_ + column : nullptr);

@@ -173,7 +173,7 @@ std::vector<Tactic> code_winograd_tactics(const Request& request) {
   const auto filters = static_cast<double>(weights[0].constant());
   const double count = kTilePositions * filters * static_cast<double>(channels);
   // Its weights take 3.6 times the memory, so it must save much.
-  constexpr double kSlowness = 1.5;
+  constexpr double kSlowness = 1.8;
   constexpr double kCyclesPerTransformed = 2;
   const double cost = code_product_cost(request.environment.routines, kSlowness * tiles * count, 2 * count) +
                       kCyclesPerTransformed * tiles * (filters + static_cast<double>(channels));

@@ -21,8 +21,10 @@ constexpr Bounds kBoundsOf = {std::numeric_limits<Code>::min(), std::numeric_lim
 constexpr float kRounder = 0x1.8p23F;
 
 /// Clamps to small bounds, rounds and adds `kRounder`. NaN gives 0.
+template <bool kMayBeNan = true>
 HWY_INLINE Vector raised_code(Vector x, Bounds bounds) {
-  return hn::Add(hn::IfThenZeroElse(hn::IsNaN(x), clamped(x, bounds)), splat(kRounder));
+  x = clamped(x, bounds);
+  return hn::Add(kMayBeNan ? hn::IfThenZeroElse(hn::IsNaN(x), x) : x, splat(kRounder));
 }
 HWY_INLINE Vector nearest_code(Vector x, Bounds bounds) { return hn::Sub(raised_code(x, bounds), splat(kRounder)); }
 
@@ -36,13 +38,14 @@ HWY_INLINE Vector load_as_floats(const T* from, Columns columns) {
 }
 
 /// For codes, the bounds lie within their type's.
-template <typename T, typename Columns>
+template <bool kMayBeNan = true, typename T, typename Columns>
 HWY_INLINE void store_floats_as(Vector x, Bounds bounds, T* to, Columns columns) {
   if constexpr (std::is_same_v<T, float>) {
     columns.store(clamped(x, bounds), to);
   } else {
     const hn::Rebind<std::uint8_t, Floats> bytes;
-    const auto codes = hn::TruncateTo(bytes, hn::BitCast(hn::RebindToUnsigned<Floats>(), raised_code(x, bounds)));
+    const auto codes =
+        hn::TruncateTo(bytes, hn::BitCast(hn::RebindToUnsigned<Floats>(), raised_code<kMayBeNan>(x, bounds)));
     if constexpr (std::is_same_v<Columns, Whole>) {
       hn::StoreU(codes, bytes, reinterpret_cast<std::uint8_t*>(to));
     } else {
@@ -109,11 +112,14 @@ HWY_NOINLINE void rescale_as(const Rescaling& given) {
     for_each_vector(r.columns, [&](Index c, auto columns) HWY_ATTR {
       const IntegerVector sum = hn::Add(hn::LoadU(Integers(), sums + c), hn::LoadU(Integers(), r.corrections + c));
       Vector x = hn::MulAdd(hn::ConvertTo(Floats(), sum), columns.load(r.scales + c), columns.load(offsets + c));
-      if constexpr (kRounds) x = hn::MulAdd(nearest_code(x, r.code_bounds), splat(r.code_scale), splat(r.code_offset));
+      if constexpr (kRounds) {
+        const Vector code = hn::Sub(raised_code<false>(x, r.code_bounds), splat(kRounder));
+        x = hn::MulAdd(code, splat(r.code_scale), splat(r.code_offset));
+      }
       if constexpr (!std::is_void_v<Residual>) {
         x = hn::MulAdd(load_as_floats(residuals + c, columns), splat(r.residual_scale), x);
       }
-      store_floats_as(x, r.bounds, out + c, columns);
+      store_floats_as<std::is_same_v<Residual, float>>(x, r.bounds, out + c, columns);
     });
   }
 }

@@ -15,6 +15,19 @@ struct ExtraSteps {
   const Word* weights = nullptr;            ///< A vector for each.
 };
 
+/// How a strip of rows avoids saturation whatever the weights. Where its codes are small, as they mostly are after a
+/// ReLU, the products of several words fit int16 together, which also saves most of the widening.
+struct StripPlan {
+  static constexpr Index kGroup = 4;
+
+  Index groups = 0;
+  const std::int32_t* group_positions = nullptr;  ///< Of each such group's first word.
+  Index steps = 0;
+  /// For each other step its position, and then a word for each row. Large codes take two steps, with half of them
+  /// each.
+  const Word* step_words = nullptr;
+};
+
 /// `c[r][n] = sum over k of a[r][k] * b[k][n]`, for one panel of `b`. It writes the panel's whole width.
 struct CodePanel {
   const Word* a = nullptr;  ///< Dense rows.
@@ -23,6 +36,7 @@ struct CodePanel {
   const Word* b = nullptr;
   const Word* next_b = nullptr;        ///< As long as `b`, to be fetched into the cache meanwhile. Any address will do.
   const ExtraSteps* extras = nullptr;  ///< Optional: one for each vector.
+  const StripPlan* plans = nullptr;    ///< For `multiply_planned`.
   std::int32_t* c = nullptr;
   Index c_stride = 0;
 };
@@ -32,7 +46,7 @@ struct Bounds {
   float upper = std::numeric_limits<float>::infinity();
 };
 
-/// What happens to sums of codes, in this order.
+/// What happens to sums of codes, in this order. Where anything is rounded, only a residual may be NaN.
 struct Rescaling {
   /// Both may be read up to the end of a whole vector.
   const std::int32_t* sums = nullptr;
@@ -73,17 +87,24 @@ struct PackedPanel {
 struct CodeRoutines {
   static constexpr Index kVectors = 2;  ///< In a panel.
   static constexpr Index kWinogradChannels = 16;
+  static constexpr Index kPlanWords = 5;
 
   /// The type of the left operand's bytes.
   DType left_type;
   /// Whether `multiply_bytes` is wrong where the sum of two neighbouring products does not fit int16.
   bool saturates;
   void (*multiply_bytes)(const CodePanel& panel);
-  /// Flips the top bit of each byte if asked to, and tells whether any is set afterwards.
-  bool (*flip_bytes)(Word* words, Index count, bool flips);
+  bool (*has_top_bit)(const Word* words, Index count);
+  void (*flip_top_bits)(Word* words, Index count);
 
   /// These are there only where bytes saturate.
   void (*multiply_shorts)(const CodePanel& panel);
+  /// For weights so small that the products of two words fit int16 together.
+  void (*multiply_small_weights)(const CodePanel& panel);
+  /// Gives up where a word would take more than `most_cost` times as long as in `multiply_bytes`.
+  /// It needs a plan for each row, and `kPlanWords` times the room of `a`.
+  bool (*plan_strips)(const CodePanel& panel, double most_cost, StripPlan* plans, Word* room);
+  void (*multiply_planned)(const CodePanel& panel);
   /// Each word of bytes becomes two of int16: its even bytes, and then its odd ones.
   void (*widen_left)(const Word* in, Index count, Word* out);
   void (*widen_panel)(const Word* in, Index depth, Word* out);

@@ -239,6 +239,12 @@ std::optional<Matrix> Access::in_place(const Worker& worker, const Tile& tile) c
   return Matrix(worker.buffers[buffer_] + start * lane_size(dtype_), *stride);
 }
 
+std::optional<Index> Access::start_of_byte_run(const Tile& tile, const Matrix& lanes) const {
+  const bool is_run = is_code(dtype_) && has_rows() && guards_.empty() && lanes.stride == tile.columns &&
+                      tile.rows > 1 && offset_.by_row.step(tile.row, tile.rows) == tile.columns;
+  return is_run ? std::optional(offset_.constant + offset_.by_row.at(tile.row) + tile.column) : std::nullopt;
+}
+
 Matrix Access::view(Worker& worker, const Tile& tile) const {
   if (const std::optional<Matrix> found = in_place(worker, tile)) return *found;
   const Matrix copy(worker.scratch.take<std::byte>(tile.rows * tile.columns * lane_size(dtype_)), tile.columns);
@@ -349,6 +355,10 @@ void Access::load(Worker& worker, const Tile& tile, Matrix out, std::span<const 
     return;
   }
 
+  if (const std::optional<Index> start = start_of_byte_run(tile, out)) {
+    return converter_.read(buffer, *start, tile.rows * tile.columns, out.data);
+  }
+
   const Scratch::Scope scope(worker.scratch);
   const Index* rows = row_offsets(worker, tile, lookups);
   if (tile.columns == 1 && out.stride == 1 && !masks_columns_) {
@@ -417,6 +427,10 @@ void Access::store(Worker& worker, const Tile& tile, Matrix in, std::span<const 
       scatter(0, element_offsets(worker, tile, row, lookups), row);
     }
     return;
+  }
+
+  if (const std::optional<Index> start = combine ? std::nullopt : start_of_byte_run(tile, in)) {
+    return converter_.write(buffer, *start, tile.rows * tile.columns, in.data);
   }
 
   const Scratch::Scope scope(worker.scratch);

@@ -78,6 +78,8 @@ class Access {
   };
 
   [[nodiscard]] std::optional<bool> guards_hold(const Tile& tile) const;
+  /// Where a tile of bytes starts, if it is one run both in memory and in its lanes.
+  [[nodiscard]] std::optional<Index> start_of_byte_run(const Tile& tile, const Matrix& lanes) const;
   void plan_shuffles(std::span<const Index> offsets);
   void study_columns(Index columns, std::span<const GridFunction> guards);
   /// Nothing where there would be too many.
