@@ -258,6 +258,8 @@ TIERCEL_CHECKED tiercel_error* tiercel_options_set_profile(tiercel_options* opti
 /* By axis: promises that each dimension of an input's profile is a multiple of this. */
 TIERCEL_CHECKED tiercel_error* tiercel_options_set_multiple_of(tiercel_options* options, const char* input,
                                                                const int64_t* steps, size_t rank);
+/* Room for a size that depends on data, by the name of the node that gives it, or of an output that has it. */
+TIERCEL_CHECKED tiercel_error* tiercel_options_set_cap(tiercel_options* options, const char* name, int64_t room);
 /* A further shape to tune for. The inputs' first shapes go together, then their second ones, and so on. */
 TIERCEL_CHECKED tiercel_error* tiercel_options_add_tuned_shape(tiercel_options* options, const char* input,
                                                                const int64_t* shape, size_t rank);

@@ -74,6 +74,9 @@ struct BuildOptions {
   std::map<std::string, std::vector<Dims>> tune_for;
   /// Where this is set, the build writes there the IR after each pass, the schedule and each GPU kernel's source.
   std::filesystem::path dump_directory;
+  /// Room for a size that depends on data, by the name of the node that gives it, or of an output that has it.
+  /// A run that needs more is never cut short: `infer` grows the room, and a queued run fails with `overflow`.
+  std::map<std::string, std::int64_t> caps;
 };
 
 /// These mean the same as in BuildOptions.

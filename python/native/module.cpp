@@ -208,6 +208,7 @@ void define_engines(nb::module_& module) {
   define_options<LoadOptions>(module, "LoadOptions");
   define_options<BuildOptions>(module, "BuildOptions")
       .def_rw("shapes", &BuildOptions::shapes)
+      .def_rw("caps", &BuildOptions::caps)
       .def_rw("multiple_of", &BuildOptions::multiple_of)
       .def_rw("tune_for", &BuildOptions::tune_for)
       .def_rw("dump_directory", &BuildOptions::dump_directory)

@@ -137,6 +137,7 @@ def build(
     shapes: Shapes | None = None,
     multiple_of: Mapping[str, ShapeLike] | None = None,
     tune_for: Mapping[str, Sequence[ShapeLike]] | None = None,
+    caps: Mapping[str, int] | None = None,
     calibrate: Calibration | None = None,
     tolerance: float | None = None,
     fp32_nodes: Iterable[str] = (),
@@ -159,6 +160,8 @@ def build(
         multiple_of: By input name, such as (1, 1, 32, 32): each dimension of its profile is always a multiple of this.
         tune_for: By input name, further shapes that a GPU runs as a static engine would, like opt. The inputs' first
             shapes go together, then their second ones, and so on.
+        caps: Room for a size that depends on data, by the name of the node that gives it, or of an output that has it.
+            A run that needs more is never cut short: `infer` grows the room, and a queued run fails with `overflow`.
         calibrate: For fp16 and bf16: typical inputs, as a dict, an .npz file or several of those. The tensors that
             would overflow on them, or lose the answer, stay in fp32; `describe()["kept_in_fp32"]` lists them.
             For int8 and fp8: the samples to quantise on, which a model needs unless it is quantised already.
@@ -176,7 +179,7 @@ def build(
         progress: Called with a phase, the steps done and their total. An exception from it ends the build.
     """
     options = _build_options(device, precision, shapes, architecture, threads, cache_directory, progress)
-    _set_tuning(options, multiple_of, tune_for, dump)
+    _set_tuning(options, multiple_of, tune_for, caps, dump)
     set_pins(options, calibrate, tolerance, fp32_nodes)
     set_adapters(options, state, preprocess, warps)
     return Engine(_native.build(_to_model(model), options))
@@ -190,6 +193,7 @@ def build_async(
     shapes: Shapes | None = None,
     multiple_of: Mapping[str, ShapeLike] | None = None,
     tune_for: Mapping[str, Sequence[ShapeLike]] | None = None,
+    caps: Mapping[str, int] | None = None,
     calibrate: Calibration | None = None,
     tolerance: float | None = None,
     fp32_nodes: Iterable[str] = (),
@@ -204,7 +208,7 @@ def build_async(
 ) -> Future[Engine]:
     """`build`, on a thread of its own."""
     options = _build_options(device, precision, shapes, architecture, threads, cache_directory, progress)
-    _set_tuning(options, multiple_of, tune_for, dump)
+    _set_tuning(options, multiple_of, tune_for, caps, dump)
     set_pins(options, calibrate, tolerance, fp32_nodes)
     set_adapters(options, state, preprocess, warps)
     return Future(_native.build_async(_to_model(model), options), Engine)
@@ -265,6 +269,7 @@ def _set_tuning(
     options: _native.BuildOptions,
     multiple_of: Mapping[str, ShapeLike] | None,
     tune_for: Mapping[str, Sequence[ShapeLike]] | None,
+    caps: Mapping[str, int] | None,
     dump: Path | None,
 ) -> None:
     for name, shapes in (tune_for or {}).items():
@@ -272,6 +277,10 @@ def _set_tuning(
             raise invalid(f"tune_for takes a list of shapes for input '{name}', such as [{tuple(shapes)}]")
     options.multiple_of = {name: to_dims(steps) for name, steps in (multiple_of or {}).items()}
     options.tune_for = {name: [to_dims(shape) for shape in shapes] for name, shapes in (tune_for or {}).items()}
+    for name, room in (caps or {}).items():
+        if not hasattr(room, "__index__") or abs(room) >= 2**63:
+            raise invalid(f"caps takes a number of results for '{name}', not {room!r}")
+    options.caps = {name: int(room) for name, room in (caps or {}).items()}
     if dump is not None:
         options.dump_directory = pathlib.Path(to_path(dump))
 

@@ -117,6 +117,12 @@ impl Options {
         self.with_dims(sys::tiercel_options_add_tuned_shape, input, shape)
     }
 
+    /// Room for a size that depends on data, by the name of the node that gives it, or of an output that has it.
+    pub fn cap(self, name: &str, room: i64) -> Self {
+        let name = name.to_owned();
+        self.with(move |options| unsafe { check(sys::tiercel_options_set_cap(options, c_text(&name)?.as_ptr(), room)) })
+    }
+
     /// Makes an output the input's value in the next run. A context keeps it, from zeros.
     pub fn state(self, input: &str, output: &str) -> Self {
         let (input, output) = (input.to_owned(), output.to_owned());

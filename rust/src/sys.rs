@@ -166,6 +166,7 @@ extern "C" {
     pub fn tiercel_options_set_precision(options: *mut tiercel_options, precision: tiercel_precision) -> *mut tiercel_error;
     pub fn tiercel_options_set_profile(options: *mut tiercel_options, input: *const c_char, min: *const i64, opt: *const i64, max: *const i64, rank: usize) -> *mut tiercel_error;
     pub fn tiercel_options_set_multiple_of(options: *mut tiercel_options, input: *const c_char, steps: *const i64, rank: usize) -> *mut tiercel_error;
+    pub fn tiercel_options_set_cap(options: *mut tiercel_options, name: *const c_char, room: i64) -> *mut tiercel_error;
     pub fn tiercel_options_add_tuned_shape(options: *mut tiercel_options, input: *const c_char, shape: *const i64, rank: usize) -> *mut tiercel_error;
     pub fn tiercel_options_set_state(options: *mut tiercel_options, input: *const c_char, output: *const c_char) -> *mut tiercel_error;
     pub fn tiercel_options_set_architecture(options: *mut tiercel_options, architecture: *const c_char) -> *mut tiercel_error;

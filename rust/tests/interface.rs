@@ -103,6 +103,7 @@ fn mistakes_are_errors() -> Result<()> {
         assert_fails(Engine::load("a\0b", &options()).await, InvalidArgument, "zero byte");
         assert_fails(Engine::load("", &options().precision(Precision::Fp16)).await, InvalidArgument, "for building");
         assert_fails(Engine::build("", &options().profile("x", &[1], &[], &[1])).await, InvalidArgument, "ranks");
+        assert_fails(Engine::build_from_bytes(square(), &options().cap("y", 8)).await, InvalidArgument, "caps names");
         assert_fails(Tensor::new(&[3], [1f32]), InvalidArgument, "12 bytes");
         assert_fails(Tensor::new(&[-1], [1f32]), InvalidArgument, "negative");
         assert_fails(vector(&[1f32]).as_slice::<i32>(), InvalidArgument, "Float32");

@@ -71,6 +71,11 @@ tiercel_error* tiercel_options_set_multiple_of(tiercel_options* options, const c
   });
 }
 
+tiercel_error* tiercel_options_set_cap(tiercel_options* options, const char* name, int64_t room) {
+  return set_for_builds(options, "caps",
+                        [&](tiercel::BuildOptions& build) { build.caps[present(name, "name")] = room; });
+}
+
 tiercel_error* tiercel_options_add_tuned_shape(tiercel_options* options, const char* input, const int64_t* shape,
                                                size_t rank) {
   return set_for_builds(options, "tuned shapes", [&](tiercel::BuildOptions& build) {

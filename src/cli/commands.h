@@ -29,6 +29,7 @@ struct EngineFlags {
   std::vector<std::string> calibration;  ///< .npz files.
   std::optional<double> tolerance;
   std::vector<std::string> multiple_of, tune_for;  ///< NAME=SHAPE.
+  std::vector<std::string> caps;                   ///< NAME=COUNT.
   std::string dump_directory;
 };
 

@@ -102,6 +102,8 @@ CLI::App& add_command(CLI::App& app, Flags& flags, const char* name, const char*
   add_repeated(command, "--multiple-of", engine.multiple_of, "NAME=SHAPE",
                "Such as x=1x1x32x32: each dimension of that profile is a multiple of this");
   add_repeated(command, "--tune-for", engine.tune_for, "NAME=SHAPE", "A further shape to tune for; may be repeated");
+  add_repeated(command, "--cap", engine.caps, "NAME=COUNT",
+               "Room for the results of a node such as NonZero; may be repeated");
   add_repeated(command, "--calibrate", engine.calibration, "FILE",
                "An .npz of typical inputs, to quantise on or to find what fails in 16 bits; may be repeated");
   add_repeated(command, "--fp32-node", engine.fp32_nodes, "NAME",

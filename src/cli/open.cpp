@@ -33,6 +33,17 @@ std::pair<std::string, Dims> parse_named_shape(const std::string& text, const ch
   return {text.substr(0, equals), parse_shape(std::string_view(text).substr(equals + 1), flag)};
 }
 
+std::pair<std::string, std::int64_t> parse_cap(const std::string& text) {
+  const std::size_t equals = text.rfind('=');
+  const char* end = text.data() + text.size();
+  std::int64_t room = 0;
+  if (equals == std::string::npos ||
+      std::from_chars(text.data() + equals + 1, end, room) != std::from_chars_result{end, {}}) {
+    throw UsageError(fmt::format("--cap takes NAME=COUNT, not '{}'", text));
+  }
+  return {text.substr(0, equals), room};
+}
+
 }  // namespace
 
 std::vector<std::string_view> split(std::string_view text, char separator) {
@@ -101,6 +112,10 @@ BuildOptions build_options(const EngineFlags& flags) {
     auto [input, shape] = parse_named_shape(text, "--tune-for");
     options.tune_for[input].push_back(std::move(shape));
   }
+  for (const std::string& text : flags.caps) {
+    const auto [entry, is_new] = options.caps.insert(parse_cap(text));
+    if (!is_new) throw UsageError(fmt::format("--cap names '{}' twice", entry->first));
+  }
   add_adapters(flags, options);
   return options;
 }
@@ -122,6 +137,7 @@ Engine open_engine(const EngineFlags& flags) {
   refuse(!flags.shapes.empty(), "--shape");
   refuse(!flags.multiple_of.empty(), "--multiple-of");
   refuse(!flags.tune_for.empty(), "--tune-for");
+  refuse(!flags.caps.empty(), "--cap");
   refuse(!flags.fp32_nodes.empty(), "--fp32-node");
   refuse(!flags.calibration.empty(), "--calibrate");
   refuse(!flags.state.empty(), "--state");

@@ -72,7 +72,11 @@ Executable::Executable(plan::Schedule schedule, const Routines& routines, int th
   plan_fixed_steps(banding);
   weight_bytes_ = packed_weights_.taken_bytes();
   for (const plan::KernelBuffer& buffer : buffers()) weight_bytes_ += buffer.data.bytes();
-  placement_at_bounds_ = place_at_bounds();
+  const auto follows_count = [&](const plan::KernelBuffer& buffer) {
+    return plan::follows_count(buffer.elements * static_cast<std::int64_t>(item_size(buffer.dtype)),
+                               options.counted_sizes);
+  };
+  if (std::ranges::none_of(buffers(), follows_count)) placement_at_bounds_ = place_at_bounds();
   arena_bytes_ =
       placement_at_bounds_ ? placement_at_bounds_->bytes : plan::place_blocks(blocks_at(typical_sizes)).bytes;
 }

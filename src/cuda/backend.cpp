@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/fail.h"
+#include "core/log.h"
 #include "cuda/ceilings.h"
 #include "cuda/plan/archive.h"
 #include "cuda/plan/plan_writer.h"
@@ -46,6 +47,22 @@ Expr scale_of(const plan::Schedule& schedule) {
     if (!buffer.elements.is_constant()) elements = elements + buffer.elements;
   }
   return elements;
+}
+
+void add_steering(PlanSet& set, Compiler& compiler) {
+  const std::string source = "#include \"prelude.cuh\"\n#include \"steer.cuh\"\n";
+  compiler.request(source);
+  try {
+    compiler.finish();
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::internal) throw;
+    log_warning(fmt::format(
+        "the host will run this model's branches and loops, since the GPU needs NVRTC 12.4 or later to do so: {}",
+        error.what()));
+    return;
+  }
+  set.steering_module = static_cast<int>(set.modules.size());
+  set.modules.push_back(compiler.code(source));
 }
 
 class Backend final : public plan::Backend {
@@ -105,6 +122,8 @@ class Backend final : public plan::Backend {
     }
 
     PlanSet& set = writer.set;
+    set.plans[0].counted_sizes = options.counted_sizes;
+    if (options.may_be_recorded) add_steering(set, compiler);
     set.architecture = description_.architecture;
     set.is_tuned = device_ != nullptr;
     if (!options.tuning_points.empty()) set.scale = scale_of(schedule);

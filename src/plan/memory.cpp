@@ -103,4 +103,11 @@ Placement place_blocks(std::span<const Block> blocks, std::span<const std::vecto
   return placement;
 }
 
+bool follows_count(const Expr& bytes, std::span<const int> counted_sizes) {
+  constexpr std::int64_t kSmallBytes = 1 << 20;
+  bool is_counted = false;
+  bytes.for_each_size([&](int size) { is_counted |= std::ranges::count(counted_sizes, size) > 0; });
+  return is_counted && bytes.upper() > kSmallBytes;
+}
+
 }  // namespace tiercel::plan

@@ -4,6 +4,8 @@
 #include <span>
 #include <vector>
 
+#include "core/expr/expr.h"
+
 namespace tiercel::plan {
 
 /// Memory that some steps use.
@@ -24,5 +26,8 @@ constexpr std::size_t kArenaAlignment = 256;
 /// With `guard_bytes`, nothing is shared and that many unused bytes stand before and after each block.
 Placement place_blocks(std::span<const Block> blocks, std::span<const std::vector<int>> predecessors = {},
                        std::size_t guard_bytes = 0);
+
+/// Whether a buffer is too large to be reserved at a bound that comes from data.
+bool follows_count(const Expr& bytes, std::span<const int> counted_sizes);
 
 }  // namespace tiercel::plan

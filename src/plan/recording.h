@@ -20,7 +20,7 @@ struct DeviceCopy {
 struct LoopFrame {
   const void* most_steps = nullptr;
   const void* starts = nullptr;
-  const void* goes_on = nullptr;  ///< As each step leaves it. Null where it always does.
+  const void* goes_on = nullptr;  ///< As each step leaves it.
   void* step = nullptr;           ///< The int64 number of the step that is running.
   std::vector<DeviceCopy> first_states;
   /// After each step. A row goes to its place in the stack that begins at `to`.

@@ -474,6 +474,8 @@ static void bad_arguments_are_errors(void) {
   REFUSED(tiercel_context_infer(context, NULL, 1, &tensor, 1), "'inputs' is null");
   tiercel_engine_destroy(engine);
   FAILS(tiercel_build_bytes("no model", 8, options, &engine), TIERCEL_INVALID_MODEL, "");
+  OK(tiercel_options_set_cap(options, "x", 8));
+  REFUSED(tiercel_build_file("two_layers.onnx", options, &engine), "caps names 'x'");
   tiercel_options_destroy(options);
   tiercel_context_destroy(context);
 }

@@ -72,6 +72,14 @@ def test_multiples_and_shapes_to_tune_for_are_kept() -> None:
     assert "multiples of 2" in run("run m.engine --device cpu --input x=x.npy --output-dir out", status=1).stderr
 
 
+def test_a_cap_names_a_size_that_depends_on_data() -> None:
+    Path("found.onnx").write_bytes(model("(float[3, 4] x) => (int64[2, ?] y) { y = NonZero(x) }"))
+    run("run found.onnx --device cpu --cap y=2 --input x=x.npy --output-dir out")
+    assert_array_equal(np.load("out/y.npy"), np.nonzero(rows(3)))
+    assert "the model has none" in run("build m.onnx -o m.engine --device cpu --cap y=2", status=1).stderr
+    assert "NAME=COUNT" in run("build found.onnx -o m.engine --device cpu --cap y=", status=2).stderr
+
+
 def test_the_librarys_log_reaches_the_terminal() -> None:
     Path("sum.onnx").write_bytes(model("(float[3, 4] x, int64[1] axes) => (float[?, ?] y) { y = ReduceSum(x, axes) }"))
     np.save("axes.npy", np.array([1]))

@@ -37,9 +37,9 @@ void fields(auto& io, Is<ir::Fault> auto& x) { io(x.kind, x.node, x.is_of_operan
 void fields(auto& io, Is<PlanStep> auto& x) {
   io(x.tactic, x.tactic.faults, x.buffers, x.predecessors, x.work, x.is_backwards, x.info);
 }
-void fields(auto& io, Is<Plan> auto& x) { io(x.reach, x.typical_sizes, x.buffers, x.steps); }
+void fields(auto& io, Is<Plan> auto& x) { io(x.reach, x.typical_sizes, x.buffers, x.steps, x.counted_sizes); }
 void fields(auto& io, Is<PlanSet> auto& x) {
-  io(x.architecture, x.is_tuned, x.libraries, x.plans, x.scale, x.modules, x.weight_bytes);
+  io(x.architecture, x.is_tuned, x.libraries, x.plans, x.scale, x.modules, x.steering_module, x.weight_bytes);
 }
 
 template <typename T>

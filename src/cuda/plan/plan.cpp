@@ -27,10 +27,10 @@ std::vector<plan::Block> Plan::blocks(std::span<const std::int64_t> sizes) const
     }
   }
   for (std::size_t i = 0; i < buffers.size(); ++i) {
-    // A bound that comes from data can be absurd.
     constexpr std::int64_t kLargestReserved = std::int64_t{1} << 32U;
     const Expr& bytes = buffers[i].bytes;
-    result[i].bytes = bytes.upper() <= kLargestReserved ? bytes.upper() : bytes.evaluate(sizes);
+    const bool is_reserved = bytes.upper() <= kLargestReserved && !plan::follows_count(bytes, counted_sizes);
+    result[i].bytes = is_reserved ? bytes.upper() : bytes.evaluate(sizes);
     if (reach != Reach::all) result[i].bytes = room_near(bytes, typical_sizes);
   }
   return result;

@@ -35,6 +35,7 @@ struct Plan {
   Dims typical_sizes;
   std::vector<PlanBuffer> buffers;
   std::vector<PlanStep> steps;
+  std::vector<int> counted_sizes;  ///< As in `plan::CompileOptions`.
 
   /// By buffer: room for each temporary at the largest that the plan reaches, or at `sizes` where there is no bound.
   [[nodiscard]] std::vector<plan::Block> blocks(std::span<const std::int64_t> sizes) const;
@@ -53,6 +54,7 @@ struct PlanSet {
   std::vector<Plan> plans;
   Expr scale;                        ///< Grows with the work. It says which plan is nearest.
   std::vector<std::string> modules;  ///< Machine code.
+  int steering_module = -1;          ///< The one with `steer.cuh`, if any.
   std::size_t weight_bytes = 0;
 
   /// The number of the plan for exactly these sizes, or else of the nearest that reaches them.

@@ -5,6 +5,7 @@
 
 #include "core/fail.h"
 #include "cuda/plan/archive.h"
+#include "cuda/run/conditional_graph.h"
 #include "cuda/run/instance.h"
 #include "device/cuda/transfer.h"
 
@@ -33,6 +34,12 @@ class Executable final : public plan::Executable {
            set_.architecture);
     }
     return make_instance(loaded_);
+  }
+
+  [[nodiscard]] std::unique_ptr<plan::Recording> start_recording(std::uintptr_t stream) const override {
+    if (steer_ == nullptr) return nullptr;
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    return std::make_unique<ConditionalGraph>(loaded_.device, steer_, reinterpret_cast<CUstream>(stream));
   }
 
   [[nodiscard]] std::vector<std::byte> serialize() const override {
@@ -108,6 +115,9 @@ class Executable final : public plan::Executable {
       fail(ErrorCode::unsupported, "it was tuned with {}, and here there is {}", set_.libraries, libraries);
     }
     for (const Plan& plan : set_.plans) loaded_.plans.push_back(load_plan(plan, loader));
+    if (set_.steering_module >= 0 && has_conditional_nodes()) {
+      steer_ = loader.function(set_.modules.at(set_.steering_module), "steer");
+    }
   }
 
   LoadedPlan load_plan(const Plan& plan, Loader& loader) {
@@ -135,6 +145,7 @@ class Executable final : public plan::Executable {
   PlanSet set_;
   std::optional<Loader> loader_;
   LoadedPlans loaded_;
+  CUfunction steer_ = nullptr;
   mutable std::vector<std::byte> host_weights_;
 };
 

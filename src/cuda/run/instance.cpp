@@ -5,6 +5,7 @@
 
 #include "core/fail.h"
 #include "core/recent.h"
+#include "cuda/run/conditional_graph.h"
 #include "cuda/run/nvtx.h"
 #include "device/cuda/transfer.h"
 #include "plan/fault_word.h"
@@ -28,6 +29,7 @@ class Instance final : public plan::Instance {
   void run(const plan::RunArguments& arguments) override {
     const Device::Scope scope(*loaded_->device);
     CUstream stream = stream_of(arguments);
+    if (arguments.recording != nullptr) return record(dynamic_cast<ConditionalGraph&>(*arguments.recording), arguments);
     if (is_capturing(stream)) {
       const RelaxedCapture relaxed;
       build_graph(plan_with_room(arguments), arguments)->launch_in_capture(stream);
@@ -101,6 +103,19 @@ class Instance final : public plan::Instance {
 
   static CUstream stream_of(const plan::RunArguments& arguments) {
     return reinterpret_cast<CUstream>(arguments.stream);  // NOLINT(performance-no-int-to-ptr)
+  }
+
+  void record(ConditionalGraph& recording, const plan::RunArguments& arguments) {
+    const RelaxedCapture relaxed;
+    const LoadedPlan& loaded = plan_with_room(arguments);
+    // CUDA does not say whether kernels in a conditional node's body may start ahead of time.
+    LaunchGraph part(loaded_->device, Dims(arguments.sizes.begin(), arguments.sizes.end()), fault_target(arguments),
+                     recording.place(), !recording.is_in_body());
+    for (int number = 0; number < std::ssize(loaded.steps); ++number) {
+      add_step(part, loaded, number, arguments, loaded.plan->steps[number].predecessors);
+    }
+    recording.place().ends = part.ends();
+    recording.keep(arena_);
   }
 
   /// Making a graph takes several times as long as launching its kernels, so it waits until the sizes come again.
@@ -186,10 +201,14 @@ class Instance final : public plan::Instance {
     graph.add(has_work ? &loaded.steps[number] : nullptr, pointers_of(loaded, number, arguments), predecessors);
   }
 
+  [[nodiscard]] FaultTarget fault_target(const plan::RunArguments& arguments) const {
+    if (arguments.faults == nullptr) return {};
+    return {arguments.faults->address(), arguments.faults->enrol(loaded_->faults)};
+  }
+
   [[nodiscard]] std::unique_ptr<LaunchGraph> empty_graph(const plan::RunArguments& arguments) const {
-    FaultTarget faults;
-    if (arguments.faults != nullptr) faults = {arguments.faults->address(), arguments.faults->enrol(loaded_->faults)};
-    return std::make_unique<LaunchGraph>(loaded_->device, Dims(arguments.sizes.begin(), arguments.sizes.end()), faults);
+    return std::make_unique<LaunchGraph>(loaded_->device, Dims(arguments.sizes.begin(), arguments.sizes.end()),
+                                         fault_target(arguments));
   }
 
   [[nodiscard]] std::unique_ptr<LaunchGraph> build_graph(const LoadedPlan& loaded,
@@ -207,7 +226,7 @@ class Instance final : public plan::Instance {
     return loaded_->plans[number];
   }
 
-  /// The arena only grows, and only where a size has no bound.
+  /// The arena only grows, and only where a size has no bound or comes from data.
   void make_room(const plan::RunArguments& arguments) {
     const Plan& plan = loaded_->set->plans[0];
     std::vector<plan::Block> blocks = plan.blocks(arguments.sizes);

@@ -13,7 +13,20 @@ LaunchGraph::LaunchGraph(std::shared_ptr<Device> device, Dims sizes, FaultTarget
   TIERCEL_CU(cuGraphCreate, &graph_, 0);
 }
 
+LaunchGraph::LaunchGraph(std::shared_ptr<Device> device, Dims sizes, FaultTarget faults, const CaptureSoFar& place,
+                         bool overlaps_kernels)
+    : device_(std::move(device)),
+      sizes_(std::move(sizes)),
+      faults_(faults),
+      graph_(place.graph),
+      owns_graph_(false),
+      overlaps_kernels_(overlaps_kernels),
+      ends_(place.ends) {
+  for (CUgraphNode end : place.ends) beginning_.push_back({end, false});
+}
+
 LaunchGraph::~LaunchGraph() {
+  if (!owns_graph_) return;
   const Device::Scope scope(*device_, std::nothrow);
   if (!scope.active()) return;
   if (executable_ != nullptr) driver().cuGraphExecDestroy(executable_);
@@ -46,11 +59,13 @@ void LaunchGraph::with_parameters(const GraphStep& step, std::size_t launch,
 
 void LaunchGraph::connect(const Node& from, const Node& to) {
   // Tiercel's kernels wait for their predecessors themselves, so they may be launched ahead of time.
-  add_edge(graph_, from.handle, to.handle, from.is_kernel && to.waits_by_itself && launches_ahead());
+  add_edge(graph_, from.handle, to.handle,
+           from.is_kernel && to.waits_by_itself && launches_ahead() && overlaps_kernels_);
+  std::erase(ends_, from.handle);
 }
 
 void LaunchGraph::add(const LoadedTactic* tactic, std::vector<std::byte*> pointers, std::span<const int> predecessors) {
-  GraphStep step{tactic, std::move(pointers), {}, {}};
+  GraphStep step{tactic, std::move(pointers), {}, predecessors.empty() ? beginning_ : std::vector<Node>()};
   for (const int earlier : predecessors) {
     for (const Node& node : steps_[earlier].ends) {
       if (std::ranges::count(step.ends, node.handle, &Node::handle) == 0) step.ends.push_back(node);
@@ -71,6 +86,7 @@ void LaunchGraph::add(const LoadedTactic* tactic, std::vector<std::byte*> pointe
     if (node.handle == nullptr) continue;
     for (const Node& end : step.ends) connect(end, node);
     step.ends = {node};
+    ends_.push_back(node.handle);
   }
   steps_.push_back(std::move(step));
 }

@@ -15,6 +15,9 @@ namespace tiercel::cuda {
 class LaunchGraph {
  public:
   LaunchGraph(std::shared_ptr<Device> device, Dims sizes, FaultTarget faults = {});
+  /// One that only adds its steps to another graph, after that one's ends.
+  LaunchGraph(std::shared_ptr<Device> device, Dims sizes, FaultTarget faults, const CaptureSoFar& place,
+              bool overlaps_kernels);
   LaunchGraph(const LaunchGraph&) = delete;
   LaunchGraph& operator=(const LaunchGraph&) = delete;
   ~LaunchGraph();
@@ -25,6 +28,8 @@ class LaunchGraph {
   void add(const LoadedTactic* tactic, std::vector<std::byte*> pointers, std::span<const int> predecessors);
   /// Adds a step that records an event.
   void add(const Event& event, std::span<const int> predecessors);
+  /// The nodes that none of the others waits for.
+  [[nodiscard]] const std::vector<CUgraphNode>& ends() const { return ends_; }
   void instantiate();
   /// Gives one step other memory in later launches.
   void repoint(int step, std::vector<std::byte*> pointers);
@@ -67,6 +72,10 @@ class LaunchGraph {
   Dims sizes_;
   FaultTarget faults_;
   CUgraph graph_ = nullptr;
+  bool owns_graph_ = true;
+  bool overlaps_kernels_ = true;
+  std::vector<Node> beginning_;  ///< What a step with no predecessors waits for.
+  std::vector<CUgraphNode> ends_;
   CUgraphExec executable_ = nullptr;
   std::vector<GraphStep> steps_;
 };

@@ -7,12 +7,6 @@
 #include "tiercel/completion.h"
 
 namespace tiercel::cuda {
-namespace {
-
-struct CaptureSoFar {
-  CUgraph graph = nullptr;
-  std::vector<CUgraphNode> ends;
-};
 
 CaptureSoFar capture_on(CUstream stream) {
   CaptureSoFar capture;
@@ -30,6 +24,8 @@ CaptureSoFar capture_on(CUstream stream) {
   capture.ends.assign(ends, ends + count);
   return capture;
 }
+
+namespace {
 
 /// The driver calls this on a thread that may not call CUDA, so the callbacks' thread does the releasing.
 void release_later(void* kept) {
@@ -49,6 +45,10 @@ void add_to_capture(CUstream stream, CUgraph graph) {
   const CaptureSoFar capture = capture_on(stream);
   CUgraphNode node = nullptr;
   TIERCEL_CU(cuGraphAddChildGraphNode, &node, capture.graph, capture.ends.data(), capture.ends.size(), graph);
+  continue_capture(stream, node);
+}
+
+void continue_capture(CUstream stream, CUgraphNode node) {
   if (driver().cuStreamUpdateCaptureDependencies_v2 != nullptr) {
     TIERCEL_CU(cuStreamUpdateCaptureDependencies_v2, stream, &node, nullptr, 1, CU_STREAM_SET_CAPTURE_DEPENDENCIES);
   } else {

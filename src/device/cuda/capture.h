@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <vector>
 
 #include "device/cuda/stream.h"
 
@@ -12,6 +13,14 @@
 namespace tiercel::cuda {
 
 bool is_capturing(CUstream stream);
+
+struct CaptureSoFar {
+  CUgraph graph = nullptr;
+  std::vector<CUgraphNode> ends;  ///< What the next node must wait for.
+};
+CaptureSoFar capture_on(CUstream stream);
+/// Makes what `stream` captures next wait for a node that was added to its graph.
+void continue_capture(CUstream stream, CUgraphNode node);
 
 /// Adds a copy of `graph`, with its branches and the kinds of its edges, to what `stream` is capturing.
 void add_to_capture(CUstream stream, CUgraph graph);

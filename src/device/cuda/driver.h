@@ -85,6 +85,9 @@
     unsigned)                                                                                                         \
   X(cuStreamUpdateCaptureDependencies_v2, "cuStreamUpdateCaptureDependencies_v2", CUstream, CUgraphNode*,             \
     const EdgeData*, size_t, unsigned)                                                                                \
+  X(cuGraphConditionalHandleCreate, "cuGraphConditionalHandleCreate", cuuint64_t*, CUgraph, CUcontext, unsigned,      \
+    unsigned)                                                                                                         \
+  X(cuGraphAddNode_v1, "cuGraphAddNode", CUgraphNode*, CUgraph, const CUgraphNode*, size_t, void*)                    \
   /* From CUDA 12.4 on. */                                                                                            \
   X(cuFuncGetParamInfo, "cuFuncGetParamInfo", CUfunction, size_t, size_t*, size_t*)
 // clang-format on

@@ -9,7 +9,8 @@
 #include "core/precision.h"
 #include "core/system/files.h"
 #include "engine/build/backends.h"
-#include "engine/build/padded_lists.h"
+#include "engine/build/on_device/caps.h"
+#include "engine/build/on_device/control.h"
 #include "engine/build/probe.h"
 #include "engine/build/tuning_points.h"
 #include "engine/build/weights.h"
@@ -57,19 +58,34 @@ Variant make_variant(const onnx::ImportedModel& imported, const ir::Graph& graph
   return variant;
 }
 
-/// With its lists padded, where that spares every wait and costs less than one.
-Variant make_padded_variant(const onnx::ImportedModel& imported, const Target& target, const CompileSegment& compile) {
-  // The CPU does not wait, but it plans a segment again for each new count.
-  constexpr std::int64_t kMostPaddedOnCpu = 1 << 12;
-  constexpr std::int64_t kMostPaddedOnGpu = 1 << 21;
-  const bool is_for_cpu = target.imitates.value_or(target.device().kind) == DeviceKind::cpu;
-  std::optional<PaddedLists> padded;
-  if (imported.needs.empty()) padded = pad_lists(imported.graph, is_for_cpu ? kMostPaddedOnCpu : kMostPaddedOnGpu);
-  if (!padded) return make_variant(imported, imported.graph, compile);
+/// With as few waits as pay. It sets the sizes in `settings` before anything is compiled.
+Variant make_padded_variant(const onnx::ImportedModel& imported, const PaddingOptions& options,
+                            plan::CompileOptions& settings, const CompileSegment& compile) {
+  const auto is_control = [](const auto& node) { return ir::is_control(node->op); };
+  std::optional<ir::Graph> rewritten;
+  if (!options.is_for_cpu && std::ranges::any_of(imported.graph.nodes(), is_control)) {
+    rewritten = with_fewer_decisions(imported.graph);
+  }
+  const ir::Graph& graph = rewritten ? *rewritten : imported.graph;
+  std::optional<PaddedLists> padded = imported.needs.empty() ? pad_lists(graph, options) : std::nullopt;
+  if (!padded) return make_variant(imported, graph, compile);
+  fit_rooms(padded->rooms, {}, settings.typical_sizes);
   Variant variant = make_variant(imported, padded->graph, compile);
   variant.counts = std::move(padded->counts);
   variant.real_shapes = std::move(padded->real_shapes);
+  variant.rooms = std::move(padded->rooms);
   return variant;
+}
+
+/// The most that the graph takes a size to be.
+std::int64_t bound_of(const ir::Graph& graph, int size) {
+  for (const auto& node : graph.nodes()) {
+    for (const ir::Value& result : node->results) {
+      const auto dim = std::ranges::find(result.shape, size, &Expr::as_size);
+      if (dim != result.shape.end()) return dim->upper();
+    }
+  }
+  return Expr::kUnbounded;
 }
 
 std::vector<const RunSegment*> compiled_segments(const Variant& variant) {
@@ -100,7 +116,7 @@ constexpr std::size_t kMostLearnedShapes = 8;
 
 /// Whether some size has no bound, and bears on a kernel that has tactics to choose from.
 bool could_learn_shapes(const Variant& variant) {
-  if (!variant.needs.empty() || !variant.program.steps.empty()) return false;
+  if (!variant.needs.empty() || !variant.program.steps.empty() || !variant.counts.empty()) return false;
   const auto is_open = [](const ir::Type& type) { return product(type.shape).upper() == Expr::kUnbounded; };
   const auto has_choice = [](const plan::StepInfo& step) { return step.tactic_count > 1 && !is_static(step.shape); };
   return std::ranges::any_of(std::span(variant.program.slots).first(variant.inputs.size()), is_open) &&
@@ -324,18 +340,22 @@ onnx::ImportedModel Model::read_graph(const onnx::Source& source, const onnx::Im
 Variant Model::compile(const onnx::ImportedModel& imported, std::span<const Pin> pins,
                        std::vector<plan::TuningPoint> points, const ProgressCallback& progress, const Variant* earlier,
                        const Dims* fresh) {
-  const plan::CompileOptions settings{.precision = float_precision(portable_.precision),
-                                      .pins = to_plan(pins),
-                                      .typical_sizes = imported.typical_sizes,
-                                      .cache_directory = target_.cache_directory,
-                                      .progress = progress};
+  plan::CompileOptions settings{.precision = float_precision(portable_.precision),
+                                .pins = to_plan(pins),
+                                .typical_sizes = imported.typical_sizes,
+                                .cache_directory = target_.cache_directory,
+                                .progress = progress};
+  const std::map<int, std::int64_t> caps = caps_by_size(imported, portable_.caps);
+  for (const auto& [size, names] : imported.counted_sizes) settings.counted_sizes.push_back(size);
+  for (const auto& [size, room] : caps) settings.typical_sizes[size] = std::min(room, bound_of(imported.graph, size));
   // Segments are compiled in the order in which they are listed.
   const auto earlier_segments = earlier != nullptr ? compiled_segments(*earlier) : std::vector<const RunSegment*>();
   std::size_t position = 0;
-  const auto compile_segment = [&](const ir::Graph& segment) {
+  const auto compile_segment = [&](const ir::Graph& segment, bool may_be_recorded) {
     std::vector<plan::StepInfo> steps;
     if (position < earlier_segments.size()) steps = earlier_segments[position++]->executable->steps();
     plan::CompileOptions options = settings;
+    options.may_be_recorded = may_be_recorded;
     if (earlier != nullptr) options.earlier_steps = &steps;
     std::deque<std::vector<plan::StepInfo>> steps_at_points;
     for (plan::TuningPoint& point : points) {
@@ -349,7 +369,10 @@ Variant Model::compile(const onnx::ImportedModel& imported, std::span<const Pin>
     }
     return backend_->compile(segment, options);
   };
-  if (!plugin::has_plugins(imported.graph)) return make_padded_variant(imported, target_, compile_segment);
+  if (!plugin::has_plugins(imported.graph)) {
+    const bool is_for_cpu = target_.imitates.value_or(target_.device().kind) == DeviceKind::cpu;
+    return make_padded_variant(imported, {settings.typical_sizes, caps, is_for_cpu}, settings, compile_segment);
+  }
 
   TunedPlugins tuned = tune_plugins(imported.graph, target_, *backend_, settings, portable_.plugins);
   // Once there is a general variant, other threads may be reading the portable part.
@@ -440,7 +463,7 @@ std::shared_ptr<const Variant> Model::obtain(const std::string& facts, const onn
   const onnx::ImportedModel imported = read_graph(source_of(portable_), options);
   if (imported.needs.empty()) {
     static_cast<void>(
-        make_variant(imported, imported.graph, [](const ir::Graph&) { return nullptr; }).sizes_for(shapes));
+        make_variant(imported, imported.graph, [](const ir::Graph&, bool) { return nullptr; }).sizes_for(shapes));
     log_info(fmt::format("compiling '{}' for these inputs, because {}", portable_.name, reason));
   }
   auto variant = std::make_shared<const Variant>(compile(imported, portable_.pins, {}, nullptr));

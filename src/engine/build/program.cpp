@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "core/fail.h"
+#include "engine/build/on_device/control.h"
 
 namespace tiercel::detail {
 namespace {
@@ -19,11 +20,20 @@ bool is_free(const ir::Node& node) {
          std::holds_alternative<ir::View>(node.op);
 }
 
+/// What takes the decision to run a graph.
+enum class Decider : std::uint8_t { none, host, device };
+
+Program compile_nested(const ir::Graph& graph, const CompileSegment& compile, Decider decider);
+
 /// Cuts a graph at its barriers. Each segment holds what the next barrier needs and no earlier segment has made, so a
 /// node runs as late as it can, and is fused with its users.
 class Cutter {
  public:
-  Cutter(const ir::Graph& graph, const CompileSegment& compile) : graph_(graph), compile_(compile) {
+  Cutter(const ir::Graph& graph, const CompileSegment& compile, Decider decider)
+      : graph_(graph),
+        compile_(compile),
+        decider_(decider),
+        never_waits_(decider != Decider::host && can_stay_on_device(graph)) {
     for (const ir::Value* input : graph.inputs()) {
       add_slot(input);
       for (const Expr& dim : input->shape) dim.for_each_size([&](int size) { input_sizes_.insert(size); });
@@ -55,7 +65,7 @@ class Cutter {
     program_.requirements = graph_.requirements;
     for (int input = 0; input < program_.input_count; ++input) program_.last.inputs.push_back(input);
     for (const ir::Value* output : graph_.outputs) program_.last.outputs.push_back(add_slot(output));
-    program_.last.executable = compile_(graph_);
+    program_.last.executable = compile_(graph_, decider_ == Decider::device);
     return std::move(program_);
   }
 
@@ -138,18 +148,23 @@ class Cutter {
       piece.outputs.push_back(copies.at(result));
       segment.outputs.push_back(add_slot(result));
     }
-    segment.executable = compile_(piece);
+    segment.executable = compile_(piece, decider_ == Decider::device);
     return segment;
   }
 
   ProgramStep control_step(const ir::Node& node) {
     RunControl step;
+    // Where the host waits anyway, sizes keep changing, and one more wait costs less than a new graph for each.
+    step.stays_on_device = never_waits_ || (std::holds_alternative<ir::Loop>(node.op) && can_stay_on_device(node));
+    const auto nested = [&](const ir::Graph& graph) {
+      return compile_nested(graph, compile_, step.stays_on_device ? Decider::device : Decider::host);
+    };
     if (const auto* loop = std::get_if<ir::Loop>(&node.op)) {
-      step.programs = {compile_program(*loop->body, compile_)};
+      step.programs = {nested(*loop->body)};
       step.states = loop->states;
     } else {
       const auto& branch = std::get<ir::If>(node.op);
-      step.programs = {compile_program(*branch.then_branch, compile_), compile_program(*branch.else_branch, compile_)};
+      step.programs = {nested(*branch.then_branch), nested(*branch.else_branch)};
     }
     for (const ir::Value* operand : node.operands) step.inputs.push_back(slots_.at(operand));
     // The results may also use sizes from before, which were placed earlier, or are the inputs'.
@@ -157,7 +172,8 @@ class Cutter {
       step.outputs.push_back(add_slot(&result));
       for (const Expr& dim : result.shape) {
         const std::optional<int> size = dim.as_size();
-        if (size && !input_sizes_.contains(*size)) step_of_size_.emplace(*size, program_.steps.size());
+        if (size && !step.stays_on_device && !input_sizes_.contains(*size))
+          step_of_size_.emplace(*size, program_.steps.size());
       }
     }
     return step;
@@ -172,8 +188,6 @@ class Cutter {
 
   ProgramStep step_for(const ir::Node& barrier) {
     if (std::holds_alternative<ir::Plugin>(barrier.op)) return plugin_step(barrier);
-    if (const auto* nonce = std::get_if<ir::Nonce>(&barrier.op))
-      return WriteNonce{add_slot(barrier.results.data()), nonce->first};
     if (!std::holds_alternative<ir::BindSize>(barrier.op)) return control_step(barrier);
     ReadSize step{.slot = slots_.at(barrier.operands[0]), .size = std::get<ir::BindSize>(barrier.op).id};
     if (const auto atom = size_atoms_.find(step.size); atom != size_atoms_.end()) {
@@ -223,6 +237,8 @@ class Cutter {
 
   const ir::Graph& graph_;
   const CompileSegment& compile_;
+  Decider decider_;
+  bool never_waits_;
   Program program_;
   std::vector<const ir::Node*> barriers_;
   std::vector<std::vector<const ir::Node*>> members_;  ///< By segment, less the free nodes.
@@ -234,6 +250,18 @@ class Cutter {
   std::unordered_set<int> input_sizes_;
 };
 
+Program compile_nested(const ir::Graph& graph, const CompileSegment& compile, Decider decider) {
+  std::vector<Counter> counters;
+  for (const auto& node : graph.nodes()) {
+    if (const auto* nonce = std::get_if<ir::Nonce>(&node->op)) counters.push_back({nonce->first});
+  }
+  if (counters.empty()) return Cutter(graph, compile, decider).cut();
+  Program program = Cutter(with_nonces_as_inputs(graph), compile, decider).cut();
+  program.input_count = static_cast<int>(graph.inputs().size());
+  program.counters = std::move(counters);
+  return program;
+}
+
 }  // namespace
 
 bool Program::updates_input(std::size_t position) const {
@@ -241,10 +269,12 @@ bool Program::updates_input(std::size_t position) const {
 }
 
 std::size_t Program::output_count() const {
-  return last.outputs.size() - updates.size() + std::ranges::count(updates, -1, &InputUpdate::output);
+  return last.outputs.size() - counters.size() - updates.size() + std::ranges::count(updates, -1, &InputUpdate::output);
 }
 
-Program compile_program(const ir::Graph& graph, const CompileSegment& compile) { return Cutter(graph, compile).cut(); }
+Program compile_program(const ir::Graph& graph, const CompileSegment& compile) {
+  return compile_nested(graph, compile, Decider::none);
+}
 
 std::vector<const RunSegment*> segments_of(const Program& program) {
   std::vector<const RunSegment*> segments;

@@ -31,9 +31,8 @@ struct ReadSize {
   std::vector<ir::Requirement> requirements;
 };
 
-/// Gives a slot the next value of an `ir::Nonce`.
-struct WriteNonce {
-  int slot = 0;
+/// The memory of an `ir::Nonce`.
+struct Counter {
   std::optional<std::int64_t> first;
 };
 
@@ -49,6 +48,9 @@ struct RunControl {
   /// Those that can be checked once the sizes of its results are known.
   std::vector<ir::Requirement> requirements;
 
+  /// Whether a device that can take decisions itself is to take these. It then sets no sizes.
+  bool stays_on_device = false;
+
   [[nodiscard]] bool is_loop() const;
 };
 
@@ -59,7 +61,7 @@ struct RunPlugin {
   std::vector<int> outputs;
 };
 
-using ProgramStep = std::variant<RunSegment, ReadSize, WriteNonce, RunControl, RunPlugin>;
+using ProgramStep = std::variant<RunSegment, ReadSize, RunControl, RunPlugin>;
 
 /// An input that plugins change in place.
 struct InputUpdate {
@@ -77,9 +79,11 @@ struct Program {
   std::vector<ir::Requirement> requirements;
   /// After these, every size is known. For nearly every model there are none.
   std::vector<ProgramStep> steps;
-  /// Its outputs are the model's, and then any that are only for `updates`.
+  /// Its outputs are the model's, and then any that are only for `updates` and `counters`.
   RunSegment last;
   std::vector<InputUpdate> updates;
+  /// Their slots follow the inputs'. The last segment's last outputs are their next values.
+  std::vector<Counter> counters;
 
   [[nodiscard]] bool updates_input(std::size_t position) const;
   /// How many outputs its caller gives memory for.
@@ -90,7 +94,8 @@ struct Program {
 
 inline bool RunControl::is_loop() const { return programs.size() == 1; }
 
-using CompileSegment = std::function<std::shared_ptr<const plan::Executable>(const ir::Graph&)>;
+/// The flag is as in `plan::CompileOptions`.
+using CompileSegment = std::function<std::shared_ptr<const plan::Executable>(const ir::Graph&, bool may_be_recorded)>;
 
 Program compile_program(const ir::Graph& graph, const CompileSegment& compile);
 

@@ -33,6 +33,13 @@ std::pair<int, std::int64_t> size_behind(const Expr& dim) {
   return {term.factors.front()->id, term.coefficient};
 }
 
+void fit_rooms(std::span<const Room> rooms, std::span<const std::int64_t> wanted, Sizes& sizes) {
+  for (std::size_t i = 0; i < rooms.size(); ++i) {
+    const std::int64_t room = std::min(wanted.empty() ? rooms[i].first : wanted[i], rooms[i].bound.evaluate(sizes));
+    sizes[rooms[i].size] = std::max<std::int64_t>(room, 1);
+  }
+}
+
 Sizes Variant::sizes_for(std::span<const Dims> shapes) const {
   Sizes sizes(size_count);
   std::vector<const TensorInfo*> setters(size_count);
@@ -63,6 +70,7 @@ Sizes Variant::sizes_for(std::span<const Dims> shapes) const {
       setters[size] = &input;
     }
   }
+  fit_rooms(rooms, {}, sizes);
   check_requirements(program.requirements, sizes);
   return sizes;
 }

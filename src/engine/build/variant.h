@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "engine/build/on_device/padded_lists.h"
 #include "engine/build/program.h"
 #include "engine/run/runner.h"
 #include "onnx/import.h"
@@ -25,9 +26,10 @@ struct Variant {
   std::size_t size_count = 0;
   /// Finds the one fact that `needs` come down to, where there is one.
   std::shared_ptr<Probe> probe;
-  /// As in `PaddedLists`, where the program is made from one. Otherwise both are empty.
+  /// As in `PaddedLists`, where the program is made from one. Otherwise all are empty.
   std::vector<int> counts;
   std::vector<Shape> real_shapes;
+  std::vector<Room> rooms;
 
   /// An output's shape as the caller sees it. The program may write more.
   [[nodiscard]] const Shape& output_shape(std::size_t position) const {
@@ -44,6 +46,9 @@ struct Variant {
  private:
   [[nodiscard]] bool depends_on_data(const Expr& dim) const;
 };
+
+/// Sets the size of each room to what is `wanted` for it, or to its first where that is empty, but within its bound.
+void fit_rooms(std::span<const Room> rooms, std::span<const std::int64_t> wanted, Sizes& sizes);
 
 /// Checks a shape against a tensor's rank, its fixed dimensions and its profile.
 void check_shape(const TensorInfo& info, const Dims& shape);

@@ -107,6 +107,10 @@ class Reader {
     for (std::size_t i = 0; index.tuned_shapes() != nullptr && i < index.tuned_shapes()->size(); ++i) {
       file.portable.tuned_shapes.push_back(read_shapes(*index.tuned_shapes()->Get(i)));
     }
+    for (std::size_t i = 0; index.caps() != nullptr && i < index.caps()->size(); ++i) {
+      file.portable.caps[index.caps()->Get(i)->name()->str()] = index.caps()->Get(i)->room();
+    }
+    check_caps(file.portable.caps);
     return file;
   }
 
@@ -205,14 +209,19 @@ std::vector<Bytes> write_engine_file(const EngineFile& file) {
   tuned_shapes.reserve(file.portable.tuned_shapes.size());
   for (const InputShapes& shapes : file.portable.tuned_shapes) tuned_shapes.push_back(write_shapes(builder, shapes));
   const auto multiple_of = write_shapes(builder, file.portable.multiple_of);
+  std::vector<flatbuffers::Offset<index::Cap>> caps;
+  caps.reserve(file.portable.caps.size());
+  for (const auto& [name, room] : file.portable.caps)
+    caps.push_back(index::CreateCap(builder, builder.CreateString(name), room));
   std::optional<index::Extent> plugins;
   if (!file.portable.plugins.empty()) plugins = add(blob_of(take_bytes(encode_calls(file.portable.plugins))));
   // Only the file's own name is kept: its folder says more about the builder's machine than about the model.
   const std::string name = std::filesystem::path(file.portable.name).filename();
-  builder.Finish(index::CreateIndexDirect(
-      builder, name.c_str(), &model, &external_files, std::string(to_string(file.portable.precision)).c_str(),
-      &profiles, file.plan.format.c_str(), file.plan.device.c_str(), &plan, &pins,
-      write_adapters(builder, file.portable.adapters), plugins ? &*plugins : nullptr, multiple_of, &tuned_shapes));
+  builder.Finish(index::CreateIndexDirect(builder, name.c_str(), &model, &external_files,
+                                          std::string(to_string(file.portable.precision)).c_str(), &profiles,
+                                          file.plan.format.c_str(), file.plan.device.c_str(), &plan, &pins,
+                                          write_adapters(builder, file.portable.adapters),
+                                          plugins ? &*plugins : nullptr, multiple_of, &tuned_shapes, &caps));
 
   const Bytes index = copy_bytes(std::as_bytes(std::span(builder.GetBufferPointer(), builder.GetSize())));
   const std::size_t front_size = sizeof(Header) + index.data.size();

@@ -60,6 +60,14 @@ std::vector<InputShapes> grouped(const std::map<std::string, std::vector<Dims>>&
 
 }  // namespace
 
+void check_caps(const std::map<std::string, std::int64_t>& caps) {
+  constexpr std::int64_t kLargestCap = std::int64_t{1} << 31U;
+  for (const auto& [name, room] : caps) {
+    if (room >= 1 && room <= kLargestCap) continue;
+    fail(ErrorCode::invalid_argument, "the cap for '{}' must lie between 1 and {}, but is {}", name, kLargestCap, room);
+  }
+}
+
 Portable portable_from(Bytes model, std::string name, const BuildOptions& options) {
   if (starts_with(model.data, kEngineMagic)) {
     fail(ErrorCode::invalid_model, "'{}' is not an ONNX model: it is a Tiercel engine; load it instead", name);
@@ -69,13 +77,15 @@ Portable portable_from(Bytes model, std::string name, const BuildOptions& option
   }
   for (const auto& [input, profile] : options.shapes) check_profile(input, profile);
   for (const auto& [input, steps] : options.multiple_of) check_multiples(input, steps, options.shapes);
+  check_caps(options.caps);
   return {.name = std::move(name),
           .model = blob_of(std::move(model)),
           .precision = options.precision,
           .shapes = options.shapes,
           .adapters = {options.state, options.preprocess, options.warps},
           .multiple_of = options.multiple_of,
-          .tuned_shapes = grouped(options.tune_for)};
+          .tuned_shapes = grouped(options.tune_for),
+          .caps = options.caps};
 }
 
 void refuse_to_replace_source(const Portable& portable, const fs::path& path) {

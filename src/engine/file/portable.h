@@ -38,7 +38,10 @@ struct Portable {
   std::map<std::string, Dims> multiple_of;
   /// Those that the user named, and then those that runs have brought.
   std::vector<InputShapes> tuned_shapes;
+  std::map<std::string, std::int64_t> caps;
 };
+
+void check_caps(const std::map<std::string, std::int64_t>& caps);
 
 /// Fails unless the input has a profile, and `steps` divide its shapes.
 void check_multiples(const std::string& input, const Dims& steps, const std::map<std::string, Profile>& shapes);

@@ -37,7 +37,7 @@ class Writer {
     for (const Shape& shape : variant.real_shapes) real_shapes.push_back(stored::CreateShape(builder_, write(shape)));
     builder_.Finish(stored::CreateVariant(builder_, write(variant.inputs), write(variant.outputs), variant.size_count,
                                           write(variant.program), builder_.CreateVector(variant.counts),
-                                          builder_.CreateVector(real_shapes)));
+                                          builder_.CreateVector(real_shapes), write(variant.rooms)));
     return std::as_bytes(std::span(builder_.GetBufferPointer(), builder_.GetSize()));
   }
 
@@ -72,13 +72,14 @@ class Writer {
                                   builder_.CreateString(step.origin), write(step.requirements));
   }
 
-  Offset<stored::WriteNonce> write(const WriteNonce& step) {
-    return stored::CreateWriteNonce(builder_, step.slot, step.first.has_value(), step.first.value_or(0));
+  Offset<stored::Counter> write(const Counter& counter) {
+    return stored::CreateCounter(builder_, counter.first.has_value(), counter.first.value_or(0));
   }
 
   Offset<stored::RunControl> write(const RunControl& step) {
     return stored::CreateRunControl(builder_, write(step.programs), step.states, builder_.CreateVector(step.inputs),
-                                    builder_.CreateVector(step.outputs), write(step.requirements));
+                                    builder_.CreateVector(step.outputs), write(step.requirements),
+                                    step.stays_on_device);
   }
 
   Offset<stored::RunPlugin> write(const RunPlugin& step) {
@@ -89,6 +90,10 @@ class Writer {
         builder_, builder_.CreateVector(reinterpret_cast<const std::uint8_t*>(call.data()), call.size()),
         write(step.op.sizes), builder_.CreateVector(overwrites), builder_.CreateVector(step.inputs),
         builder_.CreateVector(step.outputs));
+  }
+
+  Offset<stored::Room> write(const Room& room) {
+    return stored::CreateRoom(builder_, room.size, write(room.bound), room.first, room.is_guessed);
   }
 
   Offset<stored::InputUpdate> write(const InputUpdate& update) {
@@ -104,7 +109,8 @@ class Writer {
 
   Offset<stored::Program> write(const Program& program) {
     return stored::CreateProgram(builder_, write(program.slots), program.input_count, write(program.requirements),
-                                 write(program.steps), write(program.last), write(program.updates));
+                                 write(program.steps), write(program.last), write(program.updates),
+                                 write(program.counters));
   }
 
   template <typename Item>
@@ -126,6 +132,11 @@ void require(bool holds) {
   if (!holds) fail(ErrorCode::invalid_engine, "the engine's plan is malformed; build the engine again");
 }
 
+bool needs_no_host(const ProgramStep& step) {
+  const auto* control = std::get_if<RunControl>(&step);
+  return control != nullptr ? control->stays_on_device : std::holds_alternative<RunSegment>(step);
+}
+
 class PlanReader {
  public:
   PlanReader(const std::vector<Blob>& blobs, plan::Backend& backend) : blobs_(blobs), backend_(backend) {}
@@ -144,6 +155,8 @@ class PlanReader {
     variant.program = read(*root.program());
     variant.counts.assign(root.counts()->begin(), root.counts()->end());
     for (const stored::Shape* shape : *root.real_shapes()) variant.real_shapes.push_back(read(*shape->dims()));
+    variant.rooms = read(*root.rooms());
+    require(variant.rooms.size() <= variant.counts.size());
     for (TensorInfo& input : variant.inputs) input.is_input = true;
     require(std::ranges::all_of(variant.counts, [&](int size) { return is_size(size); }) &&
             variant.real_shapes.size() == (variant.counts.empty() ? 0 : variant.outputs.size()));
@@ -194,21 +207,22 @@ class PlanReader {
             table.upper(), table.origin()->str(), read(*table.requirements())};
   }
 
-  WriteNonce read(const stored::WriteNonce& table) {
-    require(is_slot(table.slot()));
-    return {table.slot(), table.has_first() ? std::optional(table.first()) : std::nullopt};
+  static Counter read(const stored::Counter& table) {
+    return {table.has_first() ? std::optional(table.first()) : std::nullopt};
   }
 
   RunControl read(const stored::RunControl& table) {
-    RunControl step{read(*table.programs()), table.states(), read_slots(*table.inputs()), read_slots(*table.outputs()),
-                    read(*table.requirements())};
+    RunControl step{read(*table.programs()),     table.states(),
+                    read_slots(*table.inputs()), read_slots(*table.outputs()),
+                    read(*table.requirements()), table.stays_on_device()};
     const std::size_t conditions = step.is_loop() ? 1 : 0;
     require(step.is_loop() || (step.programs.size() == 2 && step.states == 0));
     require(static_cast<std::size_t>(step.states) <= step.outputs.size() &&
             step.inputs.size() > conditions + step.states);
     for (const Program& nested : step.programs) {
       require(std::cmp_equal(nested.input_count, step.inputs.size() - 1) &&
-              nested.last.outputs.size() == conditions + step.outputs.size());
+              nested.output_count() == conditions + step.outputs.size());
+      require(!step.stays_on_device || std::ranges::all_of(nested.steps, needs_no_host));
     }
     return step;
   }
@@ -230,11 +244,15 @@ class PlanReader {
     return step;
   }
 
+  Room read(const stored::Room& table) {
+    require(is_size(table.size()));
+    return {table.size(), read(*table.bound()), table.first(), table.is_guessed()};
+  }
+
   static InputUpdate read(const stored::InputUpdate& table) { return {table.input(), table.output()}; }
 
   ProgramStep read(const stored::Step& table) {
     if (const auto* plugin = table.step_as_RunPlugin()) return read(*plugin);
-    if (const auto* nonce = table.step_as_WriteNonce()) return read(*nonce);
     if (const auto* control = table.step_as_RunControl()) return read(*control);
     if (const auto* segment = table.step_as_RunSegment()) return read(*segment);
     require(table.step_as_ReadSize() != nullptr);
@@ -244,8 +262,10 @@ class PlanReader {
   Program read(const stored::Program& table) {
     const std::size_t outer_slot_count = std::exchange(slot_count_, table.slots()->size());
     require(static_cast<std::size_t>(table.input_count()) <= slot_count_);
-    Program program{read(*table.slots()), table.input_count(), read(*table.requirements()),
-                    read(*table.steps()), read(*table.last()), read(*table.updates())};
+    Program program{read(*table.slots()), table.input_count(),    read(*table.requirements()), read(*table.steps()),
+                    read(*table.last()),  read(*table.updates()), read(*table.counters())};
+    require(program.input_count + program.counters.size() <= slot_count_ &&
+            program.counters.size() <= program.last.outputs.size());
     for (const auto& [input, output] : program.updates) {
       require(input >= 0 && input < program.input_count && output >= -1 && output < std::ssize(program.last.outputs));
     }

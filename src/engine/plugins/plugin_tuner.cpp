@@ -167,7 +167,7 @@ class PluginTuner {
   Program trial_of(const Call& call, const PluginSite& site, bool gives_results = false) {
     const plan::CompileOptions quiet{.precision = options_.precision, .cache_directory = options_.cache_directory};
     return compile_trial(
-        call, site, [&](const ir::Graph& segment) { return backend_.compile(segment, quiet); }, gives_results);
+        call, site, [&](const ir::Graph& segment, bool) { return backend_.compile(segment, quiet); }, gives_results);
   }
 
   Call measure(std::vector<Call> candidates, const PluginSite& site, DType allowed) {

@@ -38,6 +38,10 @@ class Arenas {
   /// The platform must outlive the instance.
   [[nodiscard]] std::unique_ptr<plan::Instance> instantiate(const plan::Executable& executable,
                                                             const Platform& platform) const;
+  /// Calls `launch`, for work that uses its instances' arenas without running those.
+  void take_turn(const Platform& platform, StreamHandle stream, const std::function<void()>& launch) const {
+    block_ ? block_->take_turn(platform, stream, launch) : launch();
+  }
 
  private:
   std::shared_ptr<SharedBlock> block_;

@@ -183,6 +183,7 @@ struct Context::State {
     std::optional<Error> untold;
     for (auto& [fault, error] : watch.take_findings(*lane)) {
       if (fault.kind == ir::Fault::Kind::overflow) overflow = {fault, queued_edition};
+      if (fault.kind == ir::Fault::Kind::room) executor->note_excess();
       if (!untold) untold = std::move(error);
     }
     if (!model->interface().links.empty()) reset_states();
@@ -244,7 +245,7 @@ struct Context::State {
 
   /// Whether `enqueue` would only launch the latest run again.
   [[nodiscard]] bool is_steady() const {
-    if (!current || current != latest || overflow || watch.has_findings()) return false;
+    if (!current || current != latest || overflow || watch.has_findings() || executor->has_excess()) return false;
     const detail::Request& request = current->request();
     if (request.edition != model->edition() || states_moved) return false;
     return platform.device().kind == DeviceKind::cpu ||
@@ -327,6 +328,7 @@ struct Context::State {
     try {
       const auto seated = model->gate().enter(*seat);
       lane->run_now([&] { run.run(on); });
+      executor->wait_for_loops(on);
       std::vector<TensorView> views;
       views.reserve(outputs.size());
       for (std::size_t position = 0; position < outputs.size(); ++position) {

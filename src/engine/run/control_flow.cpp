@@ -26,12 +26,12 @@ class Nested {
       : program_(program),
         platform_(platform),
         runner_(program, platform, faults, arenas),
-        dims_(program.last.outputs.size()) {}
+        dims_(program.output_count()) {}
 
   std::vector<void*> run(std::span<const void* const> inputs, std::vector<GrowingBuffer>& memory, Sizes& sizes,
-                         StreamHandle stream) {
+                         StreamHandle stream, plan::Recording* recording = nullptr) {
     check_requirements(program_.requirements, sizes);
-    runner_.begin(inputs, sizes, stream);
+    runner_.begin(inputs, sizes, stream, recording);
     memory.resize(dims_.size());
     std::vector<void*> outputs;
     for (std::size_t i = 0; i < dims_.size(); ++i) {
@@ -41,6 +41,8 @@ class Nested {
     runner_.finish(outputs, sizes, stream);
     return outputs;
   }
+
+  void list_memory(std::vector<std::shared_ptr<const void>>& memory) const { runner_.list_memory(memory); }
 
   /// Of the last run.
   [[nodiscard]] const Dims& dims(std::size_t output) const { return dims_[output]; }
@@ -81,6 +83,22 @@ class BranchRunner final : public ControlRunner {
     for (std::size_t i = 0; i < outputs.size(); ++i)
       bind_dimensions(program_.slots[step_.outputs[i]].shape, taken.dims(i), sizes);
     return {outputs.begin(), outputs.end()};
+  }
+
+  std::vector<const void*> record(std::span<const void* const> operands, Sizes& sizes, StreamHandle stream,
+                                  plan::Recording& recording) override {
+    // The branches' results have the same shapes, and so get the same memory.
+    std::vector<void*> outputs;
+    const auto body_of = [&](Nested& branch) {
+      return [&] { outputs = branch.run(operands.subspan(1), memory_, sizes, stream, &recording); };
+    };
+    recording.add_branch(operands[0], body_of(branches_[0]), body_of(branches_[1]));
+    return {outputs.begin(), outputs.end()};
+  }
+
+  void list_memory(std::vector<std::shared_ptr<const void>>& memory) const override {
+    for (const Nested& branch : branches_) branch.list_memory(memory);
+    for (const GrowingBuffer& buffer : memory_) memory.push_back(buffer.memory());
   }
 
  private:
@@ -164,6 +182,36 @@ class LoopRunner final : public ControlRunner {
     return results;
   }
 
+  std::vector<const void*> record(std::span<const void* const> operands, Sizes& sizes, StreamHandle stream,
+                                  plan::Recording& recording) override {
+    plan::LoopFrame frame{.most_steps = operands[0], .starts = operands[1], .step = number_.get(), .faults = faults_};
+    std::vector<const void*> inputs(operands.begin() + 1, operands.end());
+    inputs[0] = frame.step;
+    std::vector<void*> results;
+    recorded_results_.resize(step_.outputs.size());
+    for (int i = 0; i < std::ssize(step_.outputs); ++i) {
+      const ir::Type& type = program_.slots[step_.outputs[i]];
+      const std::size_t bytes = byte_count(type.dtype, evaluate(type.shape, sizes));
+      results.push_back(recorded_results_[i].fit(platform_, stream, bytes));
+      if (i < step_.states) frame.first_states.push_back({results[i], std::exchange(inputs[1 + i], results[i]), bytes});
+    }
+    recording.add_loop(frame, [&] {
+      const std::vector<void*> outputs = body_.run(inputs, memory_[0], sizes, stream, &recording);
+      frame.goes_on = outputs[0];
+      for (int i = 0; i < std::ssize(results); ++i) {
+        (i < step_.states ? frame.next_states : frame.rows).push_back({results[i], outputs[1 + i], body_.bytes(1 + i)});
+      }
+    });
+    return {results.begin(), results.end()};
+  }
+
+  void list_memory(std::vector<std::shared_ptr<const void>>& memory) const override {
+    body_.list_memory(memory);
+    for (const auto* buffers : {memory_.data(), &recorded_results_}) {
+      for (const GrowingBuffer& buffer : *buffers) memory.push_back(buffer.memory());
+    }
+  }
+
  private:
   /// Points `inputs` at the next states, and gives the address of the next condition.
   const void* take_step(std::int64_t number, std::vector<const void*>& inputs, Sizes& sizes, StreamHandle stream) {
@@ -195,6 +243,7 @@ class LoopRunner final : public ControlRunner {
   /// A step reads its states from one, and writes to the other.
   std::array<std::vector<GrowingBuffer>, 2> memory_;
   std::vector<Stack> stacks_;
+  std::vector<GrowingBuffer> recorded_results_;
   std::shared_ptr<std::byte> pinned_;
   std::shared_ptr<std::byte> number_;
 };

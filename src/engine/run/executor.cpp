@@ -1,10 +1,12 @@
 #include "engine/run/executor.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 #include <utility>
 
 #include "core/errors.h"
+#include "device/signals.h"
 
 namespace tiercel::detail {
 namespace {
@@ -56,6 +58,16 @@ Executor::Workspace::Workspace(std::shared_ptr<const Variant> compiled, const Pl
   counts = platform.allocate_pinned(bytes);
   // A run that was only captured leaves them as they are.
   std::fill_n(counts.get(), bytes, std::byte{0});
+  for (const Room& room : variant->rooms) {
+    rooms.push_back(room.first);
+    is_untried |= room.is_guessed;
+  }
+}
+
+std::int64_t Executor::Workspace::count(std::size_t position) const {
+  std::int64_t value = 0;
+  std::memcpy(&value, counts.get() + (position * kDeviceAlignment), sizeof(value));
+  return value;
 }
 
 Executor::Executor(std::shared_ptr<Model> model, Arenas arenas)
@@ -86,6 +98,7 @@ void Executor::prepare(Request& request, StreamHandle stream) {
   sizes_ = std::move(sizes);
   if (std::exchange(edition_, request.edition) != request.edition) workspaces_.clear();
   use_workspace_for(variant);
+  fit_rooms(variant->rooms, workspace_->rooms, sizes_);
   learner_.stop_counting();
   if (model_->learns_shapes() && !request.is_diagnostic && variant == model_->compiled())
     learner_.count_for(request.shapes);
@@ -95,6 +108,38 @@ void Executor::prepare(Request& request, StreamHandle stream) {
   workspace_->runner.begin(inputs_, sizes_, stream);
   place_outputs(request, *variant, stream);
   if (request.choice.variant && variant->program.steps.empty()) repeatable_request_ = request.id;
+}
+
+// A run that waits for its counts anyway, or has reason to doubt its rooms, runs again until every list fits.
+void Executor::finish_with_rooms(Request& request, StreamHandle stream) {
+  const bool has_doubts = (workspace_->is_untried || has_excess_) && !platform_.is_capturing(stream);
+  if (!has_doubts && !request.waited_for_counts) return workspace_->runner.finish(outputs_, sizes_, stream);
+  platform_.finish(stream);
+  // The fault of an earlier run must stay in the word, and it fails this run too.
+  const bool may_clear = !faults_->is_set();
+  if (has_excess_.exchange(false) && grow_rooms()) prepare(request, stream);
+  while (true) {
+    workspace_->runner.finish(outputs_, sizes_, stream);
+    platform_.finish(stream);
+    if (!may_clear || !grow_rooms()) break;
+    faults_->clear();
+    prepare(request, stream);
+  }
+  workspace_->is_untried = false;
+}
+
+bool Executor::grow_rooms() {
+  const std::vector<Room>& rooms = workspace_->variant->rooms;
+  for (std::size_t i = 0; i < rooms.size(); ++i) {
+    // Later runs are like this one, but not the same. The user's cap stays until it is exceeded.
+    const std::int64_t count = workspace_->count(i);
+    const std::int64_t ample = count + (count / 2);
+    if ((rooms[i].is_guessed ? ample : count) <= workspace_->rooms[i]) continue;
+    workspace_->rooms[i] = static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(ample)));
+  }
+  Sizes grown = sizes_;
+  fit_rooms(rooms, workspace_->rooms, grown);
+  return grown != sizes_;
 }
 
 Array Executor::read_input(const Request& request, std::size_t position, StreamHandle stream) const {
@@ -189,13 +234,24 @@ void Executor::place_outputs(Request& request, const Variant& variant, StreamHan
   if (!request.waited_for_counts) refuse_shared_outputs(request, variant);
 }
 
+void Executor::wait_for_loops(StreamHandle stream) {
+  if (platform_.device().kind == DeviceKind::cpu || !workspace_->runner.may_leave_decisions_to_device()) return;
+  try {
+    platform_.record(stream)->wait_unless_interrupted();
+  } catch (...) {
+    faults_->report({ir::Fault::Kind::size, "the run was interrupted"});
+    throw;
+  }
+}
+
 void Executor::trim(Request& request) {
   const Variant& variant = *workspace_->variant;
   if (variant.counts.empty()) return;
-  // The kernels do not use these sizes, and a change in them would cost a new plan.
+  // For the kernels these sizes are capacities, and a change in them would cost a new plan.
   Sizes sizes = sizes_;
   for (std::size_t i = 0; i < variant.counts.size(); ++i) {
-    std::memcpy(&sizes[variant.counts[i]], workspace_->counts.get() + (i * kDeviceAlignment), sizeof(std::int64_t));
+    std::int64_t& size = sizes[variant.counts[i]];
+    size = i < variant.rooms.size() ? std::min(workspace_->count(i), size) : workspace_->count(i);
   }
   for (std::size_t position = 0; position < request.results.size(); ++position) {
     request.results[position].shape = evaluate(variant.output_shape(position), sizes);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <vector>
 
@@ -24,7 +25,11 @@ class Executor {
     } else {
       prepare(request, stream);
     }
-    workspace_->runner.finish(outputs_, sizes_, stream);
+    if (workspace_->rooms.empty()) {
+      workspace_->runner.finish(outputs_, sizes_, stream);
+    } else {
+      finish_with_rooms(request, stream);
+    }
     learner_.count_run(model_);
     if (request.guards_states) {
       platform_.finish(stream);
@@ -34,8 +39,15 @@ class Executor {
     make(copies_out_, stream);
   }
 
+  /// Waits for a run whose loops the GPU takes by itself. An interruption ends those, and leaves a fault in the word.
+  void wait_for_loops(StreamHandle stream);
+
   /// Gives the results of the latest run, which must have ended, their real shapes.
   void trim(Request& request);
+
+  /// After a list has exceeded its room: the next run waits, and grows what is too small. Any thread may call these.
+  void note_excess() { has_excess_ = true; }
+  [[nodiscard]] bool has_excess() const { return has_excess_; }
 
   [[nodiscard]] const std::shared_ptr<plan::FaultWord>& faults() const { return faults_; }
   /// As in `Work`.
@@ -61,6 +73,11 @@ class Executor {
     Runner runner;
     /// The variant's, `kDeviceAlignment` apart. Kernels write them straight to the host's memory.
     std::shared_ptr<std::byte> counts;
+    /// The capacity that is wanted for each of the variant's rooms, and whether some are guesses that no run has tried.
+    Sizes rooms;
+    bool is_untried = false;
+
+    [[nodiscard]] std::int64_t count(std::size_t position) const;
   };
 
   void make(const std::vector<Copy>& copies, StreamHandle stream) const {
@@ -68,6 +85,9 @@ class Executor {
   }
 
   void prepare(Request& request, StreamHandle stream);
+  void finish_with_rooms(Request& request, StreamHandle stream);
+  /// From the counts of the latest run. False where every list has room enough.
+  bool grow_rooms();
   Array read_input(const Request& request, std::size_t position, StreamHandle stream) const;
   void use_workspace_for(const std::shared_ptr<const Variant>& variant);
   void place_inputs(const Request& request, const Variant& variant, StreamHandle stream);
@@ -87,6 +107,7 @@ class Executor {
   std::vector<GrowingBuffer> output_buffers_;   ///< For outputs that are not bound.
   std::vector<GrowingBuffer> staging_buffers_;  ///< For outputs that the kernels cannot write where they lie.
 
+  std::atomic<bool> has_excess_ = false;
   std::uint64_t repeatable_request_ = 0;
   std::shared_ptr<Workspace> workspace_;
   Sizes sizes_;

@@ -45,8 +45,11 @@ class FaultWatch::Verdict {
   [[nodiscard]] Error error() const {
     const Error bare = fault_->error();
     return {bare.code(),
-            fmt::format("{}{}{}", bare.what(),
-                        bare.code() == ErrorCode::overflow ? "; the context's next run widens it to fp32" : "",
+            fmt::format("{}{}{}{}", bare.what(),
+                        fault_->kind == ir::Fault::Kind::overflow ? "; the context's next run widens it to fp32" : "",
+                        fault_->kind == ir::Fault::Kind::room
+                            ? "; the context's next run has more, and caps can give it from the start"
+                            : "",
                         has_state_ ? "; the context's state starts again from zeros" : "")};
   }
 

@@ -36,6 +36,8 @@ TracedList retyped(const std::vector<ir::Value*>& values, TracedList models) {
   return models;
 }
 
+bool is_true(const Traced& condition) { return condition && try_sizes(condition) == Shape{1}; }
+
 struct BuiltBranch {
   std::optional<Region> region;
   TracedList results;
@@ -53,6 +55,47 @@ BuiltBranch build_branch(ImportContext& context, const Branch& build) {
   return built;
 }
 
+/// Whether the condition only keeps an empty list from `general`, which would select nothing from it and not fail.
+/// `other` is the branch that gives nothing in its place. PyTorch's `batched_nms` is written so.
+bool guards_against_nothing(const Expr& takes_other, const BuiltBranch& general, const BuiltBranch& other) {
+  constexpr int kLongestEntry = 8;
+  const Region& region = *general.region;
+  if (region.controls.size() != 1 || !std::holds_alternative<ir::BindSize>(region.controls[0]->op) ||
+      !other.region->controls.empty() || !other.region->requirements.empty()) {
+    return false;
+  }
+  const ir::Value* count = region.controls[0]->operands[0];
+  if (count->made_by<ir::View>() != nullptr) count = count->operand(0);
+  if (count->made_by<ir::Nms>() == nullptr && count->made_by<ir::Compact>() == nullptr) return false;
+  const Expr candidates = product(count->operand(0)->shape);
+  for (std::size_t i = 0; i < general.results.size(); ++i) {
+    Shape shape = general.results[i].shape();
+    const auto list = std::ranges::find(shape, std::get<ir::BindSize>(region.controls[0]->op).id, &Expr::as_size);
+    if (list == shape.end() || !are_alike(general.results[i], other.results[i])) return false;
+    *list = 0;
+    if (shape != other.results[i].shape()) return false;
+  }
+  const auto holds_for_none = [&](const ir::Requirement& needed) {
+    return (needed.non_negative + candidates).is_constant() && (needed.non_negative + candidates).is_non_negative();
+  };
+  const auto may_fail = [](const ir::Node* node) {
+    const auto* scalar = std::get_if<ir::Elementwise>(&node->op);
+    return scalar != nullptr && ir::is_check(scalar->op);
+  };
+  std::vector roots = region.controls;
+  for (const ir::Value* output : region.outputs) roots.push_back(output->node);
+  if (general.results.empty() || !std::ranges::all_of(region.requirements, holds_for_none) ||
+      std::ranges::any_of(needed_by(roots, [&](const ir::Value* x) { return x->id >= region.first_value; }),
+                          may_fail)) {
+    return false;
+  }
+  for (int entry = 1; entry <= kLongestEntry; ++entry) {
+    if (try_sizes(equal(from_size(general.results[0].context(), candidates * entry), 0)) == Shape{takes_other})
+      return true;
+  }
+  return false;
+}
+
 /// Builds a loop's body until the shapes of its states hold for every step.
 class LoopBuilder {
  public:
@@ -62,10 +105,13 @@ class LoopBuilder {
   }
 
   /// `steps` is the number of steps, where that is known beforehand.
-  LoopStep build(const LoopBody& body, const std::optional<Expr>& steps) {
+  LoopStep build(const LoopBody& body, std::optional<Expr> steps) {
     Region region = build_body(body);
     while (loosen_shapes()) region = build_body(body);
 
+    if (!steps && is_true(Traced(*context_, operands_[1])) && is_true(last_.goes_on)) {
+      if (const std::optional<Shape> most = try_sizes({*context_, operands_[0]})) steps = max(most->front(), 0);
+    }
     const Expr count = steps ? *steps : new_size(kTypicalSteps);
     for (const Traced& row : last_.rows) {
       Shape shape{count};
@@ -142,6 +188,10 @@ TracedList branch(const Traced& condition, const Branch& then_branch, const Bran
     return yes.region ? then_branch() : else_branch();
   }
   check(yes.results.size() == no.results.size(), "its branches give different numbers of outputs");
+  if (const std::optional<Shape> holds = try_sizes(condition)) {
+    if (guards_against_nothing(holds->front(), no, yes)) return else_branch();
+    if (guards_against_nothing(1 - holds->front(), yes, no)) return then_branch();
+  }
 
   std::vector<Shape> shapes;
   for (std::size_t i = 0; i < yes.results.size(); ++i) {
