@@ -16,6 +16,10 @@ BUILD_PACKAGES := g++ cmake ninja-build ccache python3-dev python3-venv libfmt-d
 LINT_PACKAGES := clang-format-19 clang-tidy-19
 RUST_PACKAGES := cargo rust-clippy rustfmt
 DEB_PACKAGES := dpkg-dev file
+ARM_PACKAGES := g++-11-aarch64-linux-gnu qemu-user
+ARM_SYSROOT := $(abspath $(BUILD))-arm/sysroot
+# QEMU is slow, so `test-arm` runs one in so many cases of the kernel suite. 1 runs them all.
+ARM_SHARE ?= 11
 
 BIN := $(abspath $(VENV))/bin
 CXX_FILES = $(shell find include src python tests examples bench -name '*.h' -o -name '*.c' -o -name '*.cpp' -o -name '*.cuh')
@@ -30,8 +34,18 @@ export TIERCEL_LIB_DIR := $(abspath $(BUILD))/lib
 # Lets the CPU-only build reuse the main one's objects.
 export CCACHE_BASEDIR ?= $(CURDIR)
 
+ARM_SUITES := core ir onnx passes plan cpu engine
+# The Cortex-A76 is the nearest to Orin's cores that QEMU 7 has.
+ON_ARM = qemu-aarch64 -cpu cortex-a76 -L $(ARM_SYSROOT) $(BUILD)-arm/bin
+
+define with_nvrtc
+[ -d $(BUILD)/nvrtc-$(1) ] || $(BIN)/pip install -q --target $(BUILD)/nvrtc-$(1) 'nvidia-cuda-nvrtc-cu12==$(1).*'
+TIERCEL_NVRTC=$(abspath $(BUILD))/nvrtc-$(1)/nvidia/cuda_nvrtc/lib/libnvrtc.so.12 \
+  $(BUILD)/bin/backends_tests --gtest_brief=1 --gtest_filter='$(2)'
+endef
+
 .NOTPARALLEL:
-.PHONY: all demo check gpu-check test test-sanitize test-kernels test-cpu-only test-install test-ray test-doors fuzz lint format wheel deb packages lint-packages rust-packages deb-packages configure clean
+.PHONY: all demo check gpu-check test test-sanitize test-kernels test-cpu-only test-arm test-cuda12 test-install test-ray test-doors fuzz lint format wheel deb packages lint-packages rust-packages deb-packages configure clean
 
 all: configure
 	cmake --build $(BUILD) -j $(JOBS) --target tiercel_command tiercel_python
@@ -70,6 +84,26 @@ test-cpu-only: $(VENV)/ready
 	cmake -S . -B $(BUILD)-cpu-only $(GENERATOR) -DTIERCEL_CUDA=OFF -DTIERCEL_PYTHON=OFF -DTIERCEL_TESTS=OFF $(CMAKE_FLAGS)
 	cmake --build $(BUILD)-cpu-only -j $(JOBS)
 	$(BUILD)-cpu-only/bin/tiercel doctor | grep "for the CPU alone"
+
+# One build shows both that aarch64 works and that GCC 11, which JetPack 6 has, compiles everything.
+test-arm: $(ARM_SYSROOT)/ready
+	cmake -S . -B $(BUILD)-arm $(GENERATOR) --toolchain $(CURDIR)/cmake/Aarch64.cmake -DCMAKE_SYSROOT=$(ARM_SYSROOT) \
+	  -DCMAKE_CXX_FLAGS_RELEASE=-O0 -DTIERCEL_PYTHON=OFF $(CMAKE_FLAGS)
+	cmake --build $(BUILD)-arm -j $(JOBS) --target tiercel_command $(ARM_SUITES:%=%_tests) backends_tests
+	for suite in $(ARM_SUITES); do TIERCEL_REQUIRE= $(ON_ARM)/$${suite}_tests --gtest_brief=1 || exit; done
+	GTEST_TOTAL_SHARDS=$(ARM_SHARE) GTEST_SHARD_INDEX=0 $(ON_ARM)/backends_tests --gtest_brief=1 --gtest_filter='Cpu/*'
+	$(ON_ARM)/tiercel doctor --self-test
+
+$(ARM_SYSROOT)/ready: | packages
+	@scripts/install-packages $(ARM_PACKAGES)
+	scripts/arm-sysroot $(ARM_SYSROOT) libc6-dev $(filter lib%-dev nlohmann%,$(BUILD_PACKAGES))
+	touch $@
+
+# Compiles a share of the kernels with the first and the last NVRTC of CUDA 12, for the architectures that each knows.
+test-cuda12: configure
+	cmake --build $(BUILD) -j $(JOBS) --target backends_tests
+	$(call with_nvrtc,12.2,*CompiledForSm??In*)
+	$(call with_nvrtc,12.9,*CompiledForSm*-*Sm110*)
 
 # The kernel suite alone. The variable compiles every tactic of every case, where a bare `ctest` takes a share of them.
 test-kernels: configure
@@ -153,4 +187,4 @@ configure: $(VENV)/ready
 	cmake -S . -B $(BUILD) $(GENERATOR) -DPython_EXECUTABLE=$(BIN)/python -DTIERCEL_PYTHON=ON $(CMAKE_FLAGS)
 
 clean:
-	rm -rf $(BUILD) $(BUILD)-cpu-only $(BUILD)-thread $(BUILD)-address $(BUILD)-deb dist
+	rm -rf $(BUILD) $(BUILD)-cpu-only $(BUILD)-arm $(BUILD)-thread $(BUILD)-address $(BUILD)-deb dist

@@ -14,7 +14,7 @@ if(TIERCEL_CUDA)
   foreach(header cuda.h nvrtc.h cublasLt.h cudnn.h nvtx3/nvToolsExt.h)
     string(MAKE_C_IDENTIFIER "TIERCEL_FOLDER_OF_${header}" folder)
     find_path(${folder} ${header} HINTS ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda PATHS ${wheel_folders}
-      PATH_SUFFIXES include)
+      PATH_SUFFIXES include NO_CMAKE_FIND_ROOT_PATH)
     if(${folder})
       list(APPEND TIERCEL_CUDA_INCLUDES ${${folder}})
     else()

@@ -21,7 +21,7 @@ MAY_INCLUDE = {
     "cpu": "core ir plugin passes plan",
     "cuda": "core device ir plugin passes plan",
     "engine": "core device ir plugin onnx quantize passes plan cpu cuda",
-    "diagnostics": "core device ir plan cpu onnx engine",
+    "diagnostics": "core device ir plugin plan cpu onnx engine",
     "capi": "",
     "vision": "",
     "cli": "core",

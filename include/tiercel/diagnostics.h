@@ -42,6 +42,17 @@ struct VerifyOptions {
 /// far each kernel's results lie from the reference's, and which kernel is the first to diverge.
 TIERCEL_API std::string verify(const Engine& engine, const Inputs& inputs, const VerifyOptions& options = {});
 
+struct SelfTestOptions {
+  std::string device = "auto";
+  /// One tactic of each family is always tried in each precision. The others are tried until this time is up.
+  double seconds = 60;
+  ProgressCallback progress;
+};
+
+/// Runs small graphs with each tactic that the device is offered, beside the reference. The JSON says whether all
+/// agreed, and names those that did not. A kernel that crashes leaves the GPU unusable to this process.
+TIERCEL_API std::string self_test(const SelfTestOptions& options = {});
+
 /// Whether each position along the first axis of every output depends only on that position of the inputs, so that
 /// requests can be joined into a batch without changing an answer. True only where the model's graph proves it.
 TIERCEL_API bool has_independent_rows(const Engine& engine);

@@ -44,7 +44,14 @@ void extract_command(const std::string& engine, const std::string& output);
 void run_command(const EngineFlags& flags, const InputFlags& inputs, const std::string& output_folder);
 void bench_command(const EngineFlags& flags, const InputFlags& inputs, BenchOptions options, bool json);
 void inspect_command(const EngineFlags& flags, bool json);
-void doctor_command(bool json);
+
+struct DoctorFlags {
+  bool tests_itself = false;
+  double seconds = 60;
+  bool is_verbose = false;
+};
+/// Fails, after its report, where the self-test does.
+void doctor_command(const DoctorFlags& flags, const std::string& device, bool json);
 /// Takes the flags of TensorRT's trtexec.
 void trtexec_command(const std::vector<std::string>& arguments);
 

@@ -95,14 +95,4 @@ void inspect_command(const EngineFlags& flags, bool json) {
   print_kernels(report["kernels"]);
 }
 
-void doctor_command(bool json) {
-  if (json) return fmt::print("{}\n", describe_system());
-  const Json report = Json::parse(describe_system());
-  Table table{{"tiercel", "ok", report["version"]}};
-  for (const Json& component : report["components"]) {
-    table.push_back({component["name"], component["found"] ? "ok" : "missing", component["detail"]});
-  }
-  print_table(table);
-}
-
 }  // namespace tiercel::cli

@@ -19,6 +19,7 @@ constexpr int kFailed = 1;
 constexpr int kWrongUsage = 2;
 
 struct Flags {
+  DoctorFlags doctor;
   EngineFlags engine;
   BenchOptions bench;
   DiagnosticFlags diagnostic;
@@ -334,7 +335,17 @@ void define_commands(CLI::App& app, Flags& flags) {
 
   CLI::App& doctor = *app.add_subcommand("doctor", "Report the devices and libraries found, and what is missing");
   doctor.add_flag("--json", flags.json, kJson);
-  doctor.final_callback([&] { doctor_command(flags.json); });
+  CLI::Option* self_test = doctor.add_flag("--self-test", flags.doctor.tests_itself,
+                                           "Check each family of kernels against the reference, in about a minute");
+  doctor.add_option("--device", flags.engine.device, "The one to test: auto, cpu, cuda or cuda:N")
+      ->type_name("DEVICE")
+      ->needs(self_test);
+  doctor.add_option("--seconds", flags.doctor.seconds, "How long to go on with further tile sizes; the default is 60")
+      ->type_name("SECONDS")
+      ->needs(self_test);
+  doctor.add_flag("-v,--verbose", flags.doctor.is_verbose, "Name each kernel on stderr before it runs")
+      ->needs(self_test);
+  doctor.final_callback([&] { doctor_command(flags.doctor, flags.engine.device, flags.json); });
 
   app.add_subcommand("trtexec", "Build and time an engine with the flags of TensorRT's trtexec");
 }

@@ -1,4 +1,7 @@
-find_package(hwy REQUIRED)
+find_package(hwy 1.0 QUIET)
+if(NOT hwy_FOUND)
+  message(FATAL_ERROR "Highway 1.0 or later was not found: install libhwy-dev, or on Ubuntu 22.04 see docs/install.md")
+endif()
 
 tiercel_module(cpu tiercel_plan tiercel_passes tiercel_plugin)
 target_link_libraries(tiercel_cpu PRIVATE hwy::hwy)

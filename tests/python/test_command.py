@@ -183,6 +183,14 @@ def test_doctor_says_what_is_missing(monkeypatch: pytest.MonkeyPatch) -> None:
     assert components[1]["detail"] in run("doctor").stdout
 
 
+def test_the_self_test_tries_every_family_of_tactics(device: str) -> None:
+    report = json.loads(run(f"doctor --self-test --device {device} --seconds 0 --json").stdout)["self_test"]
+    assert (report["passed"], report["failures"]) == (True, [])
+    assert {"MatMul", "Conv", "Attention", "TopK"} < {family["kind"] for family in report["families"]}
+    assert all(family["tried"] or family["family"].startswith("cu") for family in report["families"])
+    assert "--self-test" in run("doctor --seconds 1", status=2).stderr
+
+
 @pytest.mark.parametrize(
     ("line", "status", "message"),
     [

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import json
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -219,3 +220,18 @@ def test_a_discrete_gpu_works_in_its_own_memory(install: Install) -> None:
         context.bind("x", x)
     """
     script_output(INFERS + checks)
+
+
+def test_the_self_test_finds_that_no_kernel_ran(install: Install, monkeypatch: pytest.MonkeyPatch) -> None:
+    install(13000)
+    monkeypatch.setenv("TIERCEL_CACHE_DIR", "")
+    printed = command_output("doctor", "--self-test", "--seconds", 0, status=1)
+    assert "FAILED: linear in bf16: element 0 of [150, 136] is " in printed
+    assert not re.search(r" ok \d+/", printed)
+    assert printed.count("goes on without a library") == 2
+
+    # The graphs of the self-test must draw every family that the models of tests/plans do.
+    plans = (Path(__file__).parents[1] / "plans/sm_90.txt").read_text()
+    for kind, families in re.findall(r"^  (\S+): (.*)", plans, re.MULTILINE):
+        for family in set(families.replace("*", "").split(", ")) - {"fallback pair", "cuBLASLt", "cuDNN"}:
+            assert re.search(rf"^{re.escape(kind)} +{family} .*FAILED", printed, re.MULTILINE), (kind, family)

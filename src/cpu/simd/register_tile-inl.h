@@ -31,6 +31,9 @@ template <int kRows, int kVectors>
 struct RegisterTile {
   Vector sums[kRows][kVectors];
 
+  // NOLINTNEXTLINE(modernize-use-equals-default): GCC would compile that for the baseline, where NEON's is not inlined.
+  HWY_INLINE RegisterTile() {}
+
   template <typename Visit>
   HWY_INLINE void for_each(const Visit& visit) {
     TIERCEL_UNROLLED

@@ -10,6 +10,16 @@
 #include "cuda/libraries/libraries.h"
 #include "device/cuda/toolkit.h"
 
+#if CUDNN_MAJOR < 9
+
+// As in JetPack 6.0.
+std::unique_ptr<tiercel::cuda::Library> tiercel::cuda::open_cudnn(std::shared_ptr<Device> /*device*/) {
+  fail(ErrorCode::unavailable,
+       "Tiercel was built with the headers of cuDNN {}; to use cuDNN, build it again with those of 9", CUDNN_MAJOR);
+}
+
+#else
+
 #define TIERCEL_CUDNN_FUNCTIONS(X) \
   X(cudnnCreate)                   \
   X(cudnnDestroy)                  \
@@ -180,7 +190,7 @@ class Graph final : public PreparedCall {
 
   std::vector<cudnnBackendDescriptor_t> describe_convolution() {
     const LibraryTensor result = channels_second(call_.result);
-    std::vector<std::optional<LibraryTensor>> addends;
+    std::vector<std::optional<LibraryTensor> > addends;
     if (call_.residual.slot >= 0) addends.emplace_back(channels_second(call_.residual));
     if (call_.bias.slot >= 0) {
       LibraryTensor bias{call_.bias.slot, call_.bias.dtype, 0, Dims(result.dims.size(), 1),
@@ -272,7 +282,7 @@ class Graph final : public PreparedCall {
   Handle* handle_;
   LibraryCall call_;
   std::deque<Descriptor> descriptors_;
-  std::vector<std::pair<std::int64_t, LibraryTensor>> bound_;
+  std::vector<std::pair<std::int64_t, LibraryTensor> > bound_;
   const Descriptor* plan_ = nullptr;
   std::size_t workspace_bytes_ = 0;
 };
@@ -316,3 +326,5 @@ std::unique_ptr<Library> open_cudnn(std::shared_ptr<Device> device) {
 }
 
 }  // namespace tiercel::cuda
+
+#endif

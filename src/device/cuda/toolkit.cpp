@@ -52,7 +52,7 @@ int cuda_of(const SharedLibrary& cudnn) {
 }
 
 SharedLibrary find_cudnn() {
-  SharedLibrary library(std::array{"libcudnn.so.9"}, "cuDNN", how_to_install("cuDNN 9"));
+  SharedLibrary library{std::array{"libcudnn.so.9"}, "cuDNN", how_to_install("cuDNN 9")};
   if (const int driver = installed_driver_version(); driver != 0 && cuda_of(library) > driver / 1000) {
     fail(ErrorCode::unavailable, "{} is for CUDA {}, and the driver is for CUDA {}; remove it, and {}", library.path(),
          cuda_of(library), cuda_version_text(driver), how_to_install("cuDNN 9"));

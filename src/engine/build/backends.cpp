@@ -31,4 +31,14 @@ std::unique_ptr<plan::Backend> make_offline_cuda_backend(int architecture) {
 #endif
 }
 
+std::string choose_cache_directory(const std::optional<std::filesystem::path>& chosen) {
+  if (chosen) return *chosen;
+  if (const char* named = std::getenv("TIERCEL_CACHE_DIR")) return named;
+  if (const char* xdg = std::getenv("XDG_CACHE_HOME"); xdg != nullptr && *xdg == '/')
+    return std::filesystem::path(xdg) / "tiercel";
+  if (const char* home = std::getenv("HOME"); home != nullptr && *home == '/')
+    return std::filesystem::path(home) / ".cache/tiercel";
+  return {};
+}
+
 }  // namespace tiercel::detail

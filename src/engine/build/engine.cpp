@@ -10,6 +10,7 @@
 #include "core/system/model_file.h"
 #include "device/access.h"
 #include "device/allocator.h"
+#include "engine/build/backends.h"
 #include "engine/build/calibration/calibrate.h"
 #include "engine/build/calibration/quantize.h"
 #include "engine/build/describe.h"
@@ -28,14 +29,6 @@ using detail::Target;
 
 constexpr const char* kUnnamed = "<bytes>";
 
-std::string choose_cache_directory(const std::optional<fs::path>& chosen) {
-  if (chosen) return *chosen;
-  if (const char* named = std::getenv("TIERCEL_CACHE_DIR")) return named;
-  if (const char* xdg = std::getenv("XDG_CACHE_HOME"); xdg != nullptr && *xdg == '/') return fs::path(xdg) / "tiercel";
-  if (const char* home = std::getenv("HOME"); home != nullptr && *home == '/') return fs::path(home) / ".cache/tiercel";
-  return {};
-}
-
 int parse_architecture(std::string_view name) {
   int number = 0;
   const char* end = name.data() + name.size();
@@ -48,7 +41,7 @@ int parse_architecture(std::string_view name) {
 template <typename Options>
 Target make_target(const Options& options, const std::string& architecture = {}) {
   detail::check_threads(options.threads);
-  Target target{.threads = options.threads, .cache_directory = choose_cache_directory(options.cache_directory)};
+  Target target{.threads = options.threads, .cache_directory = detail::choose_cache_directory(options.cache_directory)};
   if (architecture.empty()) {
     target.platform = detail::open_platform(find_device(options.device));
     target.is_automatic = options.device == "auto";
