@@ -100,7 +100,8 @@ void Executable::choose_tactics(std::span<const std::int64_t> typical_sizes, con
     if (planned.tactic.pack) {
       const Team::Shift shift(team, constants.data());
       planned.packed = planned.tactic.pack(typical, environment_, team, packed_weights_);
-      for (const plan::ScalarProgram& operand : std::span(planned.kernel.operands).subspan(1)) {
+      for (const plan::ScalarProgram& operand :
+           std::span(planned.kernel.operands).subspan(1, planned.tactic.packed_operands)) {
         const int buffer = operand.as_load()->buffer;
         if (--readers[buffer] == 0) environment_.buffers[buffer].data = {};
       }

@@ -247,6 +247,7 @@ std::vector<Tactic> recurrent_tactics(const Request& request) {
   if (request.environment.buffers[weights].kind == plan::KernelBuffer::Kind::constant) {
     tactic.name = "packed recurrent";
     tactic.pack = pack_recurrence;
+    tactic.packed_operands = 1;
   }
   return {tactic};
 }

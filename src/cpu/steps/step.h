@@ -27,6 +27,8 @@ struct Tactic {
   std::function<std::unique_ptr<Step>(const plan::Kernel&, const Environment&, const float* packed)> make;
   /// Optional: rearranges the later operands, which are constant, into `memory`. Steps then leave their buffers alone.
   std::function<const float*(const plan::Kernel&, const Environment&, Team&, Scratch& memory)> pack;
+  /// How many operands that is, where it is not all of them.
+  std::size_t packed_operands = std::dynamic_extent;
 };
 
 /// A kernel for which tactics are sought. What holds for `general` holds at all sizes.
