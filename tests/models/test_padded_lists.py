@@ -148,8 +148,9 @@ def places_of(feed: dict[str, Array]) -> Array:
 
 
 @pytest.mark.parametrize("room", [None, 3 * 144, 3 * 60], ids=["unbound", "roomy", "tight"])
-def test_a_queued_run_gives_the_real_shape(device: str, room: int | None) -> None:
-    context = build(finding("", "places"), device).create_context()
+@pytest.mark.parametrize("options", [{}, {"caps": {"places": 100}}], ids=["at its bound", "with a cap"])
+def test_a_queued_run_gives_the_real_shape(device: str, room: int | None, options: dict[str, object]) -> None:
+    context = build(finding("", "places"), device, **options).create_context()
     x = tiercel.Tensor((3, 12, 4), device=device)
     context.bind("x", x)
     if room:
@@ -165,8 +166,9 @@ def test_a_queued_run_gives_the_real_shape(device: str, room: int | None) -> Non
             np.testing.assert_array_equal(bound.numpy().ravel()[: want.size], want.ravel())
 
 
-def test_no_padding_goes_behind_a_bare_address(device: str) -> None:
-    context = build(finding("", "places"), device).create_context()
+@pytest.mark.parametrize("options", [{}, {"caps": {"places": 100}}], ids=["at its bound", "with a cap"])
+def test_no_padding_goes_behind_a_bare_address(device: str, options: dict[str, object]) -> None:
+    context = build(finding("", "places"), device, **options).create_context()
     memory = tiercel.Tensor.from_numpy(np.full(1000, 77), device)
     context.bind("x", tiercel.Tensor.from_numpy(FEEDS[0]["x"], device))
     context.bind_address("places", memory.address)

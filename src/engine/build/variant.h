@@ -42,8 +42,6 @@ struct Variant {
   [[nodiscard]] Dims predict_output(std::size_t position, const Sizes& sizes) const;
   /// The most bytes that the profiles allow in an input or output, or zero where they set no limit.
   [[nodiscard]] std::size_t largest_bytes(const ir::Type& type) const;
-
- private:
   [[nodiscard]] bool depends_on_data(const Expr& dim) const;
 };
 

@@ -34,7 +34,8 @@ void refuse_shared_outputs(const Request& request, const Variant& variant) {
 }
 
 bool is_padded(const Variant& variant, std::size_t position) {
-  return variant.output_shape(position) != variant.program.output(position).shape;
+  return !variant.counts.empty() && std::ranges::any_of(variant.output_shape(position),
+                                                        [&](const Expr& dim) { return variant.depends_on_data(dim); });
 }
 
 /// Whether padding may be written wherever the request's lists go. Memory behind a bare address may be someone else's.
