@@ -17,8 +17,8 @@ endif()
 
 nanobind_add_module(tiercel_python NB_SUPPRESS_WARNINGS native/interpreter.cpp native/module.cpp native/tensors.cpp
   native/plugins.cpp native/vision.cpp)
-# The shared library comes first, so that core gives only the conversion of inputs, which the command uses too.
-target_link_libraries(tiercel_python PRIVATE tiercel tiercel_core)
+# The shared libraries come first, so that core gives only the conversion of inputs, which the command uses too.
+target_link_libraries(tiercel_python PRIVATE tiercel_vision tiercel_core_library tiercel_core)
 # A RUNPATH would hide the interpreter's own RPATH, and under conda load a C++ library too old for its other packages.
 target_link_options(tiercel_python PRIVATE LINKER:--disable-new-dtags)
 

@@ -29,7 +29,8 @@ target_link_libraries(tiercel_core_library PRIVATE tiercel_engine)
 add_subdirectory(vision)
 
 # Both under one name, so that -ltiercel and dlopen find everything. It is an ELF filter: it lists their functions for
-# the linker, and the loader takes each from the library that defines it.
+# the linker, and the loader takes each from the library that defines it. They are listed in the order in which they
+# load, since glibc can abort in dlopen where libraries with thread-local data change places.
 tiercel_shared_library(tiercel tiercel tiercel)
 add_custom_command(
   OUTPUT filter.cpp
@@ -41,6 +42,6 @@ add_custom_command(
 target_sources(tiercel PRIVATE filter.cpp)
 target_link_libraries(tiercel PUBLIC tiercel_core_library tiercel_vision)
 target_link_options(tiercel PRIVATE LINKER:--no-as-needed
-  LINKER:--auxiliary=$<TARGET_SONAME_FILE_NAME:tiercel_core_library>,--auxiliary=$<TARGET_SONAME_FILE_NAME:tiercel_vision>)
+  LINKER:--auxiliary=$<TARGET_SONAME_FILE_NAME:tiercel_vision>,--auxiliary=$<TARGET_SONAME_FILE_NAME:tiercel_core_library>)
 
 tiercel_add_folders(cli)

@@ -6,6 +6,7 @@ import os
 import re
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import numpy as np
@@ -82,6 +83,25 @@ def test_the_core_links_no_image_decoder() -> None:
         re.findall("jpeg|png|webp|tiff", output_of("ldd", library_named("libtiercel_core.so")).replace(str(BUILD), ""))
         == []
     )
+
+
+@pytest.mark.parametrize("library", [Path(tiercel._native.__file__), "libtiercel.so.0"], ids=["module", "library"])
+def test_it_loads_after_any_number_of_libraries_with_thread_local_data(library: Path | str) -> None:
+    """The loader's table of those grows after some 64, and PyTorch brings about as many."""
+    Path("local.c").write_text("_Thread_local int value;")
+    output_of("cc", "-shared", "-fPIC", "local.c", "-o", "local.so")
+    script = """
+        import ctypes, os, shutil, sys
+        ctypes.CDLL("libstdc++.so.6")
+        for number in range(70):
+            ctypes.CDLL(shutil.copy("local.so", f"./local{number}.so"))
+            if number > 50 and (child := os.fork()) == 0:
+                ctypes.CDLL(sys.argv[1])
+                os._exit(0)
+            assert number <= 50 or os.waitpid(child, 0)[1] == 0, number
+    """
+    path = library if isinstance(library, Path) else library_named(library)
+    output_of(sys.executable, "-c", textwrap.dedent(script), path)
 
 
 def test_one_linker_flag_gives_the_core_and_vision() -> None:
