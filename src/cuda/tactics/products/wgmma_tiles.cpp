@@ -63,11 +63,19 @@ Tiles fastest(Tiles tiles, std::size_t count) {
   return tiles;
 }
 
+constexpr std::array kWidths{32, 64, 96, 128, 192, 256};
+
+/// Whether a narrower tile covers all the product's columns.
+bool is_too_wide(const Product& product, int columns) {
+  return std::ranges::any_of(kWidths, [&](int other) { return other < columns && other >= product.columns().upper(); });
+}
+
 /// Tiles that are small enough for several blocks to share a multiprocessor, or for a block to have only one.
 Tiles plain_tiles(const Problem& problem, const Product& product, int depth, const Expr& steps) {
   Tiles tiles;
   for (const auto& [rows, warpgroups] : {std::pair{64, 1}, {128, 2}, {128, 1}, {256, 2}}) {
-    for (const int columns : {32, 64, 96, 128, 192, 256}) {
+    for (const int columns : kWidths) {
+      if (is_too_wide(product, columns)) continue;
       for (const int split : {1, 2, 4, 8}) {
         WgmmaTile tile{product.arithmetic, rows, columns, depth, warpgroups, split};
         const bool has_two_slabs = rows > 64 * warpgroups;
@@ -77,30 +85,39 @@ Tiles plain_tiles(const Problem& problem, const Product& product, int depth, con
       }
     }
   }
-  // A pair adds to the candidates of both its kernels.
-  return fastest(std::move(tiles), product.norm || product.left_norm ? 4 : 8);
+  // Compiling these is most of a build, and the sixth best by estimate seldom wins. A pair adds to both its kernels'.
+  tiles = fastest(std::move(tiles), product.norm || product.left_norm ? 3 : 5);
+  for (WgmmaTile& tile : tiles) {
+    WgmmaTile persistent = tile;
+    persistent.persists = true;
+    if (tile.split == 1 && complete(persistent, problem, product, steps)) tile = persistent;
+  }
+  return tiles;
 }
 
 /// For a product that keeps every multiprocessor busy for long: one block on each, with all its registers.
 Tiles large_tiles(const Problem& problem, const Product& product, int depth, const Expr& steps, bool takes_turns) {
-  constexpr std::int64_t kLeastStepsToShare = 6;
   Tiles tiles;
+  const int least_sums = takes_turns ? 64 : 96;
   for (const int rows : takes_turns ? std::array{64, 128} : std::array{128, 256}) {
-    for (const int columns : {64, 96, 128, 192, 256}) {
+    for (const int columns : kWidths) {
       WgmmaTile tile{product.arithmetic, rows, columns, depth, 2};
       tile.persists = tile.moves_registers = true;
       tile.takes_turns = takes_turns;
       const bool fills_gpu = 4 * problem.typical(tile.blocks_for(product)) >= 3 * problem.processors();
-      if (!fills_gpu || tile.sums() < 64 || (!takes_turns && tile.sums() < 96)) continue;
-      const bool shares = columns % (2 * kPatchColumns) == 0 && problem.typical(steps) >= kLeastStepsToShare;
-      tile.sharers = shares ? 2 : 1;
+      if (!fills_gpu || tile.sums() < least_sums || is_too_wide(product, columns)) continue;
       if (complete(tile, problem, product, steps)) tiles.push_back(tile);
     }
   }
-  tiles = fastest(std::move(tiles), 3);
-  // Blocks that share also wait for each other, which the estimate does not see.
-  for (WgmmaTile tile : fastest(tiles, 2)) {
-    if (std::exchange(tile.sharers, 1) > 1 && complete(tile, problem, product, steps)) tiles.push_back(tile);
+  tiles = fastest(std::move(tiles), takes_turns ? 3 : 2);
+  // Blocks that share also wait for each other, so it pays only where many tiles read the same long columns.
+  constexpr std::int64_t kLeastStepsToShare = 6;
+  constexpr std::int64_t kLeastColumnsToShare = 512;
+  if (problem.typical(steps) < kLeastStepsToShare || problem.typical(product.columns()) < kLeastColumnsToShare)
+    return tiles;
+  for (WgmmaTile tile : fastest(tiles, takes_turns ? 2 : 1)) {
+    tile.sharers = 2;
+    if (tile.columns % (2 * kPatchColumns) == 0 && complete(tile, problem, product, steps)) tiles.push_back(tile);
   }
   return tiles;
 }
@@ -135,12 +152,7 @@ std::string WgmmaTile::name() const {
 }
 
 std::vector<WgmmaTile> promising_tiles(const Problem& problem, const Product& product, int depth, const Expr& steps) {
-  Tiles tiles;
-  for (WgmmaTile tile : plain_tiles(problem, product, depth, steps)) {
-    tiles.push_back(tile);
-    tile.persists = true;
-    if (tile.split == 1 && complete(tile, problem, product, steps)) tiles.push_back(tile);
-  }
+  Tiles tiles = plain_tiles(problem, product, depth, steps);
   for (const bool takes_turns : {true, false}) {
     if (product.arithmetic.compensates) break;
     std::ranges::copy(large_tiles(problem, product, depth, steps, takes_turns), std::back_inserter(tiles));
