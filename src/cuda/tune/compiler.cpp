@@ -188,6 +188,8 @@ std::string Compiler::compile(const std::string& source) const {
 
   std::vector options{architecture_option_.c_str(), "--std=c++17", "--device-as-default-execution-space", "-w"};
   if (hurries_) options.push_back("--Ofast-compile=max");
+  // NVRTC would keep a second copy of each kernel in the driver's cache.
+  if (nvrtc_version() >= 12090) options.push_back("--no-cache");
   const nvrtcResult result = nvrtc().nvrtcCompileProgram(program, static_cast<int>(options.size()), options.data());
   if (result == NVRTC_SUCCESS) return cubin_of(program);
   if (result != NVRTC_ERROR_COMPILATION) {
