@@ -79,16 +79,19 @@ def test_weights_that_change_never_give_stale_answers(door, device, builds):
         module.train()(x + 1)
         module.eval()
 
-    for change in [
+    changes = [
         lambda: None,
         lambda: module[5].weight.data.mul_(-1),
         lambda: alias.add_(1),
         lambda: setattr(module[0].weight, "data", module[0].weight.data.flip(0)),
         lambda: setattr(module[5], "bias", nn.Parameter(torch.ones(4, device=device))),
         lambda: module.load_state_dict(spare),
+        lambda: torch._foreach_mul_([weight.data for weight in module.parameters()], 0.5),
         train,
         count_statistics,
-    ]:
+    ]
+    for number, change in enumerate(changes):
+        print(f"change {number}")
         with torch.no_grad():
             fast(x)  # The eager run has touched the weights, so this one puts them at rest again.
         change()
@@ -97,6 +100,23 @@ def test_weights_that_change_never_give_stale_answers(door, device, builds):
 
     module[2] = nn.Tanh()
     assert_agree(fast, module, x)
+
+
+@pytest.mark.parametrize("kind", [{"foreach": True}, {"fused": True}])
+def test_optimisers_work_as_before_while_lists_are_watched(kind, device):
+    def trained(**options):
+        weights = [nn.Parameter(torch.arange(3.0, device=device) + shift) for shift in range(2)]
+        optimiser = torch.optim.AdamW(weights, 0.1, **options)
+        for _ in range(3):
+            (weights[0] * weights[1]).sum().backward()
+            optimiser.step()
+        return weights
+
+    tiercel.torch._weights.watch_writes_to_lists()
+    torch.testing.assert_close(trained(**kind), trained(foreach=False))
+    lists = [torch.ones(2, device=device)]
+    torch.compile(lambda: torch._foreach_add_(lists, 1), backend="aot_eager")()
+    assert lists[0].tolist() == [2, 2]
 
 
 def test_a_weight_that_was_absent_or_is_tied(builds):

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import operator
+import re
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+
+from tiercel.torch._export import is_plain
 
 _address_of = torch._C._data_address
 _is_marked = torch._C._is_cow_tensor
@@ -37,6 +41,27 @@ class _Marks:
                 return None
             storage._tiercel_mark = cls.count = cls.count + 1
         return getattr(storage, "_tiercel_mark", 0)
+
+
+@functools.cache
+def watch_writes_to_lists() -> Any:
+    """On a GPU, the operators that change a list of tensors, as optimisers do, leave its marks alone."""
+    library = torch.library.Library("aten", "IMPL")
+    later_keys = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
+
+    def clear_marks(overload: Any, written: list[int], keys: Any, *args: Any, **kwargs: Any) -> Any:
+        for tensors in (args[position] for position in written):
+            for tensor in tensors if isinstance(tensors, list) else [tensors]:
+                if is_plain(tensor) and _is_marked(tensor):
+                    tensor.data_ptr()
+        return overload.redispatch(keys & later_keys, *args, **kwargs)
+
+    for name in torch._C._dispatch_get_all_op_names():
+        if found := re.fullmatch(r"aten::(_(?:amp_)?(?:foreach|fused)_\w+_)(?:\.(\w+))?", name):
+            overload = getattr(getattr(torch.ops.aten, found[1]), found[2] or "default")
+            written = [position for position, argument in enumerate(overload._schema.arguments) if argument.is_write]
+            library.impl(overload, functools.partial(clear_marks, overload, written), "BackendSelect", with_keyset=True)
+    return library  # The kernels last as long as it does.
 
 
 class WeightWatch:
@@ -70,6 +95,8 @@ class WeightWatch:
                 follow(changed)
                 self.edition += 1
             # Last, since reading a tensor may clear its mark too.
+            if not all(weight.is_cpu for weight in weights):
+                watch_writes_to_lists()
             markable = [_Marks.renew(weight) is not None for weight in weights]
             unmarkable = [position for position, is_markable in enumerate(markable) if not is_markable]
             signs = _signs_of([weights[position] for position in unmarkable])
