@@ -84,6 +84,8 @@ def set_stage(page: str, device: str) -> dict[str, Any]:
             np.save("image.npy", ARRAY)
         case "diagnostics":
             tiercel.build("model.onnx").save("model.engine")
+        case "operators":
+            write("model.onnx", '(float[N] x) => (int64[1, M] y) { ["/NonZero"] y = NonZero(x) }')
         case "quantization":
             np.savez("typical.npz", x=ARRAY)
         case "memory":

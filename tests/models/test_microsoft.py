@@ -65,7 +65,6 @@ EMBEDDINGS = [MASK * 2, MASK, noise(3, 8), noise(7, 8), noise(2, 8), noise(8), n
         ("UnfoldTensor", [noise(2, 9, 3)], {"dim": 1, "size": 3, "step": 2}),
         ("GatedAdd", [noise(3, 4), noise(3, 4, seed=1), noise(3, 1)], {}),
         ("GatedRMSNorm", [noise(2, 3, 8), noise(4), noise(2, 3, 8, seed=1)], {}),
-        ("ScaledSiLU", [noise(3, 4)], {"alpha": 0.5}),
         (
             "ConvTransposeWithDynamicPads",
             [noise(1, 2, 3, 3), noise(2, 3, 3, 3), np.array([1, 0, 1, 2])],
@@ -140,6 +139,13 @@ EMBEDDINGS = [MASK * 2, MASK, noise(3, 8), noise(7, 8), noise(2, 8), noise(8), n
 )
 def test_agrees(device: str, operator: str, inputs: list[Array | None], attributes: dict[str, Any]) -> None:
     assert_agrees(device, *one_node(f"com.microsoft.{operator}", inputs, **attributes))
+
+
+def test_scaled_silu(device: str) -> None:
+    """Only the newest ONNX Runtime has this operator."""
+    x = noise(3, 4)
+    (got,) = run(device, *one_node("com.microsoft.ScaledSiLU", [x], alpha=0.5))
+    np.testing.assert_allclose(got, x / 2 / (1 + np.exp(-x / 2)), rtol=1e-5)
 
 
 def test_packed_attention_is_the_same_as_separate(device: str) -> None:

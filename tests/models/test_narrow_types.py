@@ -52,9 +52,10 @@ def test_rounds_to_nearest_even(device: str, name: str) -> None:
 def test_rounds_to_a_power_of_two(device: str, round_mode: str) -> None:
     x = boundaries(all_values("float8_e8m0fnu").astype(np.float32))
     got = cast(device, x, ml_dtypes.float8_e8m0fnu, round_mode=round_mode)
-    np.testing.assert_array_equal(
-        got.view(np.uint8), onnx.numpy_helper.to_float8e8m0(x, True, round_mode).view(np.uint8)
-    )
+    # ONNX's own helper is wrong at the smallest code before its version 1.24.
+    fraction, exponent = np.frexp(x.astype(np.float64))
+    goes_up = {"up": fraction > 0.5, "down": False, "nearest": fraction >= 0.75}[round_mode]
+    np.testing.assert_array_equal(got.view(np.uint8), np.clip(exponent + 126 + goes_up, 0, 254))
 
 
 @pytest.mark.parametrize("raw", [False, True])

@@ -81,9 +81,10 @@ def test_profile_counts_each_kernels_work(device: str, tmp_path: Path) -> None:
 
 
 def test_profile_adds_up_a_loops_steps(device: str) -> None:
-    report = tiercel.profile(tiercel.build(LOOP, device=device), {"x": rows(2), "steps": 5}, runs=1)
-    (inner,) = [kernel for kernel in report["kernels"] if "inner" in kernel["nodes"]]
-    assert (inner["calls"], inner["operations"]) == (5, 5 * 2 * 2 * 4 * 4)
+    report = tiercel.profile(tiercel.build(LOOP, device=device), {"x": rows(2), "steps": 21}, runs=1)
+    # A GPU's loop takes several steps at a time, each with a kernel of its own.
+    inner = [kernel for kernel in report["kernels"] if "inner" in kernel["nodes"]]
+    assert [sum(kernel[key] for kernel in inner) for key in ("calls", "operations")] == [21, 21 * 2 * 2 * 4 * 4]
 
 
 @pytest.mark.parametrize(
@@ -91,7 +92,7 @@ def test_profile_adds_up_a_loops_steps(device: str) -> None:
     [
         (PARTS, PARTS_INPUTS),
         (OVERFLOWING, X),
-        (LOOP, {"x": rows(2), "steps": 3}),
+        (LOOP, {"x": rows(2), "steps": 11}),
         (POSITIVES, {"x": noise(5000)}),
         (SUM_OVER_AXES, {"x": noise(2, 3, 4), "axes": [1]}),
     ],
@@ -125,7 +126,14 @@ def test_the_tolerance_decides(device: str) -> None:
         tiercel.verify(tiercel.build(dense(), device=device), {"x": rows(2)}, tolerance=-1)
 
 
+@pytest.fixture
+def no_libraries(monkeypatch: pytest.MonkeyPatch) -> None:
+    """A library's GEMM rounds before its epilogue, so where it wins, its operands are widened too."""
+    monkeypatch.setenv("TIERCEL_SKIP_TACTICS", "cuBLASLt")
+
+
 @pytest.mark.gpu
+@pytest.mark.usefixtures("no_libraries")
 def test_an_overflow_is_repaired_by_a_run_or_ahead_of_it() -> None:
     engine = tiercel.build(OVERFLOWING, device="cuda", precision="fp16")
     assert tiercel.verify(engine, X)["agrees"]
@@ -137,6 +145,7 @@ def test_an_overflow_is_repaired_by_a_run_or_ahead_of_it() -> None:
     assert 0 < sum(kernel["dtype"] == "float32" for kernel in kernels) < len(kernels) / 5
 
 
+@pytest.mark.usefixtures("no_libraries")
 def test_calibration_pins_only_what_overflows_and_the_engine_keeps_that(device: str) -> None:
     engine = tiercel.build(OVERFLOWING, device=device, precision="fp16", calibrate=X)
     assert pinned(engine) == {"relu_3": (False, True), "down_3": (True, False)}

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from samples import POSITIVES, context_of, dense, dense_answer, fails, rows, run_script
+from samples import SUM_OVER_AXES, context_of, dense, dense_answer, fails, rows, run_script
 
 import tiercel
 
@@ -94,8 +94,9 @@ def test_a_run_can_be_captured_into_the_callers_graph(torch: Any, warmed_up: boo
 @pytest.mark.gpu
 @pytest.mark.parametrize("device", ["cuda"])
 def test_a_run_that_must_wait_refuses_capture(torch: Any) -> None:
-    context, x = context_of(POSITIVES, "cuda"), torch.ones(4).cuda()
+    context, x = context_of(SUM_OVER_AXES, "cuda"), torch.ones(2, 3, 4).cuda()
     context.bind("x", x)
+    context.bind("axes", torch.tensor([1]).cuda())
     context.enqueue().wait()
     with torch.cuda.graph(torch.cuda.CUDAGraph()):
         x.add_(1)

@@ -186,7 +186,7 @@ constexpr Recipe kRecipes[] = {
        return {g.linear(g.apply(ScalarOp::gelu, g.linear(g.input({g.size(140, kLong), 64}), 256)), 64)}; }},
     {"linear and norm", [](Sketch& g) -> Results { return {g.norm(g.linear(g.input({140, 128}), 128))}; }},
     {"norm and linear", [](Sketch& g) -> Results {
-       return {g.linear(g.norm(g.reduce(ScalarOp::max, g.input({140, 2, 128}), {1})), 136)}; }},
+       return {g.linear(g.add(ir::Norm{{3}, 1e-5}, {g.max_pool(g.input({1, 20, 28, 128}), 2, 2)}), 136)}; }},
     {"INT8 product", [](Sketch& g) { return product_of_codes(g, DType::int8); }},
     {"FP8 product", [](Sketch& g) { return product_of_codes(g, DType::float8_e4m3fn); }},
     {"INT8 convolution", convolution_of_codes},
