@@ -105,7 +105,7 @@ class Backend final : public plan::Backend {
     PlanWriter writer([&](const std::string& source) -> const std::string& { return compiler.code(source); });
     std::vector<Decision> general = decisions_for(schedule, target);
     if (options.dump) options.dump("tactics.txt", list_tactics(general));
-    const std::vector<Decision*> steps = choose(general, {}, compiler, options);
+    const std::vector<Decision*> steps = choose(schedule, general, {}, compiler, options);
     for (std::size_t i = 0; options.dump && i < steps.size(); ++i) dump_sources(i, steps[i]->tactic(), options);
     if (options.earlier_steps == nullptr) warn_of_fallbacks(steps);
     writer.add_plan(schedule, steps, Plan::Reach::all, options.typical_sizes);
@@ -117,7 +117,7 @@ class Backend final : public plan::Backend {
       const GpuTarget at_point{description_, options.precision, point.sizes};
       const plan::Schedule sized = point.is_exact ? schedule.with_sizes(point.sizes) : schedule;
       std::vector<Decision> decisions = decisions_for(sized, at_point);
-      writer.add_plan(sized, choose(decisions, general, compiler, there),
+      writer.add_plan(sized, choose(sized, decisions, general, compiler, there),
                       point.is_exact ? Plan::Reach::exact : Plan::Reach::near, point.sizes);
     }
 
@@ -149,7 +149,8 @@ class Backend final : public plan::Backend {
   }
 
  private:
-  std::vector<Decision*> choose(std::span<Decision> decisions, std::span<const Decision> general, Compiler& compiler,
+  std::vector<Decision*> choose(const plan::Schedule& schedule, std::span<Decision> decisions,
+                                std::span<const Decision> general, Compiler& compiler,
                                 const plan::CompileOptions& options) const {
     std::optional<Device::Scope> scope;
     std::optional<RelaxedCapture> relaxed;
@@ -157,7 +158,7 @@ class Backend final : public plan::Backend {
       scope.emplace(*device_);
       relaxed.emplace();
     }
-    return choose_tactics(decisions, general, device_, compiler, options);
+    return choose_tactics(schedule, decisions, general, device_, compiler, options);
   }
 
   DeviceDescription description_;

@@ -147,6 +147,16 @@ TEST_F(OnGpu, TunesOnceAndRemembers) {
   EXPECT_TRUE(compile(*backend, g).contains("timing tactics"));
 }
 
+TEST_F(OnGpu, TunesTheWholeGraphOnceAndRemembers) {
+  Sample g;
+  build_model(g);
+  const auto backend = cuda::make_backend(device_);
+  EXPECT_TRUE(compile(*backend, g).contains("timing the graph"));
+  const std::vector<std::byte> first = executable_->serialize();
+  EXPECT_TRUE(compile(*backend, g).empty());
+  EXPECT_EQ(executable_->serialize(), first);
+}
+
 TEST_F(OnGpu, RunsOnOtherBuffersAgreeBitForBit) {
   for (const Precision precision : {Precision::fp16, Precision::fp32}) {
     Sample g;

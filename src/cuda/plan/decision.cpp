@@ -55,17 +55,20 @@ std::vector<Decision> decisions_for(const plan::Schedule& schedule, const GpuTar
   return decisions;
 }
 
+double gain_of_pair(std::span<const Decision> decisions, const Decision& pair) {
+  return decisions[pair.kernel].microseconds + decisions[pair.kernel + 1].microseconds - pair.microseconds;
+}
+
 std::vector<Decision*> select_decisions(std::span<Decision> decisions, bool is_forced) {
   std::vector<Decision*> selected;
   std::vector<Decision*> pairs;
   for (Decision& decision : decisions) (decision.problem.next ? pairs : selected).push_back(&decision);
-  const auto gain = [&](const Decision* pair) {
-    return decisions[pair->kernel].microseconds + decisions[pair->kernel + 1].microseconds - pair->microseconds;
-  };
-  std::ranges::stable_sort(pairs, std::greater{}, gain);
+  const auto merit = [&](const Decision* pair) { return std::pair(pair->preference, gain_of_pair(decisions, *pair)); };
+  std::ranges::stable_sort(pairs, std::greater{}, merit);
   for (Decision* pair : pairs) {
     const auto is_alone = [&](std::size_t kernel) { return selected[kernel] == &decisions[kernel]; };
-    if (pair->chosen != 0 && (is_forced || gain(pair) > 0) && is_alone(pair->kernel) && is_alone(pair->kernel + 1)) {
+    if (pair->chosen != 0 && (is_forced || merit(pair) > std::pair(0, 0.0)) && is_alone(pair->kernel) &&
+        is_alone(pair->kernel + 1)) {
       selected[pair->kernel] = pair;
       selected[pair->kernel + 1] = nullptr;
     }

@@ -145,6 +145,12 @@ void Compiler::request(const std::string& source) {
   }
 }
 
+void Compiler::request(const Tactic& tactic) {
+  for (const Launch& launch : tactic.launches) {
+    if (const auto* kernel = std::get_if<KernelLaunch>(&launch)) request(kernel->source);
+  }
+}
+
 void Compiler::finish() {
   std::atomic<std::size_t> started = 0;
   std::atomic<std::size_t> done = 0;

@@ -10,6 +10,7 @@
 namespace tiercel::cuda {
 
 struct KernelLaunch;
+struct Tactic;
 
 /// Turns CUDA source into machine code through NVRTC, each distinct source once.
 class Compiler {
@@ -23,6 +24,7 @@ class Compiler {
 
   /// Queues a source for `finish`.
   void request(const std::string& source);
+  void request(const Tactic& tactic);
   /// Compiles a plugin's kernel at once, if it is CUDA C++, and points the launch at the result and its real name.
   void adopt_plugin(KernelLaunch& launch);
   /// Compiles what is queued, on all cores.

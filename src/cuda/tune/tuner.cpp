@@ -1,5 +1,7 @@
 #include "cuda/tune/tuner.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <array>
 #include <cstdlib>
@@ -10,6 +12,7 @@
 #include "core/log.h"
 #include "cuda/plan/archive.h"
 #include "cuda/tune/earlier_tactics.h"
+#include "cuda/tune/graph_tuner.h"
 #include "cuda/tune/test_bench.h"
 
 namespace tiercel::cuda {
@@ -17,14 +20,9 @@ namespace {
 
 /// A library call cannot overlap its neighbours, and makes an engine slower to load and tied to one version.
 constexpr double kLibraryHandicap = 1.05;
+constexpr std::size_t kMostRivals = 3;
 /// Weights beyond this do not stay in the L2 cache from one run to the next.
 constexpr std::size_t kMostWarmBytes = std::size_t{20} << 20U;
-
-void request(Compiler& compiler, const Tactic& tactic) {
-  for (const Launch& launch : tactic.launches) {
-    if (const auto* kernel = std::get_if<KernelLaunch>(&launch)) compiler.request(kernel->source);
-  }
-}
 
 /// Drops the tactics that `drop` names, but never the plain one.
 void drop_tactics(Candidates& candidates, const std::function<bool(const Tactic&)>& drop) {
@@ -70,7 +68,25 @@ class Tuner {
     });
   }
 
-  void tune(std::span<Decision> decisions) {
+  void tune(const plan::Schedule& schedule, std::span<Decision> decisions) {
+    tune_each(decisions);
+    tune_graph(schedule, decisions, device_, *compiler_, loader_, *options_);
+  }
+
+  /// Cuts a library's workspace to what it needs. A call that the library declines gives way to Tiercel's own kernel.
+  void settle(Decision& decision) {
+    if (!decision.tactic().calls_library()) return;
+    const std::optional<LoadedTactic> loaded = load(decision.tactic());
+    if (!loaded) {
+      decision.chosen = decision.candidates.untuned;
+      return;
+    }
+    const int workspace = std::get<LibraryCall>(decision.tactic().launches[0]).workspace;
+    decision.tactic().slots[workspace].elements = static_cast<std::int64_t>(loaded->calls[0]->workspace_bytes());
+  }
+
+ private:
+  void tune_each(std::span<Decision> decisions) {
     std::size_t weight_bytes = 0;
     for (const Decision& decision : decisions) {
       for (const Array& constant : decision.constants) weight_bytes += decision.problem.next ? 0 : constant.bytes();
@@ -88,12 +104,12 @@ class Tuner {
           decision.problem.typical(product(decision.problem.kernel.epilogue.space)) == 0) {
         continue;
       }
-      const std::string key = key_of(decision, weights_are_cold);
-      if (!recall(key, decision)) open[key].push_back(&decision);
+      decision.key = key_of(decision, weights_are_cold);
+      if (!recall(decision)) open[decision.key].push_back(&decision);
     }
     if (open.empty()) return;
     for (const auto& [key, equals] : open) {
-      for (const Tactic& tactic : equals[0]->candidates.tactics) request(*compiler_, tactic);
+      for (const Tactic& tactic : equals[0]->candidates.tactics) compiler_->request(tactic);
       for (const Slot& slot : equals[0]->problem.slots) compiler_->request(TestBench::source_for(slot.dtype));
     }
     compiler_->finish();
@@ -102,29 +118,18 @@ class Tuner {
     std::size_t done = 0;
     for (const auto& [key, equals] : open) {
       if (options_->progress) options_->progress("timing tactics", done++, open.size());
-      if (measure(bench, *equals[0]))
-        cache_.keep(key, fmt::format("{} {}", equals[0]->chosen, equals[0]->microseconds));
-      for (Decision* decision : equals) {
-        decision->chosen = equals[0]->chosen;
-        decision->microseconds = equals[0]->microseconds;
+      Decision& first = *equals[0];
+      if (measure(bench, first))
+        cache_.keep(key, fmt::format("{} {} {}", first.chosen, first.microseconds, fmt::join(first.rivals, " ")));
+      for (Decision* decision : std::span(equals).subspan(1)) {
+        decision->chosen = first.chosen;
+        decision->microseconds = first.microseconds;
+        decision->rivals = first.rivals;
       }
     }
     if (options_->progress) options_->progress("timing tactics", done, open.size());
   }
 
-  /// Cuts a library's workspace to what it needs. A call that the library declines gives way to Tiercel's own kernel.
-  void settle(Decision& decision) {
-    if (!decision.tactic().calls_library()) return;
-    const std::optional<LoadedTactic> loaded = load(decision.tactic());
-    if (!loaded) {
-      decision.chosen = decision.candidates.untuned;
-      return;
-    }
-    const int workspace = std::get<LibraryCall>(decision.tactic().launches[0]).workspace;
-    decision.tactic().slots[workspace].elements = static_cast<std::int64_t>(loaded->calls[0]->workspace_bytes());
-  }
-
- private:
   std::optional<LoadedTactic> load(const Tactic& tactic) {
     return loader_.load(
         tactic, [&](const KernelLaunch& kernel) -> const std::string& { return compiler_->code(kernel.source); });
@@ -145,12 +150,13 @@ class Tuner {
                               weights_are_cold));
   }
 
-  bool recall(const std::string& key, Decision& decision) const {
-    std::istringstream entry(cache_.find(key).value_or(""));
+  bool recall(Decision& decision) const {
+    std::istringstream entry(cache_.find(decision.key).value_or(""));
     entry.imbue(std::locale::classic());
     std::size_t chosen = 0;
     if (!(entry >> chosen >> decision.microseconds) || chosen >= decision.candidates.tactics.size()) return false;
     decision.chosen = static_cast<int>(chosen);
+    for (int rival = 0; entry >> rival;) decision.rivals.push_back(rival);
     return true;
   }
 
@@ -191,18 +197,23 @@ class Tuner {
 
     const LoadedTactic plain = timed[0].loaded;
     std::ranges::stable_sort(timed, {}, &Timed::score);
-    for (const Timed& best : timed) {
-      const Distance distance = best.number == 0 ? Distance{} : bench.distance(best.loaded, plain);
-      if (distance.is_within(tolerance_for(decision.problem))) {
-        decision.chosen = best.number;
-        decision.microseconds = best.microseconds;
-        break;
-      }
-      log_warning(
-          fmt::format("the tactic '{}' is not used for {}: its result differs from the fallback kernel's by {:.2g}, "
-                      "and by {:.2g} in "
-                      "one element",
-                      best.loaded.tactic->name, report.substr(0, report.find('\n')), distance.overall, distance.worst));
+    const auto is_right = [&](const Timed& entry) {
+      const Distance distance = entry.number == 0 ? Distance{} : bench.distance(entry.loaded, plain);
+      if (distance.is_within(tolerance_for(decision.problem))) return true;
+      log_warning(fmt::format(
+          "the tactic '{}' is not used for {}: its result differs from the fallback kernel's by {:.2g}, "
+          "and by {:.2g} in one element",
+          entry.loaded.tactic->name, report.substr(0, report.find('\n')), distance.overall, distance.worst));
+      return false;
+    };
+    const auto best = std::ranges::find_if(timed, is_right);
+    decision.chosen = best->number;
+    decision.microseconds = best->microseconds;
+    for (const Timed& other : std::span(best + 1, timed.end())) {
+      if (decision.rivals.size() == kMostRivals || other.score > best->score * (1 + kRivalsMargin)) break;
+      const bool only_parts_pair = other.number == 0 && decision.problem.next;
+      if (!only_parts_pair && !other.loaded.tactic->calls_library() && is_right(other))
+        decision.rivals.push_back(other.number);
     }
     return is_complete;
   }
@@ -217,9 +228,9 @@ class Tuner {
 
 }  // namespace
 
-std::vector<Decision*> choose_tactics(std::span<Decision> decisions, std::span<const Decision> general,
-                                      const std::shared_ptr<Device>& device, Compiler& compiler,
-                                      const plan::CompileOptions& options) {
+std::vector<Decision*> choose_tactics(const plan::Schedule& schedule, std::span<Decision> decisions,
+                                      std::span<const Decision> general, const std::shared_ptr<Device>& device,
+                                      Compiler& compiler, const plan::CompileOptions& options) {
   const bool follows = options.earlier_steps != nullptr;
   std::optional<Tuner> tuner;
   if (device) tuner.emplace(device, compiler, options);
@@ -240,12 +251,12 @@ std::vector<Decision*> choose_tactics(std::span<Decision> decisions, std::span<c
   const bool is_forced = follows || options.forced_tactic;
   if (tuner && !is_forced) {
     inherit_static_choices(decisions, general);
-    tuner->tune(decisions);
+    tuner->tune(schedule, decisions);
   }
 
   std::vector<Decision*> selected = select_decisions(decisions, is_forced);
   const auto compile_chosen = [&] {
-    for (Decision* decision : selected) request(compiler, decision->tactic());
+    for (Decision* decision : selected) compiler.request(decision->tactic());
     compiler.finish();
   };
   compile_chosen();
