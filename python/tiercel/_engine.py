@@ -154,7 +154,7 @@ def build(
 
     Args:
         device: "auto", "cpu", "cuda" or "cuda:1".
-        precision: "fp32", "tf32", "fp16" or "bf16". The CPU computes in fp32 whatever is asked. "int8" and "fp8"
+        precision: "fp32", "tf32", "fp16" or "bf16". The CPU computes all floats in fp32. "int8" and "fp8"
             quantise the model first, on either device, and a GPU computes the rest as in fp16.
         shapes: By input name, one shape or a (min, opt, max) profile.
         multiple_of: By input name, such as (1, 1, 32, 32): each dimension of its profile is always a multiple of this.

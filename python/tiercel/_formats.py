@@ -31,9 +31,9 @@ class Preprocess:
     encoding: str = "bt601"
     """For NV12: "bt601" or "bt709" in the limited range, or "bt601_full" or "bt709_full"."""
     size: tuple[int, int] | None = None
-    """Fixes the picture's width and height. Without it, any size will do."""
+    """Fixes the image's width and height. Without it, any size will do."""
     fit: str = "stretch"
-    """Or "letterbox", which keeps the picture's proportions, centres it, and pads the rest, or "top_left"."""
+    """Or "letterbox", which keeps the image's proportions, centres it, and pads the rest, or "top_left"."""
     padding: int = 0
     """The letterbox's grey."""
     model_takes_bgr: bool = False
@@ -44,7 +44,7 @@ class Preprocess:
     antialias: bool = False
     """Shrinking then averages all the pixels that a result covers, as Pillow and torchvision do and OpenCV does not."""
     rounds: bool = False
-    """Rounds the resized picture to whole numbers, as those libraries do with bytes."""
+    """Rounds the resized image to whole numbers, as those libraries do with bytes."""
 
 
 class FrameLayout(NamedTuple):
@@ -132,7 +132,7 @@ def native_preprocess(how: Preprocess) -> _native.Preprocess:
     return _native.Preprocess(
         choice(how.format, PIXEL_FORMATS, "a pixel format"),
         choice(how.encoding, ENCODINGS, "an encoding"),
-        None if how.size is None else integers(how.size, 2, "a picture's size"),
+        None if how.size is None else integers(how.size, 2, "an image's size"),
         choice(how.fit, FITS, "a fit"),
         integers([how.padding], 1, "the padding", range(256))[0],
         bool(how.model_takes_bgr),

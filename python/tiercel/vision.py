@@ -1,4 +1,4 @@
-"""Whole pipelines from a picture to a result, which stay on the device in between. Each has one user at a time.
+"""Whole pipelines from an image to a result, which stay on the device in between. Each has one user at a time.
 
 >>> Detector("yolo11n.onnx").detect("photo.jpg").boxes
 >>> segmenter = Segmenter("encoder.onnx", "decoder.onnx", precision="fp16")
@@ -129,7 +129,7 @@ class Detections:
     """With the best first."""
 
     boxes: _Floats
-    """[N, 4]: left, top, right and bottom in the picture's pixels."""
+    """[N, 4]: left, top, right and bottom in the image's pixels."""
     scores: _Floats
     classes: NDArray[np.int32]
     names: list[str]
@@ -140,7 +140,7 @@ class Detections:
 
 
 class Detector:
-    """Finds objects. Preprocessing, the network, decoding and NMS are one engine, built at the first picture."""
+    """Finds objects. Preprocessing, the network, decoding and NMS are one engine, built at the first image."""
 
     __slots__ = ("_native",)
 
@@ -219,7 +219,7 @@ class Segment:
     """No later call overwrites it."""
 
     mask: Any
-    """bool [H, W] at the picture's size: an array, or a `tiercel.Tensor` where it was asked for on the device."""
+    """bool [H, W] at the image's size: an array, or a `tiercel.Tensor` where it was asked for on the device."""
     score: float
     """The model's estimate of the mask's IoU."""
     logits: Tensor
@@ -230,7 +230,7 @@ class Segment:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Prompt:
-    """What to segment. Coordinates are (x, y) in the picture's pixels."""
+    """What to segment. Coordinates are (x, y) in the image's pixels."""
 
     points: ArrayLike = ()
     """On the object."""
@@ -348,7 +348,7 @@ class Tracker:
 
 
 class Features:
-    """What `Matcher.extract` found in one picture. Its descriptors stay on the device."""
+    """What `Matcher.extract` found in one image. Its descriptors stay on the device."""
 
     __slots__ = ("_native",)
 
@@ -357,7 +357,7 @@ class Features:
 
     @property
     def keypoints(self) -> _Floats:
-        """[N, 2], as (x, y) in the picture's pixels. A whole-pipeline model finds none until it matches."""
+        """[N, 2], as (x, y) in the image's pixels. A whole-pipeline model finds none until it matches."""
         return np.frombuffer(self._native.keypoints, np.float32).reshape(-1, 2)
 
     @property
@@ -367,7 +367,7 @@ class Features:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Matches:
-    """Match `i` joins `first[i]` in one picture to `second[i]` in the other, as (x, y) in their own pixels."""
+    """Match `i` joins `first[i]` in one image to `second[i]` in the other, as (x, y) in their own pixels."""
 
     first: _Floats
     second: _Floats
@@ -378,7 +378,7 @@ class Matches:
 
 
 class Matcher:
-    """Finds keypoints in two pictures, and pairs them."""
+    """Finds keypoints in two images, and pairs them."""
 
     __slots__ = ("_native",)
 

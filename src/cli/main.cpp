@@ -111,7 +111,7 @@ CLI::App& add_command(CLI::App& app, Flags& flags, const char* name, const char*
                "Keep a node in fp32; * is a wildcard; may be repeated");
   add_repeated(command, "--state", engine.state, "INPUT=OUTPUT", "Keep an output as an input of the next run");
   add_repeated(command, "--preprocess", engine.preprocess, "NAME=WORDS",
-               "Make an input from a picture, such as x=rgb,letterbox,imagenet or x=nv12,bt709,mean=0.5,std=0.5");
+               "Make an input from an image, such as x=rgb,letterbox,imagenet or x=nv12,bt709,mean=0.5,std=0.5");
   add_repeated(command, "--warp", engine.warps, "NAME=WORDS",
                "Put a camera warp in front of an input, such as img=qualcomm=1928x1208,history=5");
   return command;
@@ -153,7 +153,7 @@ CLI::Option* add_text(CLI::App& command, const char* name, std::string& value, c
 }
 
 void define_picture_commands(CLI::App& app, Flags& flags) {
-  CLI::App& segment = add_device_command(app, flags, "segment", "Cut an object out of a picture with SAM2");
+  CLI::App& segment = add_device_command(app, flags, "segment", "Cut an object out of an image with SAM2");
   add_precision(segment, flags.engine);
   add_text(segment, "picture", flags.segment.picture, "FILE", "An image")->required();
   add_text(segment, "--encoder", flags.segment.encoder, "FILE", "An engine or an ONNX model")->required();
@@ -166,14 +166,14 @@ void define_picture_commands(CLI::App& app, Flags& flags) {
   segment.add_flag("--json", flags.json, "Print the JSON too");
   segment.final_callback([&] { segment_command(flags.engine, flags.segment, flags.json); });
 
-  CLI::App& match = add_device_command(app, flags, "match", "Find the points that two pictures share");
+  CLI::App& match = add_device_command(app, flags, "match", "Find the points that two images share");
   add_precision(match, flags.engine);
   add_text(match, "first", flags.match.first, "FILE", "An image")->required();
   add_text(match, "second", flags.match.second, "FILE", "Another")->required();
   add_text(match, "--extractor", flags.match.extractor, "FILE", "Such as SuperPoint or XFeat (a corner detector)");
   add_text(match, "--matcher", flags.match.matcher, "FILE", "Such as LightGlue (correlation)");
   add_text(match, "--pipeline", flags.match.pipeline, "FILE", "One model that does both");
-  match.add_option("--longest-side", flags.match.longest_side, "Scale larger pictures down to this (1024)")
+  match.add_option("--longest-side", flags.match.longest_side, "Scale larger images down to this (1024)")
       ->type_name("PIXELS");
   add_text(match, "--output-dir", flags.match.output_folder, "DIR", "For matches.png and matches.json (.)");
   match.add_flag("--json", flags.json, "Print the JSON too");
@@ -249,7 +249,7 @@ void define_warp_command(CLI::App& app, Flags& flags) {
   warp.add_flag("--bilinear", chosen.bilinear, "Interpolate, instead of taking the nearest sample");
   add_text(warp, "--fill", chosen.fill, "Y,U,V", "What lies outside the frame (its edge)");
   add_text(warp, "--output-dir", chosen.output_folder, "DIR", "Where to write a .npy file for each frame");
-  add_text(warp, "--preview", chosen.preview, "FILE", "A PNG or JPEG picture of the last result");
+  add_text(warp, "--preview", chosen.preview, "FILE", "A PNG or JPEG image of the last result");
   add_text(warp, "--save", chosen.save, "FILE", "Save the warp; no frames are needed");
   add_text(warp, "--cameras", chosen.cameras, "N", "How many the saved warp is built for (1)");
   add_text(warp, "--arch", flags.engine.architecture, "ARCH", "Save it for a GPU that need not be here");
@@ -304,7 +304,7 @@ void define_commands(CLI::App& app, Flags& flags) {
       ->required();
   extract.final_callback([&] { extract_command(flags.engine.file, flags.output); });
 
-  CLI::App& run = add_command(app, flags, "run", "Run once on .npy files or pictures", kEither);
+  CLI::App& run = add_command(app, flags, "run", "Run once on .npy files or images", kEither);
   add_inputs(run, flags.inputs, "An input's .npy or image file; may be repeated");
   run.add_option("--output-dir", flags.output, "Where to write NAME.npy for each output")->required()->type_name("DIR");
   run.final_callback([&] { run_command(flags.engine, flags.inputs, flags.output); });

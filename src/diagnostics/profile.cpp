@@ -147,6 +147,8 @@ class Profiler {
   [[nodiscard]] double arithmetic_ceiling(const plan::StepInfo& step) const {
     if (!step.multiplies) return ceilings_.float32;
     if (is_16_bit_float(*step.multiplies)) return ceilings_.half;
+    // A lane holds four codes where the CPU's has one float, and a tensor core's two halves.
+    if (item_size(*step.multiplies) == 1) return (ceilings_are_rated_ ? 2 : 4) * ceilings_.half;
     return model_.portable().precision == Precision::tf32 ? ceilings_.tf32 : ceilings_.float32;
   }
 

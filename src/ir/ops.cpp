@@ -277,11 +277,13 @@ class ShapeRules {
   }
 
   [[noreturn]] void refuse(std::string_view what) const {
-    std::string given;
+    Message given;
     for (const Type& type : operands_) {
-      given += fmt::format("{}{}{}", given.empty() ? "" : ", ", to_string(type.dtype), to_string(type.shape));
+      if (&type != operands_.data()) given.append(", ");
+      given.append(to_string(type.dtype));
+      given.append(type.shape);
     }
-    fail(ErrorCode::invalid_model, "{} needs {}, but was given {}", name_, what, given);
+    fail(ErrorCode::invalid_model, "{} needs {}, but was given {}", name_, what, given.text());
   }
   void need(bool holds, std::string_view what) const {
     if (!holds) refuse(what);

@@ -92,7 +92,9 @@ StepInfo describe_step(std::span<const Kernel* const> kernels, std::span<const K
     info.kind += kernel->anchor ? ir::name_of(*kernel->anchor) : "Elementwise";
     ir::merge_origins(origins, kernel->origins);
     info.operations = info.operations + operations_of(*kernel);
-    if (is_product(*kernel)) info.multiplies = buffers[kernel->operands[1].as_load()->buffer].dtype;
+    // Packed weights are widened to the type of what they multiply.
+    const std::size_t operand = kernel->anchored_by<ir::PackedMatMul>() != nullptr ? 0 : 1;
+    if (is_product(*kernel)) info.multiplies = buffers[kernel->operands[operand].as_load()->buffer].dtype;
     for (const ScalarProgram& operand : kernel->operands) traffic.add(operand);
     traffic.add(kernel->epilogue);
     if (kernel->anchor && ir::stands_alone(*kernel->anchor) && kernel->anchored_by<ir::Plugin>() == nullptr) {

@@ -183,3 +183,19 @@ def detection_head(g: Layers) -> NetworkTensor:
     boxes, logits = g.add("Split", rows, np.int64([4, 80]), axis=1, outputs=2)
     limits = np.int64([100]), np.float32([0.5]), np.float32([0.25])
     return g.add("NonMaxSuppression", g.add("Transpose", boxes, perm=[0, 2, 1]), g.add("Sigmoid", logits), *limits)
+
+
+def requantized(g: Layers, x: NetworkTensor | np.ndarray) -> NetworkTensor:
+    scale, zero = np.float32(0.01), np.int8(0)
+    return g.add("DequantizeLinear", g.add("QuantizeLinear", x, scale, zero), scale, zero)
+
+
+@case()
+def residual_block_in_int8(g: Layers) -> NetworkTensor:
+    def layer(x: NetworkTensor, inputs: int, outputs: int, size: int) -> NetworkTensor:
+        weights = requantized(g, g.weights(outputs, inputs, size, size))
+        return g.add("Conv", x, weights, g.weights(outputs), pads=[size // 2] * 4)
+
+    x = requantized(g, g.relu(layer(requantized(g, g.image(8, 3, 56, 56)), 3, 64, 3)))
+    inner = requantized(g, g.relu(layer(x, 64, 64, 3)))
+    return g.relu(g.add("Add", layer(inner, 64, 64, 1), x))

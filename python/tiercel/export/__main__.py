@@ -41,7 +41,7 @@ def _parse(arguments: list[str] | None) -> argparse.Namespace:
             model.add_argument("--points", type=_count, metavar="N", help="fix one prompt of so many points")
             model.add_argument("--video", action="store_true", help="write a Tracker's models too")
             continue
-        model.add_argument("--size", type=_size, metavar="WxH", help="fix the picture's size")
+        model.add_argument("--size", type=_size, metavar="WxH", help="fix the image's size")
         if name == "detr":
             continue
         counts = model.add_mutually_exclusive_group()

@@ -155,7 +155,7 @@ void take_precision(Arguments& arguments, TrtexecFlags& flags) {
   if (arguments.take_switch("--stronglyTyped") && (fp16 || bf16)) {
     throw UsageError("--stronglyTyped keeps the model's own types, so it excludes --fp16, --bf16 and --best");
   }
-  if (best) note("--best means fp16, which Tiercel runs faster than 8 bits");
+  if (best) note("--best means fp16, and 8 bits where the model is quantised; --int8 or --fp8 quantises it");
   if (arguments.take_switch("--int8")) flags.quantized = Precision::int8;
   if (arguments.take_switch("--fp8")) {
     if (flags.quantized) throw UsageError("a model is quantised to one type, so --int8 excludes --fp8");

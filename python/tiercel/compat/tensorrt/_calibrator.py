@@ -42,7 +42,6 @@ def quantized_if_asked(
     if (first := next(batches, None)) is None:
         config._warn("the int8_calibrator gave no batch, and Tiercel reads no calibration cache, so floats are used")
         return model
-    config._warn("the model is quantised to int8, which Tiercel does not yet run faster than floats")
     ranges = _RANGES.get(calibrator.get_algorithm(), "entropy")
     quantile = getattr(calibrator, "get_quantile", None) if ranges == "percentile" else None
     return tiercel.quantize(

@@ -275,8 +275,8 @@ ir::Type picture_type(Front& front, const std::string& name, const ir::Type& wan
   const std::optional<Axes> axes = find_axes(wanted.shape);
   if (!axes || wanted.dtype == DType::boolean) {
     fail(ErrorCode::invalid_argument,
-         "input '{}' is {} {}, and not a picture: that has 1 or 3 channels, before or after its height and width", name,
-         to_string(wanted.dtype), to_string(wanted.shape));
+         "input '{}' is {} {}, and not an image: that has 1 or 3 channels, before or after its height and width", name,
+         to_string(wanted.dtype), ir::Message("{}", wanted.shape).text());
   }
   const bool is_nv12 = how.format == PixelFormat::nv12;
   Shape shape{wanted.shape[axes->row], wanted.shape[axes->column]};

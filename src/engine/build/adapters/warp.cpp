@@ -98,7 +98,7 @@ ir::Type frame_type(Front& front, const std::string& name, const ir::Type& wante
     fail(ErrorCode::invalid_argument,
          "a warp gives bytes of the fixed shape [1, 12 or 6, H / 2, W / 2], with sides up to {}, but input '{}' is {} "
          "{}",
-         kLargestSide, name, to_string(wanted.dtype), to_string(shape));
+         kLargestSide, name, to_string(wanted.dtype), ir::Message("{}", shape).text());
   }
   if (how.history < 1) fail(ErrorCode::invalid_argument, "a history holds 1 frame or more, not {}", how.history);
   if (shape[1] == kPackedChannels && how.history > 1) {
