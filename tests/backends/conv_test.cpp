@@ -61,6 +61,12 @@ TEST_P(Backends, ConvolutionsWithMoreTilesThanBlocks) {
   }
 }
 
+// An odd number of tiles leaves one block of the last cluster with no pixel.
+TEST_P(Backends, ConvolutionWhoseBlocksShareTheirWeights) {
+  Sample g;
+  check(g, {g.conv(g.input({1, 58, 58, 16}), 512, {3, 1, 1})});
+}
+
 TEST_P(Backends, ConvolutionsOfOddChannelsFromEverySource) {
   Sample g;
   Value* x = g.input({1, 9, 10, 16});
@@ -103,12 +109,21 @@ TEST_P(Backends, StemsReadPlanarInputs) {
                              {{1, 1, 30, 45}, 64, {3, 1, 1}},
                              {{1, 3, 48, 32}, 72, {16, 16}},
                              {{1, 3, 21, 20}, 10, {3, 2, 1}},
+                             {{1, 3, 70, 90}, 96, {7, 4, 3}},
                              {{1, 16, 9, 10}, 16, {3, 1, 1}},
                              {{1, 32, 9, 10}, 24, {}}}) {
     Sample g;
     Value* x = channels_last(g, g.input(layer.input));
     check(g, {g.move_axis(g.relu(g.with_bias(g.conv(x, layer.outputs, layer.window))), 3, 1)});
   }
+}
+
+TEST_P(Backends, AnInfinitePixelReachesOnlyItsOwnWindows) {
+  std::vector<Scalar> values(211, 0.5);
+  values[100] = kInfinity;
+  Sample g;
+  Value* x = channels_last(g, g.input({1, 3, 21, 40}, Values::of(values)));
+  check(g, {g.conv(x, 32, {3, 2, 1})});
 }
 
 TEST_P(Backends, DepthwiseConvolutions) {

@@ -2,6 +2,7 @@
 
 #include <cuda.h>
 
+#include <array>
 #include <memory>
 #include <span>
 #include <string>
@@ -39,18 +40,15 @@ std::unique_ptr<Library> open_cudnn(std::shared_ptr<Device> device);
 class Libraries {
  public:
   explicit Libraries(std::shared_ptr<Device> device) : device_(std::move(device)) {}
+  Libraries(const Libraries&) = delete;
+  Libraries& operator=(const Libraries&) = delete;
+  ~Libraries();
 
-  Library& library_for(const LibraryCall& call) {
-    const bool is_matmul = call.kind == LibraryCall::Kind::matmul;
-    std::unique_ptr<Library>& library = is_matmul ? cublaslt_ : cudnn_;
-    if (!library) library = is_matmul ? open_cublaslt(device_) : open_cudnn(device_);
-    return *library;
-  }
+  Library& library_for(const LibraryCall& call);
 
  private:
   std::shared_ptr<Device> device_;
-  std::unique_ptr<Library> cublaslt_;
-  std::unique_ptr<Library> cudnn_;
+  std::array<std::unique_ptr<Library>, 2> opened_;
 };
 
 inline std::byte* address_of(const LibraryTensor& tensor, std::span<std::byte* const> pointers) {

@@ -37,10 +37,10 @@ Distance tolerance_for(const Problem& problem) {
   }
   double overall = problem.target->precision == Precision::tf32 ? kForTenBits : kForFloat32;
   for (const Slot& slot : problem.slots) {
-    // Hopper's sums of FP8 products keep fewer bits than float32.
+    // Hopper's sums of FP8 products keep far fewer bits than float32.
     const bool is_fp8 = slot.dtype == DType::float8_e4m3fn || slot.dtype == DType::float8_e5m2;
-    if (slot.dtype == DType::float16 || is_fp8) overall = std::max(overall, kForTenBits);
-    if (slot.dtype == DType::bfloat16) overall = std::max(overall, kForBfloat16);
+    if (slot.dtype == DType::float16) overall = std::max(overall, kForTenBits);
+    if (slot.dtype == DType::bfloat16 || is_fp8) overall = std::max(overall, kForBfloat16);
   }
   return {overall, kWorstOverOverall * overall};
 }

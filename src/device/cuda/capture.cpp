@@ -67,16 +67,24 @@ void keep_with_capture(CUstream stream, std::shared_ptr<const void> owner) {
 
 GraphOwner Recorder::record(const std::function<void()>& body) {
   const std::lock_guard lock(mutex_);
-  CUgraph captured = nullptr;
-  TIERCEL_CU(cuStreamBeginCapture, stream(), CU_STREAM_CAPTURE_MODE_RELAXED);
-  try {
-    body();
-  } catch (...) {
-    if (driver().cuStreamEndCapture(stream(), &captured) == CUDA_SUCCESS) driver().cuGraphDestroy(captured);
-    throw;
+  // Another thread that waits for the whole GPU spoils a capture.
+  constexpr int kAttempts = 5;
+  for (int attempt = 1;; ++attempt) {
+    TIERCEL_CU(cuStreamBeginCapture, stream(), CU_STREAM_CAPTURE_MODE_RELAXED);
+    std::exception_ptr failure;
+    try {
+      body();
+    } catch (...) {
+      failure = std::current_exception();
+    }
+    CUgraph captured = nullptr;
+    const CUresult ended = driver().cuStreamEndCapture(stream(), &captured);
+    GraphOwner graph(ended == CUDA_SUCCESS ? captured : nullptr, driver().cuGraphDestroy);
+    if (ended == CUDA_ERROR_STREAM_CAPTURE_INVALIDATED && attempt < kAttempts) continue;
+    if (failure) std::rethrow_exception(failure);
+    check(ended, "cuStreamEndCapture");
+    return graph;
   }
-  TIERCEL_CU(cuStreamEndCapture, stream(), &captured);
-  return {captured, driver().cuGraphDestroy};
 }
 
 }  // namespace tiercel::cuda

@@ -10,9 +10,9 @@
 namespace tiercel::detail {
 namespace {
 
-/// Each rung costs a tuning, and a tactic stays near the best while the work halves or doubles.
-constexpr double kRungRatio = 4;
-constexpr int kMostRungsEachWay = 3;
+/// Rungs share most of their kernels, so each costs little but its timing. The usual batches then fall on rungs.
+constexpr double kRungRatio = 2;
+constexpr int kMostRungsEachWay = 4;
 
 /// By size: the inputs' bounds on it, or -1 where no input has it.
 std::pair<Dims, Dims> bounds_of_sizes(const onnx::ImportedModel& model) {
@@ -43,16 +43,26 @@ double log_scale(const ir::Graph& graph, const Dims& sizes) {
   return std::log(elements);
 }
 
-/// A share of the way, on a logarithmic scale. Each size keeps the factors of two that both ends have.
-Dims sizes_between(const Dims& from, const Dims& to, double share) {
+/// A share of the way, on a logarithmic scale. Each size keeps the factors of two that both ends have, and is rounded
+/// up or down so that the work comes nearest to that share.
+Dims sizes_between(const ir::Graph& graph, const Dims& from, const Dims& to, double share) {
   constexpr std::int64_t kCoarsestStep = 64;
-  Dims sizes;
+  constexpr std::size_t kMostChoices = 64;
+  std::vector<Dims> choices(1);
   for (std::size_t i = 0; i < from.size(); ++i) {
     const std::int64_t step = std::gcd(std::gcd(from[i], to[i]), kCoarsestStep);
-    const double size = std::pow(from[i], 1 - share) * std::pow(to[i], share);
-    sizes.push_back(std::llround(size / static_cast<double>(step)) * step);
+    const double steps = std::pow(from[i], 1 - share) * std::pow(to[i], share) / static_cast<double>(step);
+    const std::int64_t nearest = std::llround(steps) * step;
+    const std::int64_t other = std::clamp(nearest + (steps < std::round(steps) ? -step : step),
+                                          std::min(from[i], to[i]), std::max(from[i], to[i]));
+    const std::size_t count = choices.size();
+    for (std::size_t choice = 0; choice < count; ++choice) {
+      if (other != nearest && count < kMostChoices) choices.emplace_back(Dims(choices[choice])).push_back(other);
+      choices[choice].push_back(nearest);
+    }
   }
-  return sizes;
+  const double wanted = std::lerp(log_scale(graph, from), log_scale(graph, to), share);
+  return std::ranges::min(choices, {}, [&](const Dims& sizes) { return std::abs(log_scale(graph, sizes) - wanted); });
 }
 
 void add_ladder(const onnx::ImportedModel& model, const Dims& end, std::vector<plan::TuningPoint>& points) {
@@ -60,9 +70,9 @@ void add_ladder(const onnx::ImportedModel& model, const Dims& end, std::vector<p
   constexpr double kMostElements = 1e10;
   const Dims& opt = model.typical_sizes;
   const double span = std::abs(log_scale(model.graph, end) - log_scale(model.graph, opt)) / std::log(kRungRatio);
-  const double stride = std::max(1.0, span / (kMostRungsEachWay + 0.5));
+  const double stride = std::max(1.0, std::ceil(span / (kMostRungsEachWay + 1)));
   for (int rung = 1; rung <= kMostRungsEachWay && (rung - 0.5) * stride < span; ++rung) {
-    Dims sizes = sizes_between(opt, end, std::min(rung * stride / span, 1.0));
+    Dims sizes = sizes_between(model.graph, opt, end, std::min(rung * stride / span, 1.0));
     const auto holds = [&](const ir::Requirement& needed) { return needed.non_negative.evaluate(sizes) >= 0; };
     if (sizes != opt && std::ranges::count(points, sizes, &plan::TuningPoint::sizes) == 0 &&
         log_scale(model.graph, sizes) < std::log(kMostElements) &&

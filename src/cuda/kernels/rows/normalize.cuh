@@ -23,7 +23,8 @@ extern "C" __global__ void __launch_bounds__(kThreads) normalize(const __grid_co
     }
   } else {
     const Value share = Value(1) / Value(length(args));
-    if (kCentred) shift = row.sum([](Value x) { return x; }) * share;
+    // A product would fuse with the subtractions below, and leave a row of equal values not quite zero.
+    if (kCentred) shift = row.sum([](Value x) { return x; }) / Value(length(args));
     factor = rsqrt(row.sum([&](Value x) { return (x - shift) * (x - shift); }) * share + Value(kEpsilon));
   }
 

@@ -67,8 +67,9 @@ void add_halo_tile(const Problem& problem, const Product& product, TensorMap ima
 
 void add_halo_convolutions(const Problem& problem, const Product& product, Candidates& candidates) {
   const auto* conv = problem.kernel.anchored_by<ir::Conv>();
-  if (conv == nullptr || conv->windows.size() != 2 || conv->groups != 1 || !problem.target->has_wgmma() ||
-      !product.arithmetic.has_tensor_cores() || product.arithmetic.compensates) {
+  if (conv == nullptr || conv->windows.size() != 2 || conv->groups != 1 ||
+      !product.arithmetic.suits_wgmma(*problem.target) || !product.arithmetic.has_tensor_cores() ||
+      product.arithmetic.compensates) {
     return;
   }
   std::optional<TensorMap> image = describe_image(problem, product);

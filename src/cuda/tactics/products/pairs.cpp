@@ -57,8 +57,8 @@ void add_norm(const Problem& problem, const plan::Kernel& next, Product product,
   const Expr column = Expr::index(2, product.columns());
   const Expr row = passed.address.offset / product.columns();
   // On Hopper, the blocks of a cluster can share a row.
-  const bool fits =
-      fits_one_tile(product.columns()) || (problem.target->has_wgmma() && product.columns().is_constant());
+  const bool fits = fits_one_tile(product.columns()) ||
+                    (product.arithmetic.suits_wgmma(*problem.target) && product.columns().is_constant());
   const auto uses_column = [](const Expr& expr) { return expr.uses_index(2); };
   if (norm.axes != std::vector{static_cast<int>(space.size()) - 1} || space.back() != product.columns() || !fits ||
       row * product.columns() + column != passed.address.offset || uses_column(row) ||
@@ -74,7 +74,7 @@ void add_norm(const Problem& problem, const plan::Kernel& next, Product product,
   if (problem.passes_privately) stores.erase(found);
   if (!append_operand(product.epilogue, passed, at_products_rows(next.operands[0]))) return;
   product.norm = {norm, at_products_rows(next.epilogue)};
-  if (problem.target->has_wgmma()) {
+  if (product.arithmetic.suits_wgmma(*problem.target)) {
     add_wgmma_products(problem, product, candidates);
   } else if (is_copyable(problem.slots, product.left, product.arithmetic.left_element)) {
     add_mma_products(problem, product, false, candidates);
@@ -223,7 +223,7 @@ void add_after_product(const Problem& problem, const Problem& second, Candidates
   if (second.kernel.anchored_by<ir::Norm>() != nullptr) return add_norm(problem, second.kernel, product, candidates);
   const Product after(second);
   if (!feeds_second(problem, product, after)) return;
-  if (problem.target->has_wgmma()) {
+  if (product.arithmetic.suits_wgmma(*problem.target)) {
     for (const int warpgroups : {2, 1}) add_wgmma_twice(problem, product, after, warpgroups, candidates);
   } else {
     for (const auto& [warps, patches] : {std::pair{4, 2}, {8, 1}, {4, 1}})

@@ -41,9 +41,10 @@ void view_convolution(Product& product, const plan::Kernel& kernel, const ir::Co
 void add_tensor_core_products(const Problem& problem, const Product& product, Candidates& candidates) {
   if (problem.kernel.anchored_by<ir::PackedMatMul>() != nullptr)
     return add_packed_products(problem, product, candidates);
-  const bool has_wgmma =
-      problem.target->has_wgmma() && (problem.kernel.pools_result || add_wgmma_products(problem, product, candidates));
+  const bool has_wgmma = product.arithmetic.suits_wgmma(*problem.target) &&
+                         (problem.kernel.pools_result || add_wgmma_products(problem, product, candidates));
   add_mma_products(problem, product, has_wgmma, candidates);
+  add_stem_convolutions(problem, product, candidates);
   add_halo_convolutions(problem, product, candidates);
 }
 

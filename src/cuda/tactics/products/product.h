@@ -51,6 +51,7 @@ void add_plain_product(const Problem& problem, const Product& product, Candidate
 /// Adds none where tensor cores are sure to be faster.
 void add_simt_products(const Problem& problem, const Product& product, Candidates& candidates);
 void add_halo_convolutions(const Problem& problem, const Product& product, Candidates& candidates);
+void add_stem_convolutions(const Problem& problem, const Product& product, Candidates& candidates);
 void add_direct_convolution(const Problem& problem, const Product& product, Candidates& candidates);
 void add_mma_products(const Problem& problem, const Product& product, bool has_wgmma, Candidates& candidates);
 /// False where it has none to add.
