@@ -16,6 +16,7 @@ from tiercel._tensor_info import EngineLike
 
 Inputs: TypeAlias = Mapping[str, Any]
 Outputs: TypeAlias = dict[str, Array]
+_allocate = object.__new__
 
 
 class Context:
@@ -65,8 +66,9 @@ class Context:
             done = self._native.enqueue_on_stream(stream._native)
         else:
             done = self._native.enqueue_on_handle(to_address(stream, "a stream's handle"))
-        self._queued.latest = done
-        return Completion(done)
+        completion = _allocate(Completion)  # Its constructor would add a tenth to this call.
+        completion._native = self._queued.latest = done
+        return completion
 
     def output(self, name: str) -> Tensor:
         """Waits for the latest `enqueue` and gives an output with its real shape. The next run overwrites it."""

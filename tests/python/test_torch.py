@@ -85,6 +85,7 @@ def test_weights_that_change_never_give_stale_answers(door, device, builds):
         lambda: alias.add_(1),
         lambda: setattr(module[0].weight, "data", module[0].weight.data.flip(0)),
         lambda: setattr(module[5], "bias", nn.Parameter(torch.ones(4, device=device))),
+        lambda: setattr(module[0].weight, "data", module[0].weight.data.transpose(2, 3)),
         lambda: module.load_state_dict(spare),
         lambda: torch._foreach_mul_([weight.data for weight in module.parameters()], 0.5),
         train,

@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-import itertools
 import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -94,12 +93,14 @@ class _ModuleSource:
     def weights(self) -> dict[str, Any] | None:
         tables, keys = self._places
         tensors = list(map(dict.get, tables, keys))
-        if (
-            _children_of(self._modules) == self._children
-            and list(map(_mode_of, self._modules)) == self._modes
-            and list(map(type, tensors)) == self._types
-        ):
-            return dict(zip(self._names, itertools.compress(tensors, self._is_present), strict=True))
+        children, modes = list(map(_children_of, self._modules)), list(map(_mode_of, self._modules))
+        if children == self._children and modes == self._modes:
+            known, named = self._latest
+            if all(map(operator.is_, tensors, known)):
+                return named
+            if list(map(type, tensors)) == list(map(type, known)):
+                self._latest = tensors, _by_name(self._names, tensors)
+                return self._latest[1]
         self._survey()
         return None
 
@@ -114,19 +115,19 @@ class _ModuleSource:
             if table is not vars(module) or torch.is_tensor(value)
         ]
         self._places = [table for table, *_ in places], [key for _, key, *_ in places]
-        self._names = [name for *_, name, value in places if value is not None]
-        self._types = [type(value) for *_, value in places]
-        self._is_present = [value is not None for *_, value in places]
+        self._names, tensors = [name for *_, name, _ in places], [value for *_, value in places]
+        self._latest = tensors, _by_name(self._names, tensors)
         self._modules = [module for _, module in named]
-        self._children, self._modes = _children_of(self._modules), list(map(_mode_of, self._modules))
+        self._children = [dict(module._modules) for module in self._modules]
+        self._modes = list(map(_mode_of, self._modules))
 
 
 _mode_of = operator.attrgetter("training")
-_table_of_children = operator.attrgetter("_modules")
+_children_of = operator.attrgetter("_modules")
 
 
-def _children_of(modules: list[Any]) -> list[Any]:
-    return list(itertools.chain.from_iterable(map(dict.values, map(_table_of_children, modules))))
+def _by_name(names: list[str], tensors: list[Any]) -> dict[str, Any]:
+    return {name: tensor for name, tensor in zip(names, tensors, strict=True) if tensor is not None}
 
 
 class _Following(CompiledModule):

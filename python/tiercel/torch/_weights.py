@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import operator
 import re
 import threading
@@ -12,11 +11,13 @@ from typing import Any
 
 import torch
 
+from tiercel import _native
 from tiercel.torch._export import is_plain
 
 _address_of = torch._C._data_address
 _is_marked = torch._C._is_cow_tensor
 _version_of = operator.attrgetter("_version")
+_object_of = operator.attrgetter("_cdata")
 _SAMPLES = 256
 
 
@@ -64,6 +65,48 @@ def watch_writes_to_lists() -> Any:
     return library  # The kernels last as long as it does.
 
 
+class _Headers:
+    """A copy of the C++ objects behind some tensors and their storage, which hold their addresses and marks.
+
+    Asking PyTorch about each weight takes longer than a GPU takes for a small model, and comparing these does not.
+    """
+
+    # Each object begins with its counts of references, and is longer than this.
+    _TENSOR, _STORAGE = (16, 160), (16, 48)
+
+    def __init__(self, tensors: Sequence[Any]) -> None:
+        self._storages = [tensor.untyped_storage()._cdata for tensor in tensors]
+        self._tensor_bytes = _native.read_objects(list(map(_object_of, tensors)), *self._TENSOR)
+        self._storage_bytes = _native.read_objects(self._storages, *self._STORAGE)
+
+    def match(self, tensors: Sequence[Any]) -> bool:
+        # Tensors that match point to those storages, which therefore still exist.
+        return (
+            self.show_changes()
+            and _native.read_objects(list(map(_object_of, tensors)), *self._TENSOR) == self._tensor_bytes
+            and _native.read_objects(self._storages, *self._STORAGE) == self._storage_bytes
+        )
+
+    @classmethod
+    @functools.cache
+    def show_changes(cls) -> bool:
+        """Whether this PyTorch keeps all that matters in those bytes. If not, each call asks about each weight."""
+        first, second = torch.zeros(2, 4, device="cpu"), torch.zeros(2, 4, device="cpu")
+        probe = first[0].detach()
+        for change in (
+            lambda: setattr(probe, "data", first[1]),
+            lambda: setattr(probe, "data", second[1]),
+            probe.data_ptr,
+        ):
+            torch._lazy_clone(probe)
+            before = cls([probe])
+            change()
+            after = cls([probe])
+            if (before._tensor_bytes, before._storage_bytes) == (after._tensor_bytes, after._storage_bytes):
+                return False
+        return True
+
+
 class WeightWatch:
     """It keeps no tensor alive, so each call gives them all, in the same order."""
 
@@ -75,11 +118,10 @@ class WeightWatch:
         self.update(weights, lambda _: None)
 
     def is_undisturbed(self, weights: Sequence[Any]) -> bool:
-        count, addresses, markable, unmarkable, signs = self._seen
+        count, headers, unmarkable, signs = self._seen
         return (
             count == _Marks.count
-            and list(map(_address_of, weights)) == addresses
-            and all(map(_is_marked, itertools.compress(weights, markable)))
+            and headers.match(weights)
             and (not unmarkable or _signs_of([weights[position] for position in unmarkable]) == signs)
         )
 
@@ -101,11 +143,11 @@ class WeightWatch:
             unmarkable = [position for position, is_markable in enumerate(markable) if not is_markable]
             signs = _signs_of([weights[position] for position in unmarkable])
             self._sums, self._states = sums, list(map(_state_of, weights))
-            self._seen = _Marks.count, list(map(_address_of, weights)), markable, unmarkable, signs
+            self._seen = _Marks.count, _Headers(weights), unmarkable, signs
 
 
 def _state_of(weight: Any) -> object:
-    return _address_of(weight), getattr(weight.untyped_storage(), "_tiercel_mark", 0)
+    return _address_of(weight), weight.shape, weight.stride(), getattr(weight.untyped_storage(), "_tiercel_mark", 0)
 
 
 def _differ(old: Any, new: Any) -> bool:
