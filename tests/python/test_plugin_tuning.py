@@ -193,11 +193,8 @@ def test_aot_kernels_are_timed_and_those_that_fail_are_dropped(caplog: pytest.Lo
 
     trtp.autotune("test::add")(lambda x, outputs: [Combination("FP32", tactics=[1, 2, 3, 4, 5])])
 
-    asked = []
-
     @trtp.aot_impl("test::add")
     def kernel(x, fast, outputs, tactic):
-        asked.append(tactic)
         name, code, launch, arguments = add_kernel(x, 7)
         launch.block_x = 2000 if tactic == 4 else launch.block_x
         delay = "" if tactic == fast else "for (auto start = clock64(); clock64() - start < 10000000;) {}"
@@ -206,6 +203,6 @@ def test_aot_kernels_are_timed_and_those_that_fail_are_dropped(caplog: pytest.Lo
     for fast in (2, 3, 1, 2):
         engine = tiercel.build(network_of("add", fast=fast), device="cuda")
         assert_array_equal(engine.create_context().infer({"x": ramp(300)})["y"], ramp(300) + 7)
-        assert asked[-1] == fast
+        assert engine.describe()["plugins"][0]["tactic"] == fast
     assert "tactic 4: the kernel" in caplog.text
     assert "tactic 5: the kernel 'add<float>' of the plugin 'test::add' does not load" in caplog.text
