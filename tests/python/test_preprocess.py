@@ -94,7 +94,7 @@ def test_it_goes_in_front_of_a_convolution(device: str) -> None:
 
 def test_mistakes_are_named() -> None:
     for shape, how, message in [
-        ("1, 5, 8, 8", Preprocess(), "not a picture"),
+        ("1, 5, 8, 8", Preprocess(), "not an image"),
         ("1, 3, 8, W", Preprocess(), "give it a shape"),
         ("1, 3, 8, 8", Preprocess(std=(1, 0, 1)), "no std of zero"),
         ("1, 3, 8, 8", Preprocess(mean=(1, 2)), "one number or three"),
