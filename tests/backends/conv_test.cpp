@@ -61,8 +61,8 @@ TEST_P(Backends, ConvolutionsWithMoreTilesThanBlocks) {
   }
 }
 
-// An odd number of tiles leaves one block of the last cluster with no pixel.
-TEST_P(Backends, ConvolutionWhoseBlocksShareTheirWeights) {
+// In clusters of two, one block would have no pixel.
+TEST_P(Backends, WideConvolutionWithAnOddNumberOfTiles) {
   Sample g;
   check(g, {g.conv(g.input({1, 58, 58, 16}), 512, {3, 1, 1})});
 }

@@ -31,8 +31,7 @@ bool fits_descriptor(const Problem& problem, const ir::Window& window, const Exp
          std::abs(problem.typical(last)) <= reach && (window.size - 1) * window.dilation <= reach;
 }
 
-std::optional<Left> describe_windows(const Problem& problem, TensorMap map, const Expr& first_row, int rows,
-                                     int depth) {
+std::optional<Left> describe_windows(const Problem& problem, TensorMap map, int rows, int depth) {
   const auto& conv = *problem.kernel.anchored_by<ir::Conv>();
   const Shape& image = problem.kernel.operands[0].space;
   const Expr channels = image.back() / conv.groups;
@@ -43,7 +42,7 @@ std::optional<Left> describe_windows(const Problem& problem, TensorMap map, cons
   for (const ir::Window& window : conv.windows) steps.emplace_back(window.size);
   steps.push_back(ceil_div(channels, depth));
   const std::vector<Expr> step = unflatten(free_index(2), steps);
-  const std::vector<Expr> pixel = unflatten(first_row, std::span(problem.kernel.epilogue.space).first(axes + 1));
+  const std::vector<Expr> pixel = unflatten(free_index(1), std::span(problem.kernel.epilogue.space).first(axes + 1));
 
   Left left{std::move(map), {Expr::index(0, conv.groups) * channels + step.back() * depth}, {}, product(steps)};
   left.map.box = {depth, rows};
@@ -62,14 +61,11 @@ std::optional<Left> describe_windows(const Problem& problem, TensorMap map, cons
   return left;
 }
 
-std::optional<Left> describe_left(const Problem& problem, const Product& product, int rows, int depth,
-                                  int sharers = 1) {
+std::optional<Left> describe_left(const Problem& problem, const Product& product, int rows, int depth) {
   if (!is_copyable(problem.slots, product.left, product.arithmetic.left_element)) return std::nullopt;
   if (problem.kernel.anchored_by<ir::Conv>() != nullptr) {
     std::optional<TensorMap> image = describe_image(problem, product);
-    // The last cluster's second block may have no row, and TMA traps at a first window that lies outside the images.
-    const Expr first_row = sharers > 1 ? min(free_index(1), max(product.rows() - 1, 0)) : free_index(1);
-    return image ? describe_windows(problem, std::move(*image), first_row, rows, depth) : std::nullopt;
+    return image ? describe_windows(problem, std::move(*image), rows, depth) : std::nullopt;
   }
   const std::optional<Boxes> boxes = describe_boxes(product.left, product.arithmetic, rows, depth);
   if (!boxes) return std::nullopt;
@@ -137,7 +133,7 @@ int patches_fetched_ahead(const Problem& problem, const Product& product, const 
 
 void add_tile(const Problem& problem, const Product& product, const WgmmaTile& tile, Candidates& candidates) {
   Tactic tactic{tile.name(), problem.slots};
-  const Left left = describe_left(problem, product, tile.rows, tile.depth, tile.sharers).value();
+  const Left left = describe_left(problem, product, tile.rows, tile.depth).value();
   const std::optional<Right> right = describe_right(problem, product, tile, left.right_k, tactic);
   if (!right) return;
   const int width = right->is_shuffled ? 8 : 2;

@@ -113,8 +113,11 @@ Tiles large_tiles(const Problem& problem, const Product& product, int depth, con
   // Blocks that share also wait for each other, so it pays only where many tiles read the same long columns.
   constexpr std::int64_t kLeastStepsToShare = 6;
   constexpr std::int64_t kLeastColumnsToShare = 512;
-  if (problem.typical(steps) < kLeastStepsToShare || problem.typical(product.columns()) < kLeastColumnsToShare)
+  // The last cluster's second block may have no row, and an im2col load traps if it begins outside the images.
+  if (problem.kernel.anchored_by<ir::Conv>() != nullptr || problem.typical(steps) < kLeastStepsToShare ||
+      problem.typical(product.columns()) < kLeastColumnsToShare) {
     return tiles;
+  }
   for (WgmmaTile tile : fastest(tiles, takes_turns ? 2 : 1)) {
     tile.sharers = 2;
     if (tile.columns % (2 * kPatchColumns) == 0 && complete(tile, problem, product, steps)) tiles.push_back(tile);
