@@ -75,6 +75,12 @@ def _restore(engine: bytes, device: str) -> CompiledModule:
 
 
 class _ModuleSource:
+    _modules: list[Any]
+    _children: list[dict[str, Any]]
+    _modes: list[bool]
+    _latest: tuple[list[Any], dict[str, Any]]
+    """What each place held at the latest call, and the same by name."""
+
     def __init__(
         self, module: Any, args: Sequence[Any], kwargs: Mapping[str, Any], dynamic: Any, options: Mapping[str, Any]
     ) -> None:
