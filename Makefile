@@ -86,11 +86,12 @@ test-cpu-only: $(VENV)/ready
 	$(BUILD)-cpu-only/bin/tiercel doctor | grep "for the CPU alone"
 
 # One build shows both that aarch64 works and that GCC 11, which JetPack 6 has, compiles everything.
+# The tests of a process's exit start their own program again, which qemu-user cannot do.
 test-arm: $(ARM_SYSROOT)/ready
 	cmake -S . -B $(BUILD)-arm $(GENERATOR) --toolchain $(CURDIR)/cmake/Aarch64.cmake -DCMAKE_SYSROOT=$(ARM_SYSROOT) \
 	  -DCMAKE_CXX_FLAGS_RELEASE=-O0 -DTIERCEL_PYTHON=OFF $(CMAKE_FLAGS)
 	cmake --build $(BUILD)-arm -j $(JOBS) --target tiercel_command $(ARM_SUITES:%=%_tests) backends_tests
-	for suite in $(ARM_SUITES); do TIERCEL_REQUIRE= $(ON_ARM)/$${suite}_tests --gtest_brief=1 || exit; done
+	for suite in $(ARM_SUITES); do TIERCEL_REQUIRE= $(ON_ARM)/$${suite}_tests --gtest_brief=1 --gtest_filter='-Exit*' || exit; done
 	GTEST_TOTAL_SHARDS=$(ARM_SHARE) GTEST_SHARD_INDEX=0 $(ON_ARM)/backends_tests --gtest_brief=1 --gtest_filter='Cpu/*'
 	$(ON_ARM)/tiercel doctor --self-test
 

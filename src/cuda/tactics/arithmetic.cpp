@@ -2,6 +2,7 @@
 
 #include "cuda/tactics/programs.h"
 #include "cuda/tactics/tactics.h"
+#include "device/cuda/toolkit.h"
 #include "plan/precision/precision.h"
 
 namespace tiercel::cuda {
@@ -14,6 +15,14 @@ Arithmetic Arithmetic::of(const Problem& problem) {
   const bool stays_precise =
       kernel.anchor && plan::is_thin_layer(*kernel.anchor, kernel.operands[0].space, kernel.epilogue.space);
   return {element, element == DType::float32 && (problem.target->precision != Precision::tf32 || stays_precise)};
+}
+
+bool Arithmetic::suits_wgmma(const GpuTarget& target) const {
+  if (!target.has_wgmma()) return false;
+  // It cuts sums of FP8 products short by up to 1%, which an engine in fp32 or tf32 has not asked for.
+  if (is_8_bit_float(element)) return target.precision != Precision::fp32 && target.precision != Precision::tf32;
+  constexpr int kFirstWithMixedSigns = 12040;
+  return left_element == element || nvrtc_version() >= kFirstWithMixedSigns;
 }
 
 plan::ScalarProgram low_part(plan::ScalarProgram operand) {

@@ -24,11 +24,7 @@ struct Arithmetic {
     if (is_8_bit_float(element)) return gpu.multiplies_fp8;
     return has_tensor_cores() && (element == DType::float16 || is_code(element) || gpu.multiplies_tf32);
   }
-  /// wgmma cuts sums of FP8 products short by up to 1%, which an engine in fp32 or tf32 has not asked for.
-  [[nodiscard]] bool suits_wgmma(const GpuTarget& target) const {
-    const bool is_precise = target.precision == Precision::fp32 || target.precision == Precision::tf32;
-    return target.has_wgmma() && !(is_8_bit_float(element) && is_precise);
-  }
+  [[nodiscard]] bool suits_wgmma(const GpuTarget& target) const;
   [[nodiscard]] DType sum() const { return is_integer(element) ? DType::int32 : DType::float32; }
   /// For a kernel that gives the tensor cores the right operand as their left.
   [[nodiscard]] Arithmetic swapped() const { return {left_element, compensates, element}; }
