@@ -1,5 +1,6 @@
 """tiercel.torch and the back end for torch.compile, beside eager PyTorch."""
 
+import collections
 import concurrent.futures
 import gc
 import io
@@ -118,6 +119,14 @@ def test_optimisers_work_as_before_while_lists_are_watched(kind, device):
     lists = [torch.ones(2, device=device)]
     torch.compile(lambda: torch._foreach_add_(lists, 1), backend="aot_eager")()
     assert lists[0].tolist() == [2, 2]
+
+
+def test_children_that_change_places():
+    module, x = nn.Sequential(collections.OrderedDict(first=nn.Tanh(), second=nn.Sigmoid())).eval(), torch.randn(2, 4)
+    fast, first = by_module(module, x), module.first
+    del module.first
+    module.first = first
+    assert_agree(fast, module, x)
 
 
 def test_a_weight_that_was_absent_or_is_tied(builds):

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import itertools
 import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -76,7 +77,7 @@ def _restore(engine: bytes, device: str) -> CompiledModule:
 
 class _ModuleSource:
     _modules: list[Any]
-    _children: list[dict[str, Any]]
+    _children: list[Any]
     _modes: list[bool]
     _latest: tuple[list[Any], dict[str, Any]]
     """What each place held at the latest call, and the same by name."""
@@ -99,8 +100,7 @@ class _ModuleSource:
     def weights(self) -> dict[str, Any] | None:
         tables, keys = self._places
         tensors = list(map(dict.get, tables, keys))
-        children, modes = list(map(_children_of, self._modules)), list(map(_mode_of, self._modules))
-        if children == self._children and modes == self._modes:
+        if _children_of(self._modules) == self._children and list(map(_mode_of, self._modules)) == self._modes:
             known, named = self._latest
             if all(map(operator.is_, tensors, known)):
                 return named
@@ -124,12 +124,17 @@ class _ModuleSource:
         self._names, tensors = [name for *_, name, _ in places], [value for *_, value in places]
         self._latest = tensors, _by_name(self._names, tensors)
         self._modules = [module for _, module in named]
-        self._children = [dict(module._modules) for module in self._modules]
+        self._children = _children_of(self._modules)
         self._modes = list(map(_mode_of, self._modules))
 
 
 _mode_of = operator.attrgetter("training")
-_children_of = operator.attrgetter("_modules")
+_table_of_children = operator.attrgetter("_modules")
+
+
+def _children_of(modules: list[Any]) -> list[Any]:
+    """In their order, which a Sequential runs them in."""
+    return list(itertools.chain.from_iterable(map(dict.values, map(_table_of_children, modules))))
 
 
 def _by_name(names: list[str], tensors: list[Any]) -> dict[str, Any]:
