@@ -16,7 +16,7 @@ if(NOT nanobind_FOUND)
 endif()
 
 nanobind_add_module(tiercel_python NB_SUPPRESS_WARNINGS native/interpreter.cpp native/module.cpp native/tensors.cpp
-  native/plugins.cpp native/vision.cpp)
+  native/plugins.cpp native/vision.cpp native/watches.cpp)
 # The shared libraries come first, so that core gives only the conversion of inputs, which the command uses too.
 target_link_libraries(tiercel_python PRIVATE tiercel_vision tiercel_core_library tiercel_core)
 # A RUNPATH would hide the interpreter's own RPATH, and under conda load a C++ library too old for its other packages.

@@ -27,6 +27,7 @@ PRECISIONS = ("fp32", "tf32", "fp16", "bf16")
 RANDOM_GRAPHS = 100
 GRAPHS_PER_JOB = 10
 PYTEST = (sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "--tb=short")
+TESTS_PER_JOB_OF_SLOW_FILES = {"test_export.py": 3, "test_detector.py": 15, "test_torch.py": 8, "test_segmenter.py": 8}
 GPU_TESTS = "gpu and not install and not ray"
 
 
@@ -77,7 +78,16 @@ def kernel_jobs(build: Path, cores: int) -> list[Job]:
 
 
 def engine_jobs(build: Path) -> list[Job]:
-    return [Job("engine", name, [str(build / "bin" / name)]) for name in ("engine_tests", "cuda_tests")]
+    return [
+        Job(
+            "engine",
+            f"{name}, shard {shard} of {shards}",
+            [str(build / "bin" / name)],
+            {"GTEST_TOTAL_SHARDS": str(shards), "GTEST_SHARD_INDEX": str(shard)},
+        )
+        for name, shards in (("cuda_tests", 3), ("engine_tests", 1))
+        for shard in range(shards)
+    ]
 
 
 def python_jobs(part: str, paths: list[str], tests_per_job: int) -> list[Job]:
@@ -87,9 +97,9 @@ def python_jobs(part: str, paths: list[str], tests_per_job: int) -> list[Job]:
         return [Job(part, "collecting the tests", listing)]  # It fails again, and so reaches the log.
     jobs = []
     counts = collections.Counter(line.split("::")[0] for line in found.stdout.splitlines() if "::" in line)
-    for file, count in counts.items():
+    for file in sorted(counts, key=lambda file: Path(file).name not in TESTS_PER_JOB_OF_SLOW_FILES):
         # A file of many tests has quick ones, and is slow to collect.
-        shards = min(math.ceil(count / tests_per_job), 8)
+        shards = min(math.ceil(counts[file] / TESTS_PER_JOB_OF_SLOW_FILES.get(Path(file).name, tests_per_job)), 8)
         for shard in range(shards):
             command = [*PYTEST, "-rfEs", "-m", f"{GPU_TESTS} and not driver_error", f"--shard={shard}/{shards}", file]
             jobs.append(Job(part, f"{file}, shard {shard} of {shards}", command))

@@ -37,6 +37,8 @@ class TIERCEL_API Stream {
 
   /// Queues a copy between tensors of one type and shape. A GPU blocks the caller for host memory that is not pinned.
   Completion copy(const TensorView& to, const TensorView& from) const;
+  /// The same for `count` columns of two matrices, from column `first` on. The other columns stay as they are.
+  Completion copy_columns(const TensorView& to, const TensorView& from, std::int64_t first, std::int64_t count) const;
   /// Holds later work back until `other` has ended. A GPU's stream blocks the caller for work that is not a GPU's.
   void wait_for(const Completion& other) const;
   /// Ends when all that is queued now has, and fails if any of that failed since the last Event.

@@ -59,6 +59,7 @@ nb::str to_text(std::string_view text);
 nb::object to_exception(const Error& error);
 
 void define_tensors(nb::module_& module);
+void define_watches(nb::module_& module);
 void define_vision(nb::module_& module);
 void define_plugins(nb::module_& module);
 

@@ -294,6 +294,7 @@ void define_module(nb::module_& module) {
   nb::set_leak_warnings(false);  // What is in flight at exit is kept on purpose.
   nb::register_exception_translator(translate);
   define_tensors(module);
+  define_watches(module);
   define_streams(module);
   define_engines(module);
   define_contexts(module);

@@ -165,13 +165,6 @@ void define_tensors(nb::module_& module) {
     return unlocked([&] { return conform(given, static_cast<DType>(dtype), input, {}); });
   });
   module.def("from_dlpack", from_dlpack);
-  module.def("read_objects", [](const std::vector<std::uintptr_t>& addresses, std::size_t begin, std::size_t end) {
-    std::string bytes;
-    bytes.reserve(addresses.size() * (end - begin));
-    // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    for (const std::uintptr_t at : addresses) bytes.append(reinterpret_cast<const char*>(at + begin), end - begin);
-    return nb::bytes(bytes.data(), bytes.size());
-  });
   module.def("copy", [](const Tensor& to, const Tensor& from) { unlocked([&] { copy(to, from); }); });
 }
 

@@ -20,4 +20,19 @@ CopyWork::CopyWork(std::shared_ptr<const Platform> platform, TensorView to, Tens
   }
 }
 
+void CopyWork::keep_columns(std::int64_t first, std::int64_t count) {
+  if (to_.shape.size() != 2 || first < 0 || count < 0 || count > to_.shape[1] - first) {
+    fail(ErrorCode::invalid_argument, "a tensor of the shape {} is no matrix with {} columns from column {} on",
+         format_dims(to_.shape), count, first);
+  }
+  const std::size_t item = item_size(to_.dtype);
+  for (TensorView* side : {&to_, &from_}) side->data = static_cast<std::byte*>(side->data) + (first * item);
+  rows_ = {static_cast<std::size_t>(to_.shape[0]), count * item, to_.shape[1] * item};
+}
+
+void CopyWork::run(StreamHandle stream) {
+  if (rows_) return platform_->copy_rows(to_.data, from_.data, *rows_, stream);
+  platform_->copy(to_.data, from_.data, to_.bytes(), stream);
+}
+
 }  // namespace tiercel::detail

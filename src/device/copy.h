@@ -11,12 +11,15 @@ namespace tiercel::detail {
 class CopyWork final : public Work {
  public:
   CopyWork(std::shared_ptr<const Platform> platform, TensorView to, TensorView from);
-  void run(StreamHandle stream) override { platform_->copy(to_.data, from_.data, to_.bytes(), stream); }
+  /// Leaves out the other columns of two matrices.
+  void keep_columns(std::int64_t first, std::int64_t count);
+  void run(StreamHandle stream) override;
 
  private:
   std::shared_ptr<const Platform> platform_;
   TensorView to_;
   TensorView from_;
+  std::optional<Platform::Rows> rows_;
 };
 
 }  // namespace tiercel::detail

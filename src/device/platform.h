@@ -85,6 +85,12 @@ class Platform {
 
   /// For Work that is running: copies in the stream's order, and lets the host see all that it has done so far.
   virtual void copy(void* to, const void* from, std::size_t bytes, StreamHandle stream) const = 0;
+  struct Rows {
+    std::size_t count;
+    std::size_t bytes;
+    std::size_t pitch;  ///< From one's start to the next's, on both sides.
+  };
+  virtual void copy_rows(void* to, const void* from, Rows rows, StreamHandle stream) const = 0;
   virtual void finish(StreamHandle stream) const = 0;
 };
 

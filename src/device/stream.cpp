@@ -43,6 +43,14 @@ Completion Stream::copy(const TensorView& to, const TensorView& from) const {
   return Access::completion(state_->copies->submit(handle(), work));
 }
 
+Completion Stream::copy_columns(const TensorView& to, const TensorView& from, std::int64_t first,
+                                std::int64_t count) const {
+  const auto work = std::make_shared<detail::CopyWork>(state_->platform, to, from);
+  work->keep_columns(first, count);
+  const std::lock_guard lock(state_->mutex);
+  return Access::completion(state_->copies->submit(handle(), work));
+}
+
 void Stream::wait_for(const Completion& other) const {
   if (const auto& signal = Access::signal(other)) state_->platform->wait_for(handle(), signal->underlying());
 }

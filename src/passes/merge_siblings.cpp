@@ -1,4 +1,5 @@
 #include <map>
+#include <set>
 
 #include "passes/passes.h"
 #include "passes/patterns.h"
@@ -13,6 +14,8 @@ using ir::Value;
 constexpr std::int64_t kColumnAlignment = 8;
 /// Products narrower than this, as a detector's heads are, cost what reading their rows does, aligned or not.
 constexpr std::int64_t kNarrowColumns = 16;
+/// Products up to this depth cost what storing their results does, and a merged one may store them before quantising.
+constexpr std::int64_t kShallowDepth = 128;
 
 /// Whether a view only reorders whole rows, so that it commutes with a linear layer.
 bool reorders_rows(const Value* value) {
@@ -45,11 +48,15 @@ class Merger {
     for (const auto& node : graph.nodes()) {
       if (node->results.empty()) continue;
       Value* value = node->results.data();
-      if (is_candidate(value)) families_[family_of(value)].push_back(value);
+      if (is_op(value, ir::ScalarOp::quantize)) note_quantized(value->operand(0));
       if (!is_op(value, ir::ScalarOp::add)) continue;
       for (const Value* operand : node->operands) {
         if (uses[operand->id] == 1) bias_adds_[operand->id] = value;
       }
+    }
+    for (const auto& node : graph.nodes()) {
+      Value* value = node->results.empty() ? nullptr : node->results.data();
+      if (value != nullptr && is_candidate(value)) families_[family_of(value)].push_back(value);
     }
   }
 
@@ -70,8 +77,14 @@ class Merger {
   static bool is_aligned(const Value* product) { return product->shape.back().is_multiple_of(kColumnAlignment); }
   [[nodiscard]] bool is_candidate(const Value* value) const {
     if (value->made_by<ir::MatMul>() == nullptr || !has_constant_weights(value)) return false;
-    return is_aligned(value) ? value->operand(1)->shape.back().upper() >= least_depth_
-                             : value->shape.back().upper() < kNarrowColumns;
+    const std::int64_t depth = value->operand(1)->shape.back().upper();
+    if (depth <= kShallowDepth && quantized_.contains(value->id)) return false;
+    return is_aligned(value) ? depth >= least_depth_ : value->shape.back().upper() < kNarrowColumns;
+  }
+  void note_quantized(const Value* value) {
+    quantized_.insert(value->id);
+    const bool has_bias = is_op(value, ir::ScalarOp::add) && is_constant(source_of(value->operand(1)));
+    if (has_bias || value->made_by<ir::View>() != nullptr) note_quantized(value->operand(0));
   }
   static Family family_of(const Value* product) { return {rows_of(product)->id, is_aligned(product)}; }
   static Value* rows_of(const Value* product) {
@@ -128,6 +141,7 @@ class Merger {
   std::int64_t least_depth_;
   Rewriter rewriter_;
   std::map<Family, std::vector<Value*>> families_;
+  std::set<int> quantized_;              ///< The values that are quantised as they are, or after a bias.
   std::vector<const Value*> bias_adds_;  ///< By value: the sum that is its only reader.
 };
 

@@ -39,6 +39,14 @@ TEST_P(Backends, CodesAreRoundedOnBothSidesOfARelu) {
   }
 }
 
+TEST_P(Backends, MaxPoolsOfPackedCodes) {
+  for (const auto& [dtype, least] : {std::pair{DType::int8, -128}, {DType::uint8, 0}}) {
+    Sample g;
+    Value* x = g.input({2, 13, 17, 48}, dtype, Values::integers(least, least + 255));
+    check_exactly(g, {g.pool(ir::ScalarOp::max, x, {1, 2}, {3, 2, 1}), g.pool(ir::ScalarOp::max, x, {1, 2}, {2, 2})});
+  }
+}
+
 TEST_P(Backends, NarrowWeightsWithFewAndManyRows) {
   for (const int64_t rows : {3, 100}) {
     Sample g;

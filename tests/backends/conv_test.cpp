@@ -61,6 +61,12 @@ TEST_P(Backends, ConvolutionsWithMoreTilesThanBlocks) {
   }
 }
 
+TEST_P(Backends, ConvolutionWithSeveralHalosForEachOfManyTiles) {
+  Sample g;
+  Value* sums = g.with_bias(g.conv(g.input({2, 190, 183, 80}), 32, {2, 1, 1}));
+  check(g, {g.apply(ir::ScalarOp::add, sums, g.input(sums->shape))});
+}
+
 // In clusters of two, one block would have no pixel.
 TEST_P(Backends, WideConvolutionWithAnOddNumberOfTiles) {
   Sample g;

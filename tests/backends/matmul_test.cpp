@@ -43,6 +43,12 @@ TEST_P(Backends, ProductThatKeepsEveryMultiprocessorBusy) {
   check(g, {g.linear(g.input({8500, 328}), 256)});
 }
 
+// The last cluster's second block has no row.
+TEST_P(Backends, ProductWhoseBlocksShareTheirLoads) {
+  Sample g;
+  check(g, {g.linear(g.input({2900, 328}), 768)});
+}
+
 TEST_P(Backends, ProductsOfSmallIntegersAndOfInfinities) {
   Sample g;
   const auto product = [&](const Values& left) {
@@ -184,7 +190,7 @@ TEST_P(Backends, NormIntoALinearLayer) {
 TEST_P(Backends, ProductWithMoreTilesThanBlocks) {
   Sample g;
   Value* x = g.linear(g.input({100003, 24}), 40);
-  check(g, {g.relu(x)});
+  check(g, {g.relu(g.apply(add, x, g.input(x->shape)))});
 }
 
 TEST_P(Backends, RotaryEmbeddingAfterMergedProjections) {

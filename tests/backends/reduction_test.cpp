@@ -243,6 +243,15 @@ TEST_P(Backends, TopKOfALongRowWithManyTies) {
   check_exactly(g, {top[0], g.apply(rem, top[1], 320), g.apply(div, top[1], 320), more[0], more[1]});
 }
 
+TEST_P(Backends, TopKOfValuesThatDifferInEveryByte) {
+  for (const DType dtype : {DType::float32, DType::float64, DType::int32}) {
+    Sample g;
+    Value* x = is_float(dtype) ? g.input({2, 21'003}, dtype)
+                               : g.input({2, 21'003}, dtype, Values::integers(-9'000'000, 9'000'000));
+    check_exactly(g, {g.add_multiple(ir::TopK{300, true}, {x})[0], g.add_multiple(ir::TopK{7, false}, {x})[0]});
+  }
+}
+
 TEST_P(Backends, Sorts) {
   for (const DType dtype : {DType::float32, DType::int64, DType::uint8}) {
     Sample g;

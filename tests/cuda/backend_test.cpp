@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <clocale>
 #include <filesystem>
 #include <fstream>
 #include <set>
@@ -11,6 +12,7 @@
 #include "device/cuda/device.h"
 #include "device/cuda/transfer.h"
 #include "ir/reference/reference.h"
+#include "newest_architecture.h"
 #include "support/compare.h"
 #include "tiercel/error.h"
 #include "tiercel/log.h"
@@ -55,7 +57,7 @@ class WithCacheFolder : public testing::Test {
 using Offline = WithCacheFolder;
 
 TEST_F(Offline, CompilesForOlderAndNewerGpus) {
-  for (const int architecture : {75, 80, 120}) {
+  for (const int architecture : {75, 80, newest_architecture()}) {
     Sample g;
     build_model(g);
     compile(*cuda::make_offline_backend(architecture), g);
@@ -65,6 +67,14 @@ TEST_F(Offline, CompilesForOlderAndNewerGpus) {
     EXPECT_GT(on_tensor_cores, 0);
     EXPECT_THROW(static_cast<void>(executable_->instantiate()), Error);
   }
+}
+
+TEST_F(Offline, LeavesTheThreadsLocaleAlone) {
+  Sample g;
+  g.graph().outputs = {g.relu(g.input({8}))};
+  locale_t before = uselocale(nullptr);
+  compile(*cuda::make_offline_backend(80), g);
+  EXPECT_EQ(uselocale(nullptr), before);
 }
 
 TEST_F(Offline, WarnsOfAttentionThatKeepsItsScoresInMemory) {

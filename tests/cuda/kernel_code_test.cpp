@@ -4,6 +4,7 @@
 
 #include "cuda/tactics/tactic.h"
 #include "cuda/tune/compiler.h"
+#include "newest_architecture.h"
 
 namespace tiercel::test {
 namespace {
@@ -36,7 +37,7 @@ TEST(KernelCode, CountsParametersInPtx) {
 
 TEST(KernelCode, CountsParametersInCubins) {
   const plan::CompileOptions options;
-  for (const int architecture : {75, 90, 120}) {
+  for (const int architecture : {75, 90, newest_architecture()}) {
     for (const auto& [entry, count] : {std::pair{"add<float>", 4}, {"large", 2}}) {
       cuda::KernelLaunch launch{.entry = entry, .source = R"(
           template <class T> __global__ void add(const T* x, int unused, int amount, T* y) { *y = *x + amount; }

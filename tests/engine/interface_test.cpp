@@ -44,6 +44,17 @@ TEST_P(Interface, InfersFromTheCallersMemoryAfterSavingAndLoading) {
   EXPECT_EQ(values_of(context.infer({{"x", view_of(x)}}).at("y")), (Floats{-1, 2, -3}));
 }
 
+TEST_P(Interface, AStreamCopiesSomeColumnsAndLeavesTheRest) {
+  const Stream stream(find_device(GetParam()));
+  Floats source{1, 2, 3, 4, 5, 6, 7, 8};
+  Floats zeros(8);
+  const TensorView from(source.data(), DType::float32, {2, 4});
+  const Tensor to = Tensor(TensorView(zeros.data(), DType::float32, {2, 4})).to(stream.device());
+  stream.copy_columns(to, from, 1, 2).wait();
+  EXPECT_EQ(values_of(to.to({})), (Floats{0, 2, 3, 0, 0, 6, 7, 0}));
+  EXPECT_EQ(failure_of([&] { stream.copy_columns(to, from, 3, 2); }), ErrorCode::invalid_argument);
+}
+
 TEST_P(Interface, CoroutinesAwaitBuildsAndRuns) {
   EXPECT_EQ(negate_many_times(negation_model(), options(), {1, 2}, 1001).result.get(), (Floats{-1, -2}));
 }

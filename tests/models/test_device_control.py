@@ -92,6 +92,10 @@ def test_a_fault_ends_the_loop(device: str) -> None:
 
 def assert_replays(model: onnx.ModelProto, feeds: list[Feed]) -> None:
     """Nothing that waits can be captured."""
+    (nvrtc,) = (part for part in tiercel.describe_system()["components"] if part["name"] == "NVRTC")
+    has_control = any(node.op_type in ("If", "Loop") for node in model.graph.node)
+    if has_control and tuple(map(int, nvrtc["detail"].split()[0].split("."))) < (12, 4):
+        pytest.skip("before NVRTC 12.4, the host runs branches and loops")
     engine = build(model, "cuda")
     context, plain = engine.create_context(), engine.create_context()
     bound = {name: tiercel.Tensor.from_numpy(array, "cuda") for name, array in feeds[0].items()}

@@ -178,6 +178,16 @@ TEST(Passes, RoundOnceAroundARelu) {
             (Census{{"MatMul", 1}, {"cast", 1}, {"mul", 1}, {"max", 1}, {"round_cast", 1}}));
 }
 
+TEST(Passes, KeepShallowSiblingsApartWhereOneIsQuantised) {
+  for (const auto& [depth, products] : {std::pair{64, 2}, {256, 1}}) {
+    Sample g;
+    Value* x = coded_input(g, {5, depth}, {});
+    const auto sibling = [&, k = depth] { return g.add(ir::MatMul{}, {x, coded_weights(g, {16, k})}); };
+    optimized(g, {quantized(g, sibling(), {}), g.relu(sibling())}, kTakesCodes);
+    EXPECT_EQ(products_of_codes(g), products);
+  }
+}
+
 TEST(Passes, CorrectForZeroPointsAtEveryBorder) {
   for (const WindowShape window :
        {WindowShape{3, 1, 1}, WindowShape{7, 2, 3}, WindowShape{3, 1, 4, 2}, WindowShape{2, 3, 0}}) {

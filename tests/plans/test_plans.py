@@ -50,7 +50,7 @@ def describe_plan(name: str, architecture: str) -> str:
         kernels = [block.splitlines() for block in listing.read_text().strip().split("\n\n")]
     lines = [f"{name}, {case.options['precision']}"]
     for kernel, *tactics in kernels:
-        families = [re.sub(r" (team |run |with )?x?\d.*", "", tactic[2:]) for tactic in tactics]
+        families = [re.sub(r" (team |run |with )?x?\d.*?( halo| multicast)?$", r"\2", tactic[2:]) for tactic in tactics]
         default = families[[tactic[0] for tactic in tactics].index("*")]
         offered = ", ".join(family + "*" * (family == default) for family in dict.fromkeys(families))
         lines.append(f"  {kernel.partition(' [')[0]}: {offered}")

@@ -212,6 +212,26 @@ def test_options_change_what_is_kept(device, tmp_path):
     check(detector.detect(WIDE[..., 0]), WIDE, "letterbox")
 
 
+@pytest.mark.parametrize(
+    ("fit", "shape"), [("stretch", (192, 431)), ("letterbox", (216, 384)), ("letterbox", (320, 90))]
+)
+def test_a_picture_that_shrinks_by_a_whole_factor_gives_what_it_does_on_the_device(device, tmp_path, fit, shape):
+    (tmp_path / "m.onnx").write_bytes(model(
+        """(float[1,3,64,96] images) => (float[1,1,6] rows) {
+        squares = Mul(images, images)  mean = ReduceMean<keepdims=0>(squares)  score = Mul(mean, choice)
+        rows = Add(score, box) }""",
+        choice=np.float32([[[0, 0, 0, 0, 1, 0]]]), box=np.float32([[[20, 12, 50, 40, 0, 1]]]),
+    ))  # fmt: skip
+    detector = Detector(
+        tmp_path / "m.onnx", device=device, layout="yolo_end_to_end", preprocess=Preprocess(fit=fit), threshold=0
+    )
+    scores = []
+    for pixels in (noise(*shape, 3), noise(*shape, 3) // 2):
+        scores += list(detector.detect(pixels).scores)
+        assert_allclose(scores[-1:], detector.detect(tiercel.Tensor.from_numpy(pixels, device)).scores, rtol=1e-6)
+    assert scores[0] > 2 * scores[1] > 0
+
+
 def test_rtdetr_is_told_the_size(device, tmp_path):
     (tmp_path / "m.onnx").write_bytes(model(
         """(float[N,3,64,96] images, int64[N,2] orig_target_sizes)

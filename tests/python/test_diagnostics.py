@@ -153,6 +153,13 @@ def test_calibration_pins_only_what_overflows_and_the_engine_keeps_that(device: 
     assert not pinned(tiercel.build(OVERFLOWING, device="cpu", precision="bf16", calibrate=X))
 
 
+def test_calibration_leaves_a_margin_above_an_input_and_none_above_a_weight() -> None:
+    for weight, value, nodes in ((60000, 1e-3, set()), (1e-3, 60000, {"product"})):
+        text = "(float[2, 32] x) => (float[2, 32] y) { [product] y = MatMul(x, w) }"
+        layer, x = model(text, w=np.full((32, 32), weight, np.float32)), np.full((2, 32), value, np.float32)
+        assert pinned(tiercel.build(layer, device="cpu", precision="fp16", calibrate={"x": x})).keys() == nodes
+
+
 def test_calibration_finds_a_tensor_that_loses_the_answer() -> None:
     source = model(
         """(float[8, 16] x) => (float[8, 16] y) { [a] p = MatMul(x, w)  [shift] q = Add(p, far)

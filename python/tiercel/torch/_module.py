@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 import tiercel
+from tiercel import _native
 from tiercel._errors import invalid
 from tiercel._sources import Path, Source
 from tiercel.torch._convention import METADATA_KEY, Convention, flatten
@@ -79,6 +80,7 @@ class _ModuleSource:
     _modules: list[Any]
     _children: list[Any]
     _modes: list[bool]
+    _watch: _native.DictWatch
     _latest: tuple[list[Any], dict[str, Any]]
     """What each place held at the latest call, and the same by name."""
 
@@ -98,15 +100,17 @@ class _ModuleSource:
         return export(self.module, args, kwargs, self._dynamic_shapes if is_example else None, self._options)
 
     def weights(self) -> dict[str, Any] | None:
+        if self._watch.is_unchanged():
+            return self._latest[1]
         tables, keys = self._places
         tensors = list(map(dict.get, tables, keys))
-        if _children_of(self._modules) == self._children and list(map(_mode_of, self._modules)) == self._modes:
-            known, named = self._latest
-            if all(map(operator.is_, tensors, known)):
-                return named
-            if list(map(type, tensors)) == list(map(type, known)):
-                self._latest = tensors, _by_name(self._names, tensors)
-                return self._latest[1]
+        if (
+            _children_of(self._modules) == self._children
+            and list(map(_mode_of, self._modules)) == self._modes
+            and list(map(type, tensors)) == list(map(type, self._latest[0]))
+        ):
+            self._remember(tensors)
+            return self._latest[1]
         self._survey()
         return None
 
@@ -122,10 +126,16 @@ class _ModuleSource:
         ]
         self._places = [table for table, *_ in places], [key for _, key, *_ in places]
         self._names, tensors = [name for *_, name, _ in places], [value for *_, value in places]
-        self._latest = tensors, _by_name(self._names, tensors)
         self._modules = [module for _, module in named]
         self._children = _children_of(self._modules)
         self._modes = list(map(_mode_of, self._modules))
+        self._remember(tensors)
+
+    def _remember(self, tensors: list[Any]) -> None:
+        self._latest = tensors, _by_name(self._names, tensors)
+        attributes = [(vars(module), key) for module in self._modules for key in ("training", "_modules")]
+        places = [*zip(*self._places, strict=True), *attributes]
+        self._watch = _native.DictWatch(places, list(map(_table_of_children, self._modules)))
 
 
 _mode_of = operator.attrgetter("training")

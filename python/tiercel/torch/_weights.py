@@ -17,7 +17,6 @@ from tiercel.torch._export import is_plain
 _address_of = torch._C._data_address
 _is_marked = torch._C._is_cow_tensor
 _version_of = operator.attrgetter("_version")
-_object_of = operator.attrgetter("_cdata")
 _SAMPLES = 256
 
 
@@ -65,46 +64,34 @@ def watch_writes_to_lists() -> Any:
     return library  # The kernels last as long as it does.
 
 
-class _Headers:
-    """A copy of the C++ objects behind some tensors and their storage, which hold their addresses and marks.
+def _watch_headers(tensors: Sequence[Any]) -> _native.MemoryWatch:
+    """Copies the objects behind some tensors and their storage, which hold their addresses and marks.
 
     Asking PyTorch about each weight takes longer than a GPU takes for a small model, and comparing these does not.
     """
+    # Each object begins with its counts of references, is longer than this, and points to the next.
+    counts = 16
+    objects = [[(id(x), 32), (x._cdata, 160), (x.untyped_storage()._cdata, 48)] for x in tensors]
+    return _native.MemoryWatch(list(tensors), [(at + counts, end - counts) for chain in objects for at, end in chain])
 
-    # Each object begins with its counts of references, and is longer than this.
-    _TENSOR, _STORAGE = (16, 160), (16, 48)
 
-    def __init__(self, tensors: Sequence[Any]) -> None:
-        self._storages = [tensor.untyped_storage()._cdata for tensor in tensors]
-        self._tensor_bytes = _native.read_objects(list(map(_object_of, tensors)), *self._TENSOR)
-        self._storage_bytes = _native.read_objects(self._storages, *self._STORAGE)
-
-    def match(self, tensors: Sequence[Any]) -> bool:
-        # Tensors that match point to those storages, which therefore still exist.
-        return (
-            self.show_changes()
-            and _native.read_objects(list(map(_object_of, tensors)), *self._TENSOR) == self._tensor_bytes
-            and _native.read_objects(self._storages, *self._STORAGE) == self._storage_bytes
-        )
-
-    @classmethod
-    @functools.cache
-    def show_changes(cls) -> bool:
-        """Whether this PyTorch keeps all that matters in those bytes. If not, each call asks about each weight."""
-        first, second = torch.zeros(2, 4, device="cpu"), torch.zeros(2, 4, device="cpu")
-        probe = first[0].detach()
-        for change in (
-            lambda: setattr(probe, "data", first[1]),
-            lambda: setattr(probe, "data", second[1]),
-            probe.data_ptr,
-        ):
-            torch._lazy_clone(probe)
-            before = cls([probe])
-            change()
-            after = cls([probe])
-            if (before._tensor_bytes, before._storage_bytes) == (after._tensor_bytes, after._storage_bytes):
-                return False
-        return True
+@functools.cache
+def _headers_show_changes() -> bool:
+    """Whether this PyTorch keeps all that matters in those bytes. If not, each call asks about each weight."""
+    first, second = torch.zeros(2, 4, device="cpu"), torch.zeros(2, 4, device="cpu")
+    probe, other = first[0].detach(), torch.zeros(4, device="cpu")
+    for change in (
+        lambda: setattr(probe, "data", first[1]),
+        lambda: setattr(probe, "data", second[1]),
+        probe.data_ptr,
+        lambda: torch._C._swap_tensor_impl(probe, other),
+    ):
+        torch._lazy_clone(probe)
+        watch = _watch_headers([probe])
+        change()
+        if watch.matches([probe]):
+            return False
+    return True
 
 
 class WeightWatch:
@@ -117,11 +104,12 @@ class WeightWatch:
         self._sums: list[Any] = [None] * len(weights)
         self.update(weights, lambda _: None)
 
-    def is_undisturbed(self, weights: Sequence[Any]) -> bool:
+    def is_undisturbed(self, weights: list[Any]) -> bool:
         count, headers, unmarkable, signs = self._seen
         return (
             count == _Marks.count
-            and headers.match(weights)
+            and _headers_show_changes()
+            and headers.matches(weights)
             and (not unmarkable or _signs_of([weights[position] for position in unmarkable]) == signs)
         )
 
@@ -143,7 +131,7 @@ class WeightWatch:
             unmarkable = [position for position, is_markable in enumerate(markable) if not is_markable]
             signs = _signs_of([weights[position] for position in unmarkable])
             self._sums, self._states = sums, list(map(_state_of, weights))
-            self._seen = _Marks.count, _Headers(weights), unmarkable, signs
+            self._seen = _Marks.count, _watch_headers(weights), unmarkable, signs
 
 
 def _state_of(weight: Any) -> object:

@@ -61,6 +61,8 @@ std::string_view meaning_of(DType dtype) {
   return dtype == DType::float8_e5m2 ? "e5m2" : "e4m3";
 }
 
+bool is_byte_code(DType dtype) { return dtype == DType::int8 || dtype == DType::uint8 || is_8_bit_float(dtype); }
+
 /// Writes each instruction once where all lanes agree on it, and else as an array.
 class BodyWriter {
  public:
@@ -92,6 +94,7 @@ class BodyWriter {
   struct Named {
     std::string text;  ///< Valid inside a loop over the lanes.
     bool varies;
+    std::string codes = {};  ///< All lanes at once, where they are packed bytes.
   };
 
   [[nodiscard]] std::string next_name() const { return fmt::format("v{}", values_.size()); }
@@ -128,20 +131,27 @@ class BodyWriter {
     define(dtype, fmt::format("[&](int lane) {{ return {}; }}(lane ^ 1)", values_[neighbour.value].text), true);
   }
 
-  /// Whether a value is the maximum of something and a number that is not negative.
-  [[nodiscard]] bool is_rectified(int value) const {
-    const auto* apply = std::get_if<plan::Apply>(&program_.instructions[value].what);
-    if (apply == nullptr || apply->op != ir::ScalarOp::max) return false;
-    const auto* bound = std::get_if<plan::Literal>(&program_.instructions[apply->operands[1]].what);
-    return bound != nullptr && bound->value.real() >= 0;
+  /// Converts to or from packed bytes, if the instruction is such a conversion. See `codes.cuh`.
+  bool write_packed(const plan::Apply& apply, DType dtype) {
+    const Named x = values_[apply.operands[0]];
+    const DType from = program_.instructions[apply.operands[0]].dtype;
+    if (apply.op == ir::ScalarOp::cast && dtype == DType::float32 && !x.codes.empty()) {
+      define(dtype, fmt::format("value_of_code<{}>({}, lane)", meaning_of(from), x.codes), true);
+    } else if (apply.op == ir::ScalarOp::round_cast && is_byte_code(dtype) && x.varies && width_ % 4 == 0) {
+      const std::string name = next_name();
+      body_ += fmt::format(
+          "    f32 {0}_real[{1}];\n    {2} {0}_real[lane] = {3};\n    const auto {0} = round_to_codes<{4}, "
+          "{5}>({0}_real);\n",
+          name, width_, for_lanes(), x.text, meaning_of(dtype), stored_type_name(dtype));
+      values_.push_back({name + "[lane]", true, name});
+    } else {
+      return false;
+    }
+    return symbols_->packs_codes = true;
   }
 
   void write(const plan::Apply& apply, DType dtype) {
-    // Rounding to unsigned bytes is four times as fast.
-    if (apply.op == ir::ScalarOp::round_cast && dtype == DType::int8 && is_rectified(apply.operands[0])) {
-      const Named x = values_[apply.operands[0]];
-      return define(dtype, fmt::format("i8(op::round_cast<u8>(op::min({}, 127.0f)))", x.text), x.varies);
-    }
+    if (write_packed(apply, dtype)) return;
     std::string call = fmt::format("op::{}", ir::to_string(apply.op));
     if (apply.op == ir::ScalarOp::cast) call += fmt::format("<{}>", stored_type_name(dtype));
     if (apply.op == ir::ScalarOp::round_cast) call += fmt::format("<{}>", meaning_of(dtype));
@@ -236,13 +246,14 @@ class BodyWriter {
         fmt::format("load<{}>({}, {})", count, pointer(address, start.value_or(address.offset)), condition(address));
     const std::string name = next_name();
     const std::string_view lane = varies ? "[lane]" : "[0]";
+    const bool is_packed = count % 4 == 0 && is_byte_code(dtype) && symbols_->slot(address.buffer).dtype == dtype;
     if (!address.lookups.empty()) {
       if (varies && !start) {
         define(dtype, loaded + "[0]", true);
         return;
       }
       body_ += fmt::format("    const auto {} = {};\n", name, loaded);
-      values_.push_back({name + std::string(lane), varies});
+      values_.push_back({name + std::string(lane), varies, is_packed ? name : ""});
       return;
     }
     const std::string type =
@@ -254,7 +265,7 @@ class BodyWriter {
     } else {
       members_ += fmt::format("    {} {};\n", type, name);
       fetches_ += fmt::format("    in.{} = {};\n", name, loaded);
-      values_.push_back({fmt::format("in.{}{}", name, lane), varies});
+      values_.push_back({fmt::format("in.{}{}", name, lane), varies, is_packed ? "in." + name : ""});
     }
   }
 
@@ -267,6 +278,12 @@ class BodyWriter {
     }
     const std::optional<Expr> start = store.combine ? std::nullopt : run_start(address);
     const std::string target = pointer(address, start.value_or(address.offset));
+    if (const std::string& codes = values_[store.value].codes;
+        start && !codes.empty() && is_byte_code(symbols_->slot(address.buffer).dtype)) {
+      body_ += fmt::format("    if ({}) store_codes({}, {});\n", condition(address), target, codes);
+      symbols_->packs_codes = true;
+      return;
+    }
     body_ += fmt::format("    {{\n      {} stored[{}];\n      {} stored[lane] = {};\n      ",
                          value_type_name(program_.instructions[store.value].dtype), width_, for_lanes(),
                          values_[store.value].text);

@@ -194,14 +194,16 @@ void KernelSource::launch(std::string entry, const Expr& blocks, int threads, in
   if (gpu.is_rehearsal()) source = fmt::format("#undef __CUDA_ARCH__\n#define __CUDA_ARCH__ {}0\n", gpu.architecture);
   source += fmt::format("constexpr bool kRoundsTo16Bits = {};\n#include \"scalar_ops.cuh\"\n",
                         precision == Precision::fp16 || precision == Precision::bf16);
+  if (symbols_.packs_codes) source += "#include \"codes.cuh\"\n";
   source += fmt::format("using Index = {};\nstruct Args {{\n", symbols_.needs_wide_index ? "i64" : "i32");
   for (std::size_t i = 0; i < maps_.size(); ++i) source += fmt::format("  TensorMap m{};\n", i);
   for (const int slot : symbols_.slots) {
     source += fmt::format("  {}* p{};\n", stored_type_name(tactic_->slots[slot].dtype), slot);
   }
   for (const int size : symbols_.sizes) source += fmt::format("  i64 n{};\n", size);
-  source += fmt::format("  i32 is_backwards;\n  u32 first_fault;\n  u32* faults;\n}};\n{}#include \"{}.cuh\"\n", text_,
-                        entry);
+  source += "  i32 is_backwards;\n  u32 first_fault;\n  u32* faults;\n";
+  if (prefetches_later_weights(entry)) source += "  const u8* later_weights;\n  u64 later_bytes;\n";
+  source += fmt::format("}};\n{}#include \"{}.cuh\"\n", text_, entry);
   tactic_->launches.emplace_back(KernelLaunch{std::move(entry),
                                               std::move(source),
                                               -1,

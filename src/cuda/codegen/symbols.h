@@ -30,6 +30,7 @@ class Symbols {
   std::set<int> slots;
   std::set<int> sizes;
   bool needs_wide_index = false;
+  bool packs_codes = false;          ///< Whether it needs `codes.cuh`.
   bool anchor_fits_float16 = false;  ///< Whether its results are known to.
 
  private:

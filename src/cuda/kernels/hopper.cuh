@@ -37,6 +37,17 @@ struct Barrier {
         "r"(phase & 1)
         : "memory");
   }
+  /// Waits for the first phase's end, and for what other blocks of the cluster have sent with it.
+  INLINE void wait_for_cluster() const {
+    asm volatile(
+        "{\n"
+        ".reg .pred done;\n"
+        "again:\n"
+        "mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 done, [%0], 0;\n"
+        "@!done bra again;\n"
+        "}" ::"r"(address)
+        : "memory");
+  }
 };
 
 /// Makes initialised barriers visible to the copy engine.
@@ -64,6 +75,17 @@ INLINE void multicast_box(u32 destination, const TensorMap& map, Coordinates at,
 INLINE void prefetch_box(const TensorMap& map, Coordinates at) {
   asm volatile("cp.async.bulk.prefetch.tensor.5d.L2.global [%0, {%1, %2, %3, %4, %5}];" ::"l"(&map), "r"(at.c0),
                "r"(at.c1), "r"(at.c2), "r"(at.c3), "r"(at.c4)
+               : "memory");
+}
+
+/// Starts to bring the block's share of later kernels' weights into the L2 cache.
+template <class Arguments>
+INLINE void prefetch_later_weights(const Arguments& args) {
+  const u32 all = args.later_bytes / 128 * 128;
+  const u32 each = (all / 128 / gridDim.x + 1) * 128, first = blockIdx.x * each;
+  if (first >= all) return;
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(args.later_weights + first),
+               "r"(least(each, all - first))
                : "memory");
 }
 
@@ -101,16 +123,18 @@ INLINE u32 swizzled(u32 offset) {
 }
 
 INLINE void cluster_arrive_relaxed() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
-INLINE void cluster_arrive() { asm volatile("barrier.cluster.arrive.release;" ::: "memory"); }
 INLINE void cluster_wait() { asm volatile("barrier.cluster.wait.acquire;" ::: "memory"); }
 
-/// Stores four sums in the shared memory of another block of the cluster.
+/// Sends four sums to a block of the cluster, whose barrier counts their bytes. That spares the sender a fence.
 template <class T>
-INLINE void store_in_block(int rank, u32 address, const T* values) {
+INLINE void send_to_block(int rank, u32 address, const T* values, Barrier done) {
   asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
-  asm volatile("st.shared::cluster.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(bit_cast<u32>(values[0])),
-               "r"(bit_cast<u32>(values[1])), "r"(bit_cast<u32>(values[2])), "r"(bit_cast<u32>(values[3]))
-               : "memory");
+  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(done.address) : "r"(rank));
+  asm volatile(
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%1, %2, %3, %4}, [%5];" ::"r"(address),
+      "r"(bit_cast<u32>(values[0])), "r"(bit_cast<u32>(values[1])), "r"(bit_cast<u32>(values[2])),
+      "r"(bit_cast<u32>(values[3])), "r"(done.address)
+      : "memory");
 }
 template <class T = f32>
 INLINE Vector<T, 4> load_shared(u32 address) {

@@ -32,6 +32,14 @@ void PlanWriter::add_plan(const plan::Schedule& schedule, std::span<Decision* co
                           Dims typical_sizes) {
   set.plans.push_back({reach, std::move(typical_sizes)});
   buffers_.clear();
+  if (weights.empty()) {
+    // Growing step by step would copy them all twice more.
+    std::size_t bytes = 0;
+    for (const plan::KernelBuffer& buffer : schedule.buffers) {
+      if (buffer.kind == plan::KernelBuffer::Kind::constant) bytes += buffer.data.bytes() + plan::kArenaAlignment;
+    }
+    weights.reserve(bytes + (bytes / 4));
+  }
   std::vector<std::vector<int>> predecessors = find_predecessors(steps, schedule.buffers.size());
   for (std::size_t i = 0; i < steps.size(); ++i) add_step(schedule, *steps[i], std::move(predecessors[i]));
 }

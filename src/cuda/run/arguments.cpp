@@ -47,13 +47,15 @@ void encode(CUtensorMap& encoded, const TensorMap& map, std::byte* buffer, std::
 
 }  // namespace
 
-Arguments pack_arguments(const KernelLaunch& launch, std::span<std::byte* const> pointers,
-                         std::span<const std::int64_t> sizes, bool is_backwards, FaultTarget faults) {
+Arguments pack_arguments(const KernelLaunch& launch, const LoadedTactic& tactic, std::span<std::byte* const> pointers,
+                         std::span<const std::int64_t> sizes, FaultTarget faults) {
   std::vector<std::int64_t> words;
   for (const int slot : launch.slots) words.push_back(reinterpret_cast<std::int64_t>(pointers[slot]));
   for (const int size : launch.sizes) words.push_back(sizes[size]);
-  words.push_back((std::int64_t{faults.first} << 32U) + (is_backwards ? 1 : 0));
+  words.push_back((std::int64_t{faults.first + tactic.first_fault} << 32U) + (tactic.is_backwards ? 1 : 0));
   words.push_back(reinterpret_cast<std::int64_t>(faults.word));
+  words.push_back(reinterpret_cast<std::int64_t>(tactic.later_weights.data()));
+  words.push_back(std::ssize(tactic.later_weights));
   const std::size_t word_bytes = words.size() * sizeof(std::int64_t);
   Arguments arguments(launch.maps.size() + (word_bytes / sizeof(CUtensorMap)) + 1);
   for (std::size_t i = 0; i < launch.maps.size(); ++i) {

@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "cuda/tactics/tactic.h"
+#include "cuda/run/loader.h"
 
 namespace tiercel::cuda {
 
@@ -19,7 +19,7 @@ struct FaultTarget {
 };
 
 /// `pointers` is by slot, and `sizes` by number.
-Arguments pack_arguments(const KernelLaunch& launch, std::span<std::byte* const> pointers,
-                         std::span<const std::int64_t> sizes, bool is_backwards, FaultTarget faults);
+Arguments pack_arguments(const KernelLaunch& launch, const LoadedTactic& tactic, std::span<std::byte* const> pointers,
+                         std::span<const std::int64_t> sizes, FaultTarget faults);
 
 }  // namespace tiercel::cuda

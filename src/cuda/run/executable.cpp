@@ -7,6 +7,7 @@
 #include "cuda/plan/archive.h"
 #include "cuda/run/conditional_graph.h"
 #include "cuda/run/instance.h"
+#include "cuda/run/neighbours.h"
 #include "device/cuda/transfer.h"
 
 namespace tiercel::cuda {
@@ -25,6 +26,8 @@ class Executable final : public plan::Executable {
     const RelaxedCapture relaxed;
     load_plans();
     loaded_.weights = loaded_.device->allocate(weights.size());
+    for (LoadedPlan& plan : loaded_.plans)
+      fit_to_neighbours(plan, loaded_.weights.get(), loaded_.device->description());
     copy_and_wait(loaded_.weights.get(), weights.data(), weights.size(), Stream(loaded_.device).get());
   }
 
@@ -52,7 +55,7 @@ class Executable final : public plan::Executable {
       const RelaxedCapture relaxed;
       copy_and_wait(bytes.data() + start, loaded_.weights.get(), set_.weight_bytes, Stream(loaded_.device).get());
     } else {
-      std::ranges::copy(host_weights_, bytes.data() + start);
+      std::copy_n(host_weights_.data(), host_weights_.size(), bytes.data() + start);
     }
     return bytes;
   }

@@ -43,8 +43,7 @@ void LaunchGraph::with_parameters(const GraphStep& step, std::size_t launch,
   if (blocks > std::numeric_limits<std::int32_t>::max()) {
     fail(ErrorCode::unsupported, "a tensor is too large for the GPU: its kernel would need {} blocks", blocks);
   }
-  Arguments arguments = pack_arguments(kernel, step.pointers, sizes_, step.tactic->is_backwards,
-                                       {faults_.word, faults_.first + step.tactic->first_fault});
+  Arguments arguments = pack_arguments(kernel, *step.tactic, step.pointers, sizes_, faults_);
   void* only_argument = arguments.data();
   use({.func = step.tactic->functions[launch],
        .gridDimX = static_cast<unsigned>(blocks),
@@ -53,7 +52,8 @@ void LaunchGraph::with_parameters(const GraphStep& step, std::size_t launch,
        .blockDimX = static_cast<unsigned>(kernel.threads),
        .blockDimY = 1,
        .blockDimZ = 1,
-       .sharedMemBytes = static_cast<unsigned>(kernel.shared_bytes),
+       .sharedMemBytes = static_cast<unsigned>(
+           blocks <= step.tactic->most_spread_blocks ? spreading_bytes(device_->description()) : kernel.shared_bytes),
        .kernelParams = &only_argument});
 }
 

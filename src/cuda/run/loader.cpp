@@ -9,6 +9,16 @@
 
 namespace tiercel::cuda {
 
+int spreading_bytes(const DeviceDescription& gpu) {
+  constexpr int kAllocationUnit = 128;
+  return capabilities_of(gpu.architecture).shared_bytes_each(2) + kAllocationUnit;
+}
+
+bool can_be_spread(const KernelLaunch& kernel, const DeviceDescription& gpu) {
+  // Those with tensor maps start ahead of time, and have no shared memory but what the launch gives.
+  return !kernel.maps.empty() && kernel.shared_bytes < spreading_bytes(gpu);
+}
+
 Loader::~Loader() {
   const Device::Scope scope(*device_, std::nothrow);
   calls_.clear();
@@ -42,9 +52,10 @@ std::optional<LoadedTactic> Loader::load(const Tactic& tactic,
         continue;
       }
       kernel = function(code_of(*own), own->entry);
-      TIERCEL_CU(cuFuncSetAttribute, kernel, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, own->shared_bytes);
+      const DeviceDescription& gpu = device_->description();
+      TIERCEL_CU(cuFuncSetAttribute, kernel, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                 can_be_spread(*own, gpu) ? spreading_bytes(gpu) : own->shared_bytes);
       // Kernels overlap on a multiprocessor only where they agree on how its memory is divided.
-
       TIERCEL_CU(cuFuncSetAttribute, kernel, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
                  CU_SHAREDMEM_CARVEOUT_MAX_SHARED);
       continue;

@@ -16,7 +16,14 @@ struct LoadedTactic {
   std::vector<std::shared_ptr<const PreparedCall>> calls;
   bool is_backwards = false;
   std::uint32_t first_fault = 0;  ///< Where its faults begin among the plan's.
+  /// See `neighbours.h`.
+  std::span<const std::byte> later_weights = {};
+  std::int64_t most_spread_blocks = 0;  ///< Up to so many, each asks for `spreading_bytes`.
 };
+
+/// So much shared memory that a multiprocessor has room for only one such block.
+int spreading_bytes(const DeviceDescription& gpu);
+bool can_be_spread(const KernelLaunch& kernel, const DeviceDescription& gpu);
 
 /// Puts machine code and library plans on the device, and keeps them there. The context must be current.
 class Loader {

@@ -36,6 +36,30 @@ ScalarProgram as_matrices(const ScalarProgram& program, int batch_rank) {
   return grouped(program, {axes_between(0, batch_rank), axes_between(batch_rank, last), {last}});
 }
 
+Shape pixel_tiles(const Shape& result, int height, int width) {
+  return {result[0], ceil_div(result[1], height), ceil_div(result[2], width)};
+}
+
+ScalarProgram by_pixel_tiles(const ScalarProgram& epilogue, int height, int width) {
+  const Shape& result = epilogue.space;
+  const Shape tiles = pixel_tiles(result, height, width);
+  const Shape space{product(tiles), height * width, result[3]};
+  const std::vector<Expr> at = indices_of(space);
+  const std::vector<Expr> tile = unflatten(at[0], tiles);
+  const Shape output{tile[0], tile[1] * height + at[1] / width, tile[2] * width + at[1] % width, at[2]};
+  const ScalarProgram bare = epilogue.reindexed(space, output);
+  ScalarProgram program = guarded(bare, {result[1] - 1 - output[1], result[2] - 1 - output[2]});
+  // Without guards, the pixels of a thread share one load of a bias.
+  for (std::size_t i = 0; i < bare.instructions.size(); ++i) {
+    const auto* load = std::get_if<plan::Load>(&bare.instructions[i].what);
+    if (load != nullptr && load->address.lookups.empty() && !load->address.offset.uses_index(0) &&
+        !load->address.offset.uses_index(1)) {
+      program.instructions[i] = bare.instructions[i];
+    }
+  }
+  return program;
+}
+
 ScalarProgram guarded(ScalarProgram program, const ir::Guards& guards) {
   for (const Expr& guard : guards) {
     for (plan::Instruction& instruction : program.instructions) {

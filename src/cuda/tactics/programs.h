@@ -13,6 +13,11 @@ plan::ScalarProgram flattened(const plan::ScalarProgram& program);
 /// Over (batch, row, last axis), the batch being the first `batch_rank` axes.
 plan::ScalarProgram as_matrices(const plan::ScalarProgram& program, int batch_rank);
 
+/// How many tiles of pixels cover a result over (image, y, x, channel), along each of its first three axes.
+Shape pixel_tiles(const Shape& result, int height, int width);
+/// Its epilogue over (tile, pixel, channel), which touches nothing beyond the edges.
+plan::ScalarProgram by_pixel_tiles(const plan::ScalarProgram& epilogue, int height, int width);
+
 /// The program with more guards on each of its loads and stores.
 plan::ScalarProgram guarded(plan::ScalarProgram program, const ir::Guards& guards);
 /// The operand program at `position`, which is over `space`. It gives `fill` where the position is undefined.

@@ -93,7 +93,7 @@ struct PluginLaunch {
 };
 
 /// The kernel takes one struct: the tensor maps, a pointer for each of `slots`, each of `sizes`, its direction,
-/// and where to record a fault.
+/// where to record a fault, and later kernels' weights.
 struct KernelLaunch {
   std::string entry;
   std::string source;  ///< Dropped once it is compiled into `module`.
@@ -108,6 +108,9 @@ struct KernelLaunch {
 
   [[nodiscard]] bool is_plugin() const { return !plugin.id.empty(); }
 };
+
+/// Whether a kernel takes later kernels' weights, to bring them into the L2 cache.
+inline bool prefetches_later_weights(std::string_view entry) { return entry == "gemm_wgmma"; }
 
 /// A strided tensor for a library. A slot of -1 means that there is none.
 struct LibraryTensor {

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <clocale>
 #include <cstdlib>
 #include <exception>
 #include <filesystem>
@@ -77,6 +78,14 @@ const Nvrtc& nvrtc() {
 
 void check(nvrtcResult result) {
   if (result != NVRTC_SUCCESS) fail(ErrorCode::device, "NVRTC failed: {}", nvrtc().nvrtcGetErrorString(result));
+}
+
+/// Early versions of NVRTC 12 leave the calling thread in the C locale, where Python reads text as ASCII.
+nvrtcResult compile_program(nvrtcProgram program, const std::vector<const char*>& options) {
+  locale_t callers = uselocale(nullptr);
+  const nvrtcResult result = nvrtc().nvrtcCompileProgram(program, static_cast<int>(options.size()), options.data());
+  uselocale(callers);
+  return result;
 }
 
 std::string log_of(nvrtcProgram program) {
@@ -196,7 +205,7 @@ std::string Compiler::compile(const std::string& source) const {
   if (hurries_) options.push_back("--Ofast-compile=max");
   // NVRTC would keep a second copy of each kernel in the driver's cache.
   if (nvrtc_version() >= 12090) options.push_back("--no-cache");
-  const nvrtcResult result = nvrtc().nvrtcCompileProgram(program, static_cast<int>(options.size()), options.data());
+  const nvrtcResult result = compile_program(program, options);
   if (result == NVRTC_SUCCESS) return cubin_of(program);
   if (result != NVRTC_ERROR_COMPILATION) {
     fail(ErrorCode::unavailable, "NVRTC {} cannot compile with {}{}: {}", cuda_version_text(nvrtc_version()),
@@ -232,7 +241,7 @@ std::string Compiler::compile_plugin(const KernelLaunch& launch) const {
   const std::vector<std::string> includes = include_options();
   std::vector options{architecture_option_.c_str(), "--std=c++17", "--device-as-default-execution-space"};
   for (const std::string& option : includes) options.push_back(option.c_str());
-  if (nvrtc().nvrtcCompileProgram(program, static_cast<int>(options.size()), options.data()) != NVRTC_SUCCESS) {
+  if (compile_program(program, options) != NVRTC_SUCCESS) {
     fail(ErrorCode::invalid_argument,
          "the code for the kernel '{}' of the plugin '{}' is neither PTX nor a cubin, and does not compile as CUDA "
          "C++:\n{}",

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/arena.h"
+#include "cuda/run/neighbours.h"
 #include "device/cuda/transfer.h"
 
 namespace tiercel::cuda {
@@ -63,6 +64,7 @@ std::unique_ptr<GraphBench::Entrant> GraphBench::enter(std::span<Decision* const
     loaded->is_backwards = plan.steps[step].is_backwards;
     ready.steps.push_back(std::move(*loaded));
   }
+  fit_to_neighbours(ready, weights_.get(), device_->description());
   // Freeing memory would wait for the whole GPU, and with one arena no plan gains by its addresses.
   const ArenaScope::Lender lender = [&](std::size_t bytes) { return arena_with(bytes); };
   const ArenaScope scope(lender);

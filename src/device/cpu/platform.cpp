@@ -77,6 +77,10 @@ class CpuPlatform final : public Platform {
   void copy(void* to, const void* from, std::size_t bytes, StreamHandle /*stream*/) const override {
     if (bytes > 0) std::memmove(to, from, bytes);
   }
+  void copy_rows(void* to, const void* from, Rows rows, StreamHandle stream) const override {
+    for (std::size_t start = 0; start < rows.count * rows.pitch; start += rows.pitch)
+      copy(static_cast<std::byte*>(to) + start, static_cast<const std::byte*>(from) + start, rows.bytes, stream);
+  }
   void finish(StreamHandle /*stream*/) const override {}
 };
 

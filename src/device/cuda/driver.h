@@ -29,6 +29,7 @@
   X(cuMemHostAlloc)                     \
   X(cuMemFreeHost)                      \
   X(cuMemcpyAsync)                      \
+  X(cuMemcpy2DAsync)                    \
   X(cuMemsetD8Async)                    \
   X(cuPointerGetAttribute)              \
   X(cuPointerGetAttributes)             \
@@ -54,6 +55,7 @@
   X(cuModuleUnload)                     \
   X(cuModuleGetFunction)                \
   X(cuFuncSetAttribute)                 \
+  X(cuOccupancyMaxActiveClusters)       \
   X(cuLaunchKernelEx)                   \
   X(cuTensorMapEncodeTiled)             \
   X(cuTensorMapEncodeIm2col)            \

@@ -113,6 +113,20 @@ class CudaPlatform final : public Platform {
     TIERCEL_CU(cuMemcpyAsync, to_cuda(to), to_cuda(from), bytes, to_cuda(stream));
   }
 
+  void copy_rows(void* to, const void* from, Rows rows, StreamHandle stream) const override {
+    if (rows.count == 0 || rows.bytes == 0) return;
+    const cuda::Device::Scope scope(*device_);
+    const CUDA_MEMCPY2D rectangle{.srcMemoryType = CU_MEMORYTYPE_UNIFIED,
+                                  .srcDevice = to_cuda(from),
+                                  .srcPitch = rows.pitch,
+                                  .dstMemoryType = CU_MEMORYTYPE_UNIFIED,
+                                  .dstDevice = to_cuda(to),
+                                  .dstPitch = rows.pitch,
+                                  .WidthInBytes = rows.bytes,
+                                  .Height = rows.count};
+    TIERCEL_CU(cuMemcpy2DAsync, &rectangle, to_cuda(stream));
+  }
+
   void finish(StreamHandle stream) const override {
     const cuda::Device::Scope scope(*device_);
     if (cuda::is_capturing(to_cuda(stream))) {

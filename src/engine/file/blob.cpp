@@ -20,7 +20,7 @@ Bytes take_bytes(std::vector<std::byte> bytes) {
 
 Bytes copy_bytes(std::span<const std::byte> bytes) {
   const auto memory = cpu_platform()->allocate(bytes.size());
-  std::ranges::copy(bytes, memory.get());
+  std::copy_n(bytes.data(), bytes.size(), memory.get());
   return {{memory.get(), bytes.size()}, memory};
 }
 

@@ -138,7 +138,7 @@ Array from_bytes(const TensorFields& stored, const Bytes& bytes) {
     return {dtype, stored.dims, std::shared_ptr<std::byte>(bytes.owner, const_cast<std::byte*>(bytes.data.data()))};
   }
   Array result(dtype, stored.dims);
-  std::ranges::copy(bytes.data, result.data());
+  std::copy_n(bytes.data.data(), bytes.data.size(), result.data());  // Unlike `ranges::copy`, it is always a memmove.
   for (std::int64_t i = 0; dtype == DType::boolean && i < result.size(); ++i) result.set(i, result.get(i));
   return result;
 }

@@ -83,6 +83,7 @@ struct Rig {
   Stage stage;
   Size seen;  ///< By the network.
   Size picture;
+  std::optional<Tensor> rows;  ///< Where the detections arrive on the host, if their number is fixed.
 };
 
 }  // namespace
@@ -159,7 +160,13 @@ struct Detector::State {
     }
     if (preprocess) options.preprocess[model.image.name] = *preprocess;
     if (options.precision != Precision::fp32 && options.precision != Precision::tf32) options.fp32_nodes = decoding;
-    return {Stage(build(network, options)), usual};
+    Rig rig{Stage(build(network, options)), usual};
+    const auto rows = std::ranges::find(rig.stage.engine().outputs(), kDetections, &TensorInfo::name);
+    if (rows->has_rank && std::ranges::count(rows->shape, -1) == 0 && rows->dtype == DType::float32) {
+      rig.rows = Tensor::pinned(rows->dtype, rows->shape, stream.device());
+      rig.stage.bind(kDetections, seen_from(stream.device(), *rig.rows));
+    }
+    return rig;
   }
 
   /// The engine that goes from this picture to boxes. Null for a network that follows its pictures' sizes, once there
@@ -181,13 +188,16 @@ struct Detector::State {
     return &rigs.front();
   }
 
+  /// A side of the resized picture, where the network has `room` for it.
+  [[nodiscard]] std::int64_t inner(std::int64_t side, std::int64_t room, std::int64_t other,
+                                   std::int64_t other_room) const {
+    if (how.fit == Fit::stretch) return room;
+    const std::int64_t rounding = how.fit == Fit::letterbox ? other : 0;
+    return std::clamp<std::int64_t>((2 * side * other_room + rounding) / (2 * other), 1, room);
+  }
+
   /// Gives the engine what it needs to undo the letterbox: a shift, a scale and a limit for each coordinate.
   void place(Rig& rig, Size picture, Size seen) const {
-    const auto inner = [&](std::int64_t side, std::int64_t room, std::int64_t other, std::int64_t other_room) {
-      if (how.fit == Fit::stretch) return room;
-      const std::int64_t rounding = how.fit == Fit::letterbox ? other : 0;
-      return std::clamp<std::int64_t>((2 * side * other_room + rounding) / (2 * other), 1, room);
-    };
     const std::array<std::int64_t, 2> whole{picture.width, picture.height};
     const std::array<std::int64_t, 2> room{seen.width, seen.height};
     std::vector<double> numbers(12);
@@ -210,7 +220,25 @@ struct Detector::State {
     rig.picture = picture;
   }
 
-  Stage& run(const Picture& picture) {
+  /// Shrinking by a whole factor, without antialiasing, reads only the middle one or two of so many rows. Copying the
+  /// picture is most of what a Detector adds to its network, so the others stay behind.
+  TensorView upload_for(const Picture& picture, Size seen) {
+    const Size size = picture.size();
+    const std::int64_t rows = inner(size.height, seen.height, size.width, seen.width);
+    const std::int64_t factor = size.height / rows;
+    if (factor <= 2 || size.height % rows != 0 || how.antialias || picture.format == PixelFormat::nv12 ||
+        picture.pixels.device.kind != DeviceKind::cpu || stream.device().kind == DeviceKind::cpu) {
+      return upload(picture.pixels, uploaded, stream);
+    }
+    const auto row_bytes = static_cast<std::int64_t>(picture.pixels.bytes()) / size.height;
+    const Dims groups{rows, factor * row_bytes};
+    TensorView whole = uploaded.fit(DType::uint8, picture.pixels.shape, stream.device());
+    stream.copy_columns(part_of(whole, 0, groups), part_of(picture.pixels, 0, groups), (factor - 1) / 2 * row_bytes,
+                        (2 - (factor % 2)) * row_bytes);
+    return whole;
+  }
+
+  Rig& run(const Picture& picture) {
     const Size size = picture.size();
     const Size seen = model.size ? *model.size : sides.fit(size);
     Rig* rig = whole_rig(picture, seen);
@@ -223,15 +251,18 @@ struct Detector::State {
     }
     if (rig->picture != size) place(*rig, size, seen);
     rig->stage.bind(model.image.name,
-                    is_whole ? upload(picture.pixels, uploaded, stream)
+                    is_whole ? upload_for(picture, seen)
                              : resizer.run(picture, how, model.image.dtype, model.image_shape(seen), stream).first);
     rig->stage.run(stream.handle());
-    return rig->stage;
+    return *rig;
   }
 
   Detections detect(const Picture& picture) {
-    Stage& stage = run(picture);
-    const std::vector<float> rows = fetch<float>(stage.output(kDetections), stream);
+    Rig& rig = run(picture);
+    Stage& stage = rig.stage;
+    const std::vector<float> rows =
+        rig.rows ? std::vector(rig.rows->data<float>(), rig.rows->data<float>() + element_count(rig.rows->shape()))
+                 : fetch<float>(stage.output(kDetections), stream);
     std::size_t total = rows.size() / kRowLength;
     if (!count.empty()) total = std::min<std::size_t>(total, fetch<std::int64_t>(stage.output(count), stream).at(0));
     std::vector<const float*> kept;

@@ -1,6 +1,6 @@
 // Flash attention on Hopper, for short runs. Each warpgroup takes 64 queries, and computes one tile's softmax while the
 // tensor cores multiply the tile before it by V. No warp is set aside for the copies, so that blocks stay small.
-// With kRings at 2, the two warpgroups take the same queries and half of the keys each, through rings of their own.
+// With several kRings, the warpgroups take the same queries and a share of the keys each, through rings of their own.
 // Given: kWarpgroups, kRings, kStages, kBlocksPerProcessor, and what this needs:
 #include "attention_tiles.cuh"
 
@@ -8,25 +8,32 @@ constexpr int kRingWarps = 4 * kWarpgroups / kRings;
 constexpr int kStageBytes = kKeyBytes + kValueBytes;
 constexpr int kRingBytes = kQueryBytes + kStages * kStageBytes;
 
-/// Adds the second warpgroup's sums to the first's, through the shared memory that the second has finished with.
-INLINE void join_rings(f32* exchange, int ring, OnlineSoftmax& softmax, f32 (&sums)[kValueColumns / 2]) {
-  f32* mine = exchange + threadIdx.x % 128;
-  if (ring == 1) {
-    sync_warpgroup(1);
+/// Adds the other warpgroups' sums to the first's, through the shared memory that they have finished with.
+INLINE void join_rings(int ring, OnlineSoftmax& softmax, f32 (&sums)[kValueColumns / 2]) {
+  const auto place_in = [](int ring) {
+    return static_cast<f32*>(__cvta_shared_to_generic(aligned_shared_memory() + ring * kRingBytes)) + threadIdx.x % 128;
+  };
+  if (ring > 0) {
+    f32* mine = place_in(ring);
+    sync_warpgroup(ring);
     UNROLL for (int i = 0; i < 4; ++i) mine[128 * i] = i < 2 ? softmax.peaks[i % 2] : softmax.totals[i % 2];
     UNROLL for (int i = 0; i < kValueSize / 2; ++i) mine[128 * (4 + i)] = sums[i];
   }
   __syncthreads();
-  if (ring == 1) return;
+  if (ring > 0) return;
   UNROLL for (int half = 0; half < 2; ++half) {
-    const f32 theirs = mine[128 * half], peak = fmaxf(softmax.peaks[half], theirs);
+    f32 peak = softmax.peaks[half];
+    UNROLL for (int from = 1; from < kRings; ++from) peak = fmaxf(peak, place_in(from)[128 * half]);
     const auto weight_of = [&](f32 x) {
       return x == -infinity() ? 0 : exp2_approximate((x - peak) * (score_unit() * kLog2OfE));
     };
-    const f32 own = weight_of(softmax.peaks[half]), other = weight_of(theirs);
-    softmax.totals[half] = softmax.totals[half] * own + mine[128 * (2 + half)] * other;
-    UNROLL for (int i = 0; i < kValueSize / 2; ++i) {
-      if (half_of(i) == half) sums[i] = sums[i] * own + mine[128 * (4 + i)] * other;
+    UNROLL for (int from = 1; from < kRings; ++from) {
+      const f32* theirs = place_in(from);
+      const f32 own = from == 1 ? weight_of(softmax.peaks[half]) : 1, other = weight_of(theirs[128 * half]);
+      softmax.totals[half] = softmax.totals[half] * own + theirs[128 * (2 + half)] * other;
+      UNROLL for (int i = 0; i < kValueSize / 2; ++i) {
+        if (half_of(i) == half) sums[i] = sums[i] * own + theirs[128 * (4 + i)] * other;
+      }
     }
   }
 }
@@ -97,9 +104,6 @@ extern "C" __global__ void __launch_bounds__(128 * kWarpgroups, kBlocksPerProces
     start_sums(range.steps - 1);
     group.wait_for_sums();
   }
-  if (kRings > 1) {
-    join_rings(static_cast<f32*>(__cvta_shared_to_generic(aligned_shared_memory() + kRingBytes)), ring, group.softmax,
-               group.sums);
-  }
+  if (kRings > 1) join_rings(ring, group.softmax, group.sums);
   if (ring == 0) finish_rows(args, batch, group.scoring.first_query, 0, group.softmax, group.sums);
 }

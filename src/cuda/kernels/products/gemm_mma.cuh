@@ -208,7 +208,9 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerProcessor)
     }
 #ifdef NORMALIZES
     UNROLL for (int i = 0; i < kPatchesDown; ++i) {
-      normalize_rows(args, batch, results.row_of(i), 0, sums[i].values, moments_of(sums[i].values));
+      NormalizedRows<sizeof(sums[i].values) / sizeof(f32)> normalized;
+      normalized.fetch(args, batch, results.row_of(i), 0);
+      normalized.finish(args, batch, results.row_of(i), 0, sums[i].values, moments_of(sums[i].values));
     }
 #endif
   }

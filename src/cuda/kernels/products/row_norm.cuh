@@ -39,16 +39,30 @@ INLINE Moments merged(const Moments (&parts)[kParts]) {
   return whole;
 }
 
+/// The norm's own epilogue. The first patches' scales and biases arrive while the rows are being measured.
 template <int N>
-INLINE void normalize_rows(const Args& args, Index batch, Index first_row, Index first_column, f32 (&sums)[N],
-                           const Moments& moments) {
-  UNROLL for (int i = 0; i < N; ++i) {
-    const int half = i / 2 % 2;
-    sums[i] = (sums[i] - moments.means[half]) * rsqrtf(moments.variances[half] + f32(kEpsilon));
+class NormalizedRows {
+ public:
+  INLINE void fetch(const Args& args, Index batch, Index first_row, Index first_column) {
+    UNROLL for (int i = 0; i < kAhead; ++i) patches_[i].fetch(args, batch, first_row, first_column + i * kPatchColumns);
   }
-  UNROLL for (int i = 0; i < N / kPatchSums; ++i) {
-    Patch<Normalized> patch;
-    patch.fetch(args, batch, first_row, first_column + i * kPatchColumns);
-    patch.finish(args, batch, first_row, first_column + i * kPatchColumns, &sums[i * kPatchSums]);
+
+  INLINE void finish(const Args& args, Index batch, Index first_row, Index first_column, f32 (&sums)[N],
+                     const Moments& moments) {
+    UNROLL for (int i = 0; i < N; ++i) {
+      const int half = i / 2 % 2;
+      sums[i] = (sums[i] - moments.means[half]) * rsqrtf(moments.variances[half] + f32(kEpsilon));
+    }
+    UNROLL for (int i = 0; i < kCount; ++i) {
+      const Index column = first_column + i * kPatchColumns;
+      patches_[i].finish(args, batch, first_row, column, &sums[i * kPatchSums]);
+      if (i + kAhead < kCount) patches_[i + kAhead].fetch(args, batch, first_row, column + kAhead * kPatchColumns);
+    }
   }
-}
+
+ private:
+  static constexpr int kCount = N / kPatchSums;
+  static constexpr int kAhead = kCount <= 4 ? kCount : 2;
+
+  Patch<Normalized> patches_[kCount];
+};

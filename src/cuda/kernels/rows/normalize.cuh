@@ -23,8 +23,11 @@ extern "C" __global__ void __launch_bounds__(kThreads) normalize(const __grid_co
     }
   } else {
     const Value share = Value(1) / Value(length(args));
-    // A product would fuse with the subtractions below, and leave a row of equal values not quite zero.
-    if (kCentred) shift = row.sum([](Value x) { return x; }) / Value(length(args));
+    if constexpr (kCentred) {
+      // A bare product would leave a row of equal values not quite zero, and a division has a slow path.
+      const Value total = row.sum([](Value x) { return x; }), estimate = total * share;
+      shift = fma(fma(-estimate, Value(length(args)), total), share, estimate);
+    }
     factor = rsqrt(row.sum([&](Value x) { return (x - shift) * (x - shift); }) * share + Value(kEpsilon));
   }
 

@@ -100,7 +100,9 @@ std::optional<KernelSource> tiles_source(const Problem& problem, const Heads& he
 void add_short_run(const Problem& problem, const Heads& heads, int warpgroups, int rings, int most_keys,
                    Candidates& candidates) {
   const AttentionTile tile(heads, 64 * warpgroups / rings, most_keys);
-  const int fixed_bytes = (rings * tile.query_bytes()) + kSharedOverhead;
+  constexpr int kRingsBarrierBytes = 96;
+  const int fixed_bytes =
+      (rings * tile.query_bytes()) + kSharedOverhead + (std::max(rings - 2, 0) * kRingsBarrierBytes);
   const int stage_bytes = rings * tile.stage_bytes();
   const std::int64_t steps = std::max<std::int64_t>(ceil_div(heads.keys(), tile.keys * rings).upper(), 1);
   int resident = 4;
@@ -173,6 +175,10 @@ void add_wgmma_attention(const Problem& problem, const Heads& heads, Candidates&
     if (blocks <= problem.processors() && keys > most_keys) add_short_run(problem, heads, 2, 2, most_keys, candidates);
     if (queries > 64) add_short_run(problem, heads, 2, 1, most_keys, candidates);
     add_short_run(problem, heads, 1, 1, most_keys, candidates);
+  }
+  for (const int rings : {3, 4}) {
+    if (blocks <= problem.processors() && keys > 64 * (rings - 1))
+      add_short_run(problem, heads, rings, rings, 64, candidates);
   }
   if (queries <= 64 && candidates.untuned != 0) return;
   add_long_run(problem, heads, 2, 256, candidates);

@@ -14,7 +14,11 @@ namespace {
 using plan::ScalarProgram;
 
 constexpr int kWindowThreads = 128;
-constexpr std::int64_t kMostUnrolledTerms = 49;
+
+std::int64_t unrolled(const Expr& terms) {
+  constexpr std::int64_t kMostUnrolledTerms = 49;
+  return terms.upper() <= kMostUnrolledTerms ? std::max<std::int64_t>(terms.upper(), 1) : 4;
+}
 
 /// `term` is over (term, flat result).
 void add_window_kernel(const Problem& problem, const ScalarProgram& term, ir::ScalarOp combine,
@@ -26,7 +30,7 @@ void add_window_kernel(const Problem& problem, const ScalarProgram& term, ir::Sc
     const Expr vectors = epilogue.space[0] / width;
     KernelSource(problem, candidates.add(problem, fmt::format("window x{}", width)))
         .constant("kThreads", kWindowThreads)
-        .constant("kUnrolled", terms.upper() <= kMostUnrolledTerms ? std::max<std::int64_t>(terms.upper(), 1) : 4)
+        .constant("kUnrolled", unrolled(terms))
         .size("vectors", vectors)
         .size("terms", terms)
         .reduction(combine, term.instructions.back().dtype)
@@ -34,6 +38,24 @@ void add_window_kernel(const Problem& problem, const ScalarProgram& term, ir::Sc
         .epilogue(epilogue, width)
         .launch("window", ceil_div(vectors, kWindowThreads), kWindowThreads);
   }
+}
+
+/// `term` is over (term, flat result), and guarded against the padding.
+void add_code_pool(const Problem& problem, const ScalarProgram& term, Candidates& candidates) {
+  const DType dtype = term.instructions.back().dtype;
+  if ((dtype != DType::int8 && dtype != DType::uint8) || !is_copyable(problem.slots, term, dtype)) return;
+  const Expr& terms = term.space[0];
+  const Expr vectors = term.space[1] / kRunBytes;
+  KernelSource(problem, candidates.add(problem, "packed pool"))
+      .type("Code", dtype)
+      .constant("kThreads", kWindowThreads)
+      .constant("kUnrolled", unrolled(terms))
+      .size("vectors", vectors)
+      .size("terms", terms)
+      .locator("Term", term)
+      .epilogue(flattened(problem.kernel.epilogue), 8)
+      .launch("code_pool", ceil_div(vectors, kWindowThreads), kWindowThreads);
+  candidates.prefer_last();
 }
 
 void add_separable_pool(const Problem& problem, const ir::WindowReduce& pool, Candidates& candidates) {
@@ -96,6 +118,9 @@ void add_windows(const Problem& problem, Candidates& candidates) {
   const Scalar identity = ir::identity_of(pool.combine, operand.instructions.back().dtype);
   add_window_kernel(problem, operand_at(operand, space, position, identity), pool.combine, candidates);
   add_separable_pool(problem, pool, candidates);
+  if (pool.combine == ir::ScalarOp::max) {
+    add_code_pool(problem, guarded(operand.reindexed(space, position.coordinates), position.guards), candidates);
+  }
 }
 
 void add_direct_convolution(const Problem& problem, const Product& product, Candidates& candidates) {

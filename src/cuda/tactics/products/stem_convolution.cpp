@@ -28,9 +28,7 @@ struct Stem {
     const std::int64_t line_bytes = ((kWidth - 1) * across.stride * pixel_bytes) + (row_chunks() * kRunBytes);
     return (columns * ((2 * instructions()) + 1) * kRunBytes) + (halo_height() * line_bytes);
   }
-  [[nodiscard]] Shape tiles(const Shape& result) const {
-    return {result[0], ceil_div(result[1], lines), ceil_div(result[2], kWidth)};
-  }
+  [[nodiscard]] Shape tiles(const Shape& result) const { return pixel_tiles(result, lines, kWidth); }
 };
 
 /// Over (tile, y, x, channel), with zeros beyond the image.
@@ -46,18 +44,6 @@ plan::ScalarProgram halo_of(const plan::Kernel& kernel, const Stem& stem) {
                   at[2]);
   input.coordinates.push_back(at[3]);
   return operand_at(image, space, input);
-}
-
-/// Over (tile, pixel, column).
-plan::ScalarProgram epilogue_of(const plan::Kernel& kernel, const Stem& stem) {
-  const Shape& result = kernel.epilogue.space;
-  const Shape tiles = stem.tiles(result);
-  const Shape space{product(tiles), stem.lines * Stem::kWidth, result[3]};
-  const std::vector<Expr> at = indices_of(space);
-  const std::vector<Expr> tile = unflatten(at[0], tiles);
-  const Shape output{tile[0], tile[1] * stem.lines + at[1] / Stem::kWidth,
-                     tile[2] * Stem::kWidth + at[1] % Stem::kWidth, at[2]};
-  return guarded(kernel.epilogue.reindexed(space, output), {result[1] - 1 - output[1], result[2] - 1 - output[2]});
 }
 
 void add_stem(const Problem& problem, const Product& product, const Stem& stem, Candidates& candidates) {
@@ -98,7 +84,7 @@ void add_stem(const Problem& problem, const Product& product, const Stem& stem, 
       .size("columns", product.columns())
       .pointer("weights", weights)
       .loader("Image", halo_of(kernel, stem), 1)
-      .epilogue(epilogue_of(kernel, stem), widest_vector(product.columns(), 8))
+      .epilogue(by_pixel_tiles(kernel.epilogue, stem.lines, Stem::kWidth), widest_vector(product.columns(), 8))
       .launch("conv_stem", across * min(tiles, max(Expr(resident * problem.processors()) / across, 1)),
               32 * Stem::kWarps, static_cast<int>(stem.shared_bytes()));
 }

@@ -41,8 +41,10 @@ std::optional<Left> describe_windows(const Problem& problem, TensorMap map, int 
   Shape steps;
   for (const ir::Window& window : conv.windows) steps.emplace_back(window.size);
   steps.push_back(ceil_div(channels, depth));
-  const std::vector<Expr> step = unflatten(free_index(2), steps);
-  const std::vector<Expr> pixel = unflatten(free_index(1), std::span(problem.kernel.epilogue.space).first(axes + 1));
+  const Expr number = Expr::index(2, product(steps));
+  const std::vector<Expr> step = unflatten(number, steps);
+  const auto pixels = std::span(problem.kernel.epilogue.space).first(axes + 1);
+  const std::vector<Expr> pixel = unflatten(Expr::index(1, product(pixels)), pixels);
 
   Left left{std::move(map), {Expr::index(0, conv.groups) * channels + step.back() * depth}, {}, product(steps)};
   left.map.box = {depth, rows};
@@ -54,10 +56,44 @@ std::optional<Left> describe_windows(const Problem& problem, TensorMap map, int 
     left.map.last_corner.push_back(last);
     left.map.window_strides.push_back(window.stride);
     left.box.push_back(pixel[axis + 1] * window.stride - window.pad);
-    left.tap.push_back(unflatten(free_index(0), steps)[axis] * window.dilation);
+    left.tap.push_back(unflatten(Expr::index(0, product(steps)), steps)[axis] * window.dilation);
   }
   left.box.push_back(pixel[0]);
-  left.right_k = free_index(2) / steps.back() * channels + step.back() * depth;
+  left.right_k = number / steps.back() * channels + step.back() * depth;
+  return left;
+}
+
+std::optional<HaloTiling> halo_of(const Problem& problem, const Product& product) {
+  constexpr std::int64_t kLongestReach = 16;
+  const auto* conv = problem.kernel.anchored_by<ir::Conv>();
+  if (conv == nullptr || conv->windows.size() != 2 || conv->groups != 1 || product.norm) return std::nullopt;
+  const auto reach = [](const ir::Window& window) { return (window.size - 1) * window.dilation; };
+  const auto slides = [&](const ir::Window& window) { return window.stride == 1 && reach(window) <= kLongestReach; };
+  const std::int64_t taps = conv->windows[0].size * conv->windows[1].size;
+  if (!std::ranges::all_of(conv->windows, slides) || taps == 1) return std::nullopt;
+  return HaloTiling{problem.kernel.epilogue.space, static_cast<int>(taps), static_cast<int>(reach(conv->windows[0])),
+                    static_cast<int>(reach(conv->windows[1]))};
+}
+
+/// The steps run over blocks of channels, and then over taps.
+Left describe_halos(const Problem& problem, const Product& product, const WgmmaTile& tile) {
+  const auto& conv = *problem.kernel.anchored_by<ir::Conv>();
+  const ir::Window& down = conv.windows[0];
+  const ir::Window& across = conv.windows[1];
+  const Expr& channels = problem.kernel.operands[0].space.back();
+  const Shape tiles = pixel_tiles(problem.kernel.epilogue.space, tile.height(), HaloTiling::kTileWidth);
+  const std::vector<Expr> place = unflatten(Expr::index(0, tiercel::product(tiles)), tiles);
+  const Expr steps = ceil_div(channels, tile.depth) * tile.taps();
+  const Expr channel = Expr::index(2, steps) / tile.taps() * tile.depth;
+  const Expr tap = Expr::index(0, tile.taps());
+  Left left{describe_image(problem, product).value(),
+            {channel, place[2] * HaloTiling::kTileWidth - across.pad, place[1] * tile.height() - down.pad, place[0]},
+            {tap % across.size * across.dilation, tap / across.size * down.dilation},
+            steps,
+            Expr::index(2, steps) % tile.taps() * channels + channel};
+  left.map.dims.emplace_back(1);
+  left.map.strides.emplace_back(kRunBytes);
+  left.map.box = {tile.depth, tile.halo_width(), tile.halo_height(), 1, 1};
   return left;
 }
 
@@ -133,7 +169,8 @@ int patches_fetched_ahead(const Problem& problem, const Product& product, const 
 
 void add_tile(const Problem& problem, const Product& product, const WgmmaTile& tile, Candidates& candidates) {
   Tactic tactic{tile.name(), problem.slots};
-  const Left left = describe_left(problem, product, tile.rows, tile.depth).value();
+  const Left left = tile.halo ? describe_halos(problem, product, tile)
+                              : describe_left(problem, product, tile.rows, tile.depth).value();
   const std::optional<Right> right = describe_right(problem, product, tile, left.right_k, tactic);
   if (!right) return;
   const int width = right->is_shuffled ? 8 : 2;
@@ -148,6 +185,8 @@ void add_tile(const Problem& problem, const Product& product, const WgmmaTile& t
     source.shared_product("multiply", product.arithmetic, tile.columns);
   }
   const Expr blocks = tile.blocks_for(product);
+  const ScalarProgram epilogue =
+      tile.halo ? by_pixel_tiles(problem.kernel.epilogue, tile.height(), HaloTiling::kTileWidth) : product.epilogue;
   source.arithmetic(product.arithmetic)
       .constant("kTileM", tile.rows)
       .constant("kTileN", tile.columns)
@@ -161,13 +200,17 @@ void add_tile(const Problem& problem, const Product& product, const WgmmaTile& t
       .cluster(tile.split * tile.sharers * tile.peers)
       .constant("kPersists", tile.persists ? 1 : 0)
       .constant("kTakesTurns", tile.takes_turns ? 1 : 0)
-      .size("batches", product.batch())
+      .constant("kHalos", tile.halos)
+      .constant("kTaps", tile.taps())
+      .constant("kHaloHeight", tile.halo_height())
+      .constant("kHaloWidth", tile.halo_width())
+      .size("batches", epilogue.space[0])
       .constant("kBlocksPerProcessor", tile.resident)
       .constant("kFetchedAhead", patches_fetched_ahead(problem, product, tile))
       .constant("kSpatialAxes", std::ssize(left.tap))
       .constant("kRightIsConstant", right->is_constant ? 1 : 0)
       .constant("kShuffledColumns", right->is_shuffled ? 1 : 0)
-      .size("rows", product.rows())
+      .size("rows", epilogue.space[1])
       .size("columns", product.columns())
       .size("steps", left.steps)
       .tensor_map("left_map", left.map)
@@ -175,7 +218,7 @@ void add_tile(const Problem& problem, const Product& product, const WgmmaTile& t
       .coordinates("left_box", 3, left.box)
       .coordinates("left_tap", 1, left.tap)
       .coordinates("right_box", 3, right->parts[0].box)
-      .epilogue(product.epilogue, widest_vector(product.columns(), width), product.results())
+      .epilogue(epilogue, widest_vector(product.columns(), width), product.results())
       .launch("gemm_wgmma",
               tile.persists ? min(blocks, tile.resident * problem.processors() / tile.sharers * tile.sharers) : blocks,
               32 * tile.warps(), tile.shared_bytes());
@@ -199,7 +242,7 @@ bool add_wgmma_products(const Problem& problem, const Product& product, Candidat
   const std::optional<Left> left = describe_left(problem, product, 64, depth);
   if (!left) return false;
   const std::size_t before = candidates.tactics.size();
-  for (const WgmmaTile& tile : promising_tiles(problem, product, depth, left->steps)) {
+  for (const WgmmaTile& tile : promising_tiles(problem, product, depth, left->steps, halo_of(problem, product))) {
     add_tile(problem, product, tile, candidates);
   }
   return candidates.tactics.size() > before;

@@ -6,17 +6,30 @@
 #include <utility>
 
 #include "core/fail.h"
+#include "cuda/tactics/programs.h"
 
 namespace tiercel::cuda {
 namespace {
 
 using Tiles = std::vector<WgmmaTile>;
 
+/// Takes as many stages as there is room for, up to `useful`.
+void fit_stages(WgmmaTile& tile, int room, int useful, std::int64_t most_halos) {
+  for (tile.stages = useful; tile.stages > 0; --tile.stages) {
+    // A halo is loaded with its first tap's weights, while the stages before may still read earlier ones.
+    const int in_use = ((tile.stages + tile.taps() - 2) / tile.taps()) + 1;
+    tile.halos = tile.halo ? static_cast<int>(std::min<std::int64_t>(in_use, most_halos)) : 0;
+    if (tile.shared_bytes() <= room) return;
+  }
+}
+
 /// Chooses the stages and the blocks that share a multiprocessor, and estimates the time. False if it cannot run.
 bool complete(WgmmaTile& tile, const Problem& problem, const Product& product, const Expr& all_steps) {
   const double each = std::ceil(static_cast<double>(problem.typical(tile.blocks_for(product))) / problem.processors());
-  const std::int64_t steps = problem.typical(ceil_div(all_steps, tile.split));
-  if (tile.split > 1 && (each > 2 || steps < 2 || tile.sums() > 64)) return false;
+  const Expr all_loads = all_steps / tile.taps();
+  const std::int64_t steps = problem.typical(ceil_div(all_loads, tile.split)) * tile.taps();
+  if (tile.split > 1 && (each > 2 || steps < 2 || tile.sums() > 64 || problem.typical(all_loads) < tile.split))
+    return false;
   tile.watches_left = product.left_norm.has_value();
   if ((product.norm || product.left_norm) && tile.split > 1) return false;
   if (product.norm) {
@@ -27,13 +40,13 @@ bool complete(WgmmaTile& tile, const Problem& problem, const Product& product, c
       return false;
     }
   }
-  constexpr std::int64_t kMostStages = 12;
-  const auto useful = static_cast<int>(
-      std::clamp<std::int64_t>(ceil_div(all_steps * (tile.persists ? 3 : 1), tile.split).upper(), 1, kMostStages));
+  const std::int64_t most_stages = tile.halo ? 18 : 12;
+  const std::int64_t loads =
+      std::clamp<std::int64_t>(ceil_div(all_loads * (tile.persists ? 3 : 1), tile.split).upper(), 1, most_stages);
+  const auto useful = static_cast<int>(std::min(loads * tile.taps(), most_stages));
   // Even a lone block leaves room for a second, so that the next kernel's can start early.
   for (tile.resident = tile.moves_registers ? 1 : (each > 2 ? 4 : 2); tile.resident >= 1; --tile.resident) {
-    const int room = problem.target->shared_bytes_each(tile.resident) - tile.exchange_bytes() - kSharedOverhead;
-    tile.stages = std::min(room / tile.stage_bytes(), useful);
+    fit_stages(tile, problem.target->shared_bytes_each(tile.resident), useful, tile.persists ? most_stages : loads);
     if (tile.stages >= std::min(useful, tile.resident > 2 ? 4 : 3) && tile.spare_registers() >= 0) break;
   }
   if (tile.resident == 0 || (tile.persists && each <= (tile.moves_registers && !tile.takes_turns ? 0 : tile.resident)))
@@ -41,12 +54,13 @@ bool complete(WgmmaTile& tile, const Problem& problem, const Product& product, c
 
   constexpr double kBytesACycleFromL2 = 45;
   const double area = static_cast<double>(tile.rows) * tile.columns;
-  const double loaded = tile.left_bytes() + (static_cast<double>(tile.right_bytes()) / tile.sharers);
+  const double loaded =
+      (static_cast<double>(tile.left_bytes()) / tile.taps()) + (static_cast<double>(tile.right_bytes()) / tile.sharers);
   const double step = std::max(
       {area * tile.depth / tile.arithmetic.rate(problem.target->capabilities()), loaded / kBytesACycleFromL2, 120.0});
   const double multiplying = static_cast<double>(steps) * step;
   const double finish = area / tile.split * (4.0 + static_cast<double>(product.epilogue.instructions.size())) / 100;
-  const double latency = 1500 + (tile.split > 1 ? 3500 + (area / 8) : 0) + (tile.peers > 1 ? 2000 : 0);
+  const double latency = 1500 + (tile.split > 1 ? 900 + (area / 8) : 0) + (tile.peers > 1 ? 900 : 0);
   if (tile.takes_turns) {
     tile.cycles = latency + (each * std::max(multiplying, (multiplying + finish) / 2)) + finish;
   } else if (tile.moves_registers && tile.persists) {
@@ -71,13 +85,15 @@ bool is_too_wide(const Product& product, int columns) {
 }
 
 /// Tiles that are small enough for several blocks to share a multiprocessor, or for a block to have only one.
-Tiles plain_tiles(const Problem& problem, const Product& product, int depth, const Expr& steps) {
+Tiles plain_tiles(const Problem& problem, const Product& product, int depth, const Expr& steps,
+                  const std::optional<HaloTiling>& halo) {
   Tiles tiles;
   for (const auto& [rows, warpgroups] : {std::pair{64, 1}, {128, 2}, {128, 1}, {256, 2}}) {
     for (const int columns : kWidths) {
       if (is_too_wide(product, columns)) continue;
-      for (const int split : {1, 2, 4, 8}) {
+      for (const int split : {1, 2, 3, 4, 6, 8}) {
         WgmmaTile tile{product.arithmetic, rows, columns, depth, warpgroups, split};
+        tile.halo = halo;
         const bool has_two_slabs = rows > 64 * warpgroups;
         if (tile.sums() > 128 || (has_two_slabs && (split > 1 || product.arithmetic.compensates))) continue;
         tile.moves_registers = product.arithmetic.compensates && warpgroups == 2 && columns > 64;
@@ -85,8 +101,8 @@ Tiles plain_tiles(const Problem& problem, const Product& product, int depth, con
       }
     }
   }
-  // Compiling these is most of a build, and the sixth best by estimate seldom wins. A pair adds to both its kernels'.
-  tiles = fastest(std::move(tiles), product.norm || product.left_norm ? 3 : 5);
+  // Compiling these is most of a build, and the others seldom win. A pair adds to both its kernels'.
+  tiles = fastest(std::move(tiles), product.norm || product.left_norm || halo ? 3 : 7);
   for (WgmmaTile& tile : tiles) {
     WgmmaTile persistent = tile;
     persistent.persists = true;
@@ -96,7 +112,8 @@ Tiles plain_tiles(const Problem& problem, const Product& product, int depth, con
 }
 
 /// For a product that keeps every multiprocessor busy for long: one block on each, with all its registers.
-Tiles large_tiles(const Problem& problem, const Product& product, int depth, const Expr& steps, bool takes_turns) {
+Tiles large_tiles(const Problem& problem, const Product& product, int depth, const Expr& steps,
+                  const std::optional<HaloTiling>& halo, bool takes_turns) {
   Tiles tiles;
   const int least_sums = takes_turns ? 64 : 96;
   for (const int rows : takes_turns ? std::array{64, 128} : std::array{128, 256}) {
@@ -104,12 +121,13 @@ Tiles large_tiles(const Problem& problem, const Product& product, int depth, con
       WgmmaTile tile{product.arithmetic, rows, columns, depth, 2};
       tile.persists = tile.moves_registers = true;
       tile.takes_turns = takes_turns;
+      tile.halo = halo;
       const bool fills_gpu = 4 * problem.typical(tile.blocks_for(product)) >= 3 * problem.processors();
       if (!fills_gpu || tile.sums() < least_sums || is_too_wide(product, columns)) continue;
       if (complete(tile, problem, product, steps)) tiles.push_back(tile);
     }
   }
-  tiles = fastest(std::move(tiles), takes_turns ? 3 : 2);
+  tiles = fastest(std::move(tiles), (takes_turns ? 3 : 2) - (halo ? 1 : 0));
   // Blocks that share also wait for each other, so it pays only where many tiles read the same long columns.
   constexpr std::int64_t kLeastStepsToShare = 6;
   constexpr std::int64_t kLeastColumnsToShare = 512;
@@ -142,24 +160,42 @@ int WgmmaTile::exchange_bytes() const {
   return split > 1 ? (patches + split - 1) / split * split * 16 * kPatchColumns * 4 : 0;
 }
 
+int WgmmaTile::shared_bytes() const {
+  constexpr int kMoreBarrierBytes = 128;
+  return (stages * stage_bytes()) + (halos * left_bytes()) + exchange_bytes() + kSharedOverhead +
+         (halo ? kMoreBarrierBytes : 0);
+}
+
 Expr WgmmaTile::blocks_for(const Product& product) const {
-  return product.batch() * ceil_div(product.rows(), rows * sharers) * ceil_div(product.columns(), columns) *
-         (sharers * split);
+  const Expr down = halo ? tiercel::product(pixel_tiles(halo->result, height(), HaloTiling::kTileWidth))
+                         : product.batch() * ceil_div(product.rows(), rows * sharers);
+  return down * ceil_div(product.columns(), columns) * (sharers * split);
 }
 
 std::string WgmmaTile::name() const {
-  return fmt::format("wgmma {}x{}x{} warpgroups {} stages {} split {}{}{}", rows, columns, depth, warpgroups, stages,
+  return fmt::format("wgmma {}x{}x{} warpgroups {} stages {} split {}{}{}{}", rows, columns, depth, warpgroups, stages,
                      split,
                      takes_turns ? " in turns" : (persists ? (moves_registers ? " resident" : " persistent") : ""),
-                     sharers > 1 ? " multicast" : "");
+                     sharers > 1 ? " multicast" : "", halo ? " halo" : "");
 }
 
-std::vector<WgmmaTile> promising_tiles(const Problem& problem, const Product& product, int depth, const Expr& steps) {
-  Tiles tiles = plain_tiles(problem, product, depth, steps);
-  for (const bool takes_turns : {true, false}) {
-    if (product.arithmetic.compensates) break;
-    std::ranges::copy(large_tiles(problem, product, depth, steps, takes_turns), std::back_inserter(tiles));
-  }
+std::vector<WgmmaTile> promising_tiles(const Problem& problem, const Product& product, int depth, const Expr& steps,
+                                       const std::optional<HaloTiling>& halo) {
+  const auto tiles_with = [&](const std::optional<HaloTiling>& choice) {
+    Tiles tiles = plain_tiles(problem, product, depth, steps, choice);
+    for (const bool takes_turns : {true, false}) {
+      if (product.arithmetic.compensates) break;
+      std::ranges::copy(large_tiles(problem, product, depth, steps, choice, takes_turns), std::back_inserter(tiles));
+    }
+    return tiles;
+  };
+  Tiles tiles = tiles_with(std::nullopt);
+  if (!halo || tiles.empty()) return tiles;
+  // Tiles of pixels overhang an image on two sides, which can cost more than their halos save.
+  constexpr double kMostLoss = 1.25;
+  const double limit = kMostLoss * std::ranges::min(tiles, {}, &WgmmaTile::cycles).cycles;
+  std::ranges::copy_if(tiles_with(halo), std::back_inserter(tiles),
+                       [&](const WgmmaTile& x) { return x.cycles <= limit; });
   return tiles;
 }
 

@@ -130,7 +130,7 @@ double add_selection(const Problem& problem, Candidates& candidates) {
   const Expr& k = problem.kernel.anchored_by<ir::TopK>()->k;
   const int run = item_size(problem.kernel.operands[0].instructions.back().dtype) == 8 ? 8 : 16;
   // Ranking is quadratic. This many comparisons take about as long as one more stage.
-  constexpr double kComparisonsForAStage = 4e7;
+  constexpr double kComparisonsForAStage = 5e6;
   Stages stages(problem, candidates.add(problem, "select and rank"));
   for (int stage = 0; stage < 6; ++stage) {
     // A size with no useful bound may be far larger than the one that is tuned for.
@@ -140,7 +140,7 @@ double add_selection(const Problem& problem, Candidates& candidates) {
     const auto threads =
         static_cast<int>(std::clamp<std::uint64_t>(std::bit_ceil<std::uint64_t>((count + run - 1) / run), 32, 1024));
     const bool shrinks = 2 * problem.typical(k) <= std::min<std::int64_t>(count, std::int64_t{threads} * run);
-    if (comparisons < kComparisonsForAStage || !shrinks || (stage >= 2 && typical < count)) break;
+    if (comparisons < kComparisonsForAStage || !shrinks || (stage >= 3 && typical < count)) break;
     stages.select(threads, run);
   }
   stages.rank();

@@ -86,7 +86,10 @@ class RangeFinder final : plan::Watcher {
 
   [[nodiscard]] double largest_in(const ir::Value* value) const {
     if (const auto* constant = value->made_by<ir::Constant>()) {
-      return value->dtype == DType::float32 ? largest_finite(constant->data.data(), constant->data.size()) : 0;
+      // Other inputs cannot take a weight further, so one that fits needs no margin.
+      const double largest =
+          value->dtype == DType::float32 ? largest_finite(constant->data.data(), constant->data.size()) : 0;
+      return largest > kLargestFloat16 ? largest : 0;
     }
     const auto known = largest_.find(value->id);
     return known != largest_.end() ? known->second : 0;
