@@ -8,6 +8,7 @@ from tiercel import _native
 from tiercel._errors import Error
 
 T = TypeVar("T")
+SomeCompletion = TypeVar("SomeCompletion", bound="Completion")
 NativeFuture: TypeAlias = _native.EngineFuture | _native.OutputsFuture
 
 
@@ -15,9 +16,13 @@ class Completion:
     """The end of some work that was started earlier. It can be awaited, shared by threads, or dropped."""
 
     __slots__ = ("_native",)
+    _native: _native.Completion
 
-    def __init__(self, native: _native.Completion) -> None:
-        self._native = native
+    @classmethod
+    def _of(cls: type[SomeCompletion], native: _native.Completion) -> SomeCompletion:
+        completion = cls()
+        completion._native = native
+        return completion
 
     def wait(self) -> None:
         """Blocks until the work has ended, and raises its failure."""
@@ -65,8 +70,7 @@ class Future(Completion, Generic[T]):
     _native: NativeFuture
 
     def __init__(self, native: NativeFuture, convert: Callable[[Any], T]) -> None:
-        super().__init__(native)
-        self._convert = convert
+        self._native, self._convert = native, convert
 
     def get(self) -> T:
         """Waits for the result."""

@@ -16,7 +16,6 @@ from tiercel._tensor_info import EngineLike
 
 Inputs: TypeAlias = Mapping[str, Any]
 Outputs: TypeAlias = dict[str, Array]
-_allocate = object.__new__
 
 
 class Context:
@@ -66,7 +65,7 @@ class Context:
             done = self._native.enqueue_on_stream(stream._native)
         else:
             done = self._native.enqueue_on_handle(to_address(stream, "a stream's handle"))
-        completion = _allocate(Completion)  # Its constructor would add a tenth to this call.
+        completion = Completion()  # A call of `_of` would add a tenth to this one.
         completion._native = self._queued.latest = done
         return completion
 

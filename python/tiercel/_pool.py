@@ -44,7 +44,7 @@ class ContextPool:
         # One task of a loop waits for room, and the rest wait for it, so a free place wakes one task and not all.
         async with self._turnstiles.setdefault(asyncio.get_running_loop(), asyncio.Lock()):
             while (future := self._try_submit(tensors)) is None:
-                await Completion(self._native.vacancy())
+                await Completion._of(self._native.vacancy())
         return await future
 
     def _try_submit(self, tensors: dict[str, _native.Tensor]) -> Future[Outputs] | None:

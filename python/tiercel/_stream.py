@@ -37,7 +37,7 @@ class Stream:
         queued = Queued(done)
         note_user(to, queued)
         note_user(source, queued)
-        return Completion(done)
+        return Completion._of(done)
 
     def wait_for(self, other: Completion) -> None:
         """Holds later work back until `other` has ended."""
@@ -45,7 +45,7 @@ class Stream:
 
     def record(self) -> Event:
         """Ends when all that is queued now has, and fails if any of that failed since the last event."""
-        return Event(self._native.record())
+        return Event._of(self._native.record())
 
     def synchronize(self) -> None:
         self._native.synchronize()
