@@ -87,7 +87,8 @@ def test_weights_that_change_never_give_stale_answers(door, device, builds):
         lambda: setattr(module[0].weight, "data", module[0].weight.data.flip(0)),
         lambda: setattr(module[5], "bias", nn.Parameter(torch.ones(4, device=device))),
         lambda: setattr(module[0].weight, "data", module[0].weight.data.transpose(2, 3)),
-        lambda: torch.utils.swap_tensors(module[1].running_mean, torch.ones(8, device=device)),
+        # What `torch.utils.swap_tensors` does, which refuses a tensor that the exporter still refers to weakly.
+        lambda: torch._C._swap_tensor_impl(module[1].running_mean, torch.ones(8, device=device)),
         lambda: module.load_state_dict(spare),
         lambda: torch._foreach_mul_([weight.data for weight in module.parameters()], 0.5),
         train,

@@ -71,7 +71,10 @@ def test_near_ties_do_not_fail_an_engine(pick: str, device: str) -> None:
     engine, inputs = tiercel.build(source, device=device), {"x": np.ones((8, 2048), np.float32)}
     report = tiercel.verify(engine, inputs)
     assert (report["agrees"], report["first_divergence"], report["outputs"][0]["near_ties"]) == (True, None, True)
-    wrong = engine.create_context().infer(inputs)["y"] + 1
+    found = engine.create_context().infer(inputs)["y"]
+    wrong = (
+        found + 1 if found.size else np.full((2, 5), 100, np.float32)
+    )  # Where all scores round alike, none is picked.
     assert not tiercel.verify(engine, inputs, expected={"y": wrong})["agrees"]
 
 

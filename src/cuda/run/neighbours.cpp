@@ -89,7 +89,7 @@ double gain_of_spreading(const Plan& plan, const PlanStep& step, std::int64_t mo
                          const DeviceDescription& gpu) {
   constexpr double kStartMicroseconds = 1.5;
   // Spread kernels of different contexts cannot share a multiprocessor either, which a smaller gain does not pay for.
-  constexpr double kLeastGain = 0.9;
+  constexpr double kLeastGain = 1.5;
   if (most_blocks == 0) return 0;
   const std::int64_t blocks = std::get<KernelLaunch>(step.tactic.launches[0]).blocks.evaluate(plan.typical_sizes);
   const double gain =

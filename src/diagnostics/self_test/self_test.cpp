@@ -21,7 +21,7 @@ using detail::Json;
 using detail::NamedTactic;
 using detail::Trial;
 
-/// A kind of kernel, its tactic's name up to the first number, and a precision.
+/// A kind of kernel, its tactic's name without its sizes, and a precision.
 using Family = std::tuple<std::string, std::string, Precision>;
 
 Family family_of(const NamedTactic& tactic, Precision precision) {
@@ -30,7 +30,11 @@ Family family_of(const NamedTactic& tactic, Precision precision) {
   while (end != std::string::npos &&
          std::isdigit(static_cast<unsigned char>(name[name[end + 1] == 'x' ? end + 2 : end + 1])) == 0)
     end = name.find(' ', end + 1);
-  return {tactic.kind, name.substr(0, end), precision};
+  std::string family = name.substr(0, end);
+  for (const char* way_of_loading : {" halo", " multicast"}) {
+    if (end != std::string::npos && name.ends_with(way_of_loading)) family += way_of_loading;
+  }
+  return {tactic.kind, family, precision};
 }
 
 /// Trials that are still to do, and that between them should try each family and specimen that none has tried.

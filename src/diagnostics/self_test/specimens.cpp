@@ -178,7 +178,7 @@ struct Recipe {
 // clang-format off
 constexpr Recipe kRecipes[] = {
     {"linear", [](Sketch& g) -> Results { return {g.relu(g.linear(g.input({150, 328}), 136))}; }},
-    {"linear, many rows", [](Sketch& g) -> Results { return {g.linear(g.input({g.size(150, kLong), 264}), 264)}; }},
+    {"linear, many rows", [](Sketch& g) -> Results { return {g.linear(g.input({g.size(150, kLong), 328}), 520)}; }},
     {"linear, few rows", [](Sketch& g) -> Results { return {g.linear(g.input({5, 1032}), 72)}; }},
     {"linear, shallow", [](Sketch& g) -> Results { return {g.linear(g.input({g.size(300, kLong), 32}), 72)}; }},
     {"batched product", [](Sketch& g) -> Results { return {g.matmul(g.input({3, 70, 64}), g.input({3, 64, 88}))}; }},
@@ -211,6 +211,7 @@ constexpr Recipe kRecipes[] = {
     {"ArgMax", [](Sketch& g) -> Results {
        return {g.add(ir::ArgReduce{1, true, false}, {g.whole_input({2, 40'000}, DType::float32, 256)})}; }},
     {"max pool", [](Sketch& g) -> Results { return {g.max_pool(g.input({3, 33, 35, 1}), 9, 1)}; }},
+    {"INT8 max pool", [](Sketch& g) -> Results { return {g.max_pool(g.whole_input({2, 13, 17, 32}, DType::int8, 100), 3, 2)}; }},
     {"scan of long rows", [](Sketch& g) { return scan(g, {2, 40'000}, 1); }},
     {"scan of columns", [](Sketch& g) { return scan(g, {30, 70}, 0); }},
     {"TopK of few", [](Sketch& g) { return top_k(g, 20'000, 10); }},
