@@ -9,6 +9,7 @@ from tiercel._errors import Error
 
 T = TypeVar("T")
 SomeCompletion = TypeVar("SomeCompletion", bound="Completion")
+NativeCompletion: TypeAlias = _native.Completion
 NativeFuture: TypeAlias = _native.EngineFuture | _native.OutputsFuture
 
 
@@ -16,10 +17,10 @@ class Completion:
     """The end of some work that was started earlier. It can be awaited, shared by threads, or dropped."""
 
     __slots__ = ("_native",)
-    _native: _native.Completion
+    _native: NativeCompletion
 
     @classmethod
-    def _of(cls: type[SomeCompletion], native: _native.Completion) -> SomeCompletion:
+    def _of(cls: type[SomeCompletion], native: NativeCompletion) -> SomeCompletion:
         completion = cls()
         completion._native = native
         return completion
