@@ -80,9 +80,9 @@ class _ModuleSource:
     _modules: list[Any]
     _children: list[Any]
     _modes: list[bool]
-    _watch: _native.DictWatch
-    _latest: tuple[list[Any], dict[str, Any]]
-    """What each place held at the latest call, and the same by name."""
+    _types: list[type]
+    _latest: tuple[_native.DictWatch, dict[str, Any]] | None
+    """The weights that a call last found, and what says whether they are still in place."""
 
     def __init__(
         self, module: Any, args: Sequence[Any], kwargs: Mapping[str, Any], dynamic: Any, options: Mapping[str, Any]
@@ -100,17 +100,20 @@ class _ModuleSource:
         return export(self.module, args, kwargs, self._dynamic_shapes if is_example else None, self._options)
 
     def weights(self) -> dict[str, Any] | None:
-        if self._watch.is_unchanged():
-            return self._latest[1]
-        tables, keys = self._places
-        tensors = list(map(dict.get, tables, keys))
+        if (latest := self._latest) and latest[0].is_unchanged():
+            return latest[1]
+        # The watch comes first, so that it sees whatever another thread changes after the reading below.
+        attributes = [(vars(module), key) for module in self._modules for key in ("training", "_modules")]
+        watch = _native.DictWatch([*self._places, *attributes], list(map(_table_of_children, self._modules)))
+        tensors = [table.get(key) for table, key in self._places]
         if (
             _children_of(self._modules) == self._children
             and list(map(_mode_of, self._modules)) == self._modes
-            and list(map(type, tensors)) == list(map(type, self._latest[0]))
+            and list(map(type, tensors)) == self._types
         ):
-            self._remember(tensors)
-            return self._latest[1]
+            named = _by_name(self._names, tensors)
+            self._latest = watch, named
+            return named
         self._survey()
         return None
 
@@ -124,18 +127,12 @@ class _ModuleSource:
             for key, value in table.items()
             if table is not vars(module) or torch.is_tensor(value)
         ]
-        self._places = [table for table, *_ in places], [key for _, key, *_ in places]
-        self._names, tensors = [name for *_, name, _ in places], [value for *_, value in places]
+        self._places = [(table, key) for table, key, *_ in places]
+        self._names, self._types = [name for *_, name, _ in places], [type(value) for *_, value in places]
         self._modules = [module for _, module in named]
         self._children = _children_of(self._modules)
         self._modes = list(map(_mode_of, self._modules))
-        self._remember(tensors)
-
-    def _remember(self, tensors: list[Any]) -> None:
-        self._latest = tensors, _by_name(self._names, tensors)
-        attributes = [(vars(module), key) for module in self._modules for key in ("training", "_modules")]
-        places = [*zip(*self._places, strict=True), *attributes]
-        self._watch = _native.DictWatch(places, list(map(_table_of_children, self._modules)))
+        self._latest = None
 
 
 _mode_of = operator.attrgetter("training")
