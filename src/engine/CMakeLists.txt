@@ -10,6 +10,10 @@ if(TIERCEL_WITH_CUDA)
   set_source_files_properties(build/backends.cpp PROPERTIES COMPILE_DEFINITIONS TIERCEL_WITH_CUDA)
 endif()
 
+# Every weight goes through their loops at load, and GCC vectorises those only at -O3.
+set_source_files_properties(file/recipes/conversion.cpp file/recipes/transpose.cpp
+  PROPERTIES COMPILE_OPTIONS "$<$<NOT:$<CONFIG:Debug>>:-O3>")
+
 foreach(schema file/engine_file file/stored_plan plugins/stored_plugins)
   cmake_path(GET schema FILENAME name)
   add_custom_command(
@@ -21,7 +25,8 @@ endforeach()
 
 # The digest has a source file to itself, so that an edit elsewhere costs next to nothing here.
 set(source_root ${PROJECT_SOURCE_DIR}/src)
-set(patterns core/* ir/* plugin/* onnx/* passes/* plan/* cuda/* engine/build/* engine/plugins/* engine/file/stored_plan.*)
+set(patterns core/* ir/* plugin/* onnx/* passes/* plan/* cuda/* engine/build/* engine/plugins/*
+  engine/file/engine_file.* engine/file/recipes/* engine/file/stored_plan.*)
 list(TRANSFORM patterns PREPEND ${source_root}/)
 file(GLOB_RECURSE deciders CONFIGURE_DEPENDS RELATIVE ${source_root} ${patterns})
 list(JOIN deciders "\n" lines)

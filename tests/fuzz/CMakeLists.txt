@@ -28,7 +28,8 @@ tiercel_fuzzer(onnx)
 target_link_libraries(onnx_fuzzer PRIVATE ir file import lang ops)
 tiercel_fuzzer(npy ${source}/cli/inputs/npy.cpp ${source}/cli/inputs/npz.cpp ${source}/device/tensor.cpp)
 
-file(GLOB engine ${source}/engine/file/engine_file.cpp ${source}/engine/file/file_kind.cpp ${source}/engine/*/stored_*.cpp)
+file(GLOB engine ${source}/engine/file/engine_file.cpp ${source}/engine/file/file_kind.cpp ${source}/engine/*/stored_*.cpp
+  ${source}/engine/file/recipes/*.cpp)
 if(EXISTS ${TIERCEL_BUILD}/src/cuda/libtiercel_cuda.a)
   list(APPEND engine ${source}/cuda/plan/archive.cpp)
   load_cache(${TIERCEL_BUILD} READ_WITH_PREFIX built_ TIERCEL_FOLDER_OF_cuda_h)

@@ -37,6 +37,12 @@ def write_engines(folder: Path) -> None:
         tiercel.build(model, device="cpu", precision="fp16", fp32_nodes=["y"]).save(folder / f"cpu{number}")
         tiercel.build(model, architecture="sm_90").save(folder / f"cuda{number}")
 
+    # Weights of this size are left out of the plan, which then has recipes.
+    network = tiercel.Network()
+    weights = np.random.default_rng(0).normal(size=(64, 64)).astype(np.float32)
+    network.mark_output(network.add("MatMul", network.add_input("x", np.float32, [8, 64]), weights))
+    tiercel.build(network, architecture="sm_90", precision="fp16").save(folder / "recipes")
+
     @trtp.register("fuzz::scale")
     def describe(x: trtp.TensorDesc, factor: int) -> trtp.TensorDesc:
         return x.like()

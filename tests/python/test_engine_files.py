@@ -9,9 +9,10 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from numpy.testing import assert_array_equal
-from samples import POSITIVES, SUM_OVER_AXES, dense, dense_answer, fails, rows, run_script
+from samples import POSITIVES, SUM_OVER_AXES, dense, dense_answer, fails, parse, rows, run_script
 
 import tiercel
 
@@ -150,6 +151,37 @@ def test_a_plan_that_fits_needs_nothing_of_the_model() -> None:
     check_dense(engine)
     with fails("invalid_engine", "checksum of its model"):
         engine.serialize()
+
+
+def save_layers(path: Path, external: bool) -> int:
+    """A convolution, a norm and a linear layer. Gives the size of their weights."""
+    shapes = {"filter": (512, 256, 3, 3), "scale": (512,), "matrix": (512, 2048)}
+    random = np.random.default_rng(0)
+    weights = {name: random.normal(size=shape).astype(np.float32) for name, shape in shapes.items()}
+    graph = """(float[1, 256, 18, 18] x) => (float[1, 16, 16, 2048] y) {
+        c = Conv(x, filter)  t = Transpose<perm = [0, 2, 3, 1]>(c)
+        n = LayerNormalization(t, scale)  y = MatMul(n, matrix) }"""
+    onnx.save(parse(graph, **weights), path, save_as_external_data=external, location="weights")
+    return sum(array.nbytes for array in weights.values())
+
+
+@pytest.mark.nvrtc
+@pytest.mark.parametrize(("precision", "external"), [("fp32", False), ("fp16", False), ("bf16", True)])
+def test_weights_are_stored_once(tmp_path: Path, precision: str, external: bool) -> None:
+    weight_bytes = save_layers(tmp_path / "m.onnx", external)
+    saved = tiercel.build(tmp_path / "m.onnx", architecture="sm_90", precision=precision).serialize()
+    assert len(saved) < 1.15 * weight_bytes  # A copy of either layer would add over a fifth.
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_weights_that_are_packed_at_load_give_the_same_answer(tmp_path: Path, precision: str) -> None:
+    save_layers(tmp_path / "m.onnx", external=True)
+    built = tiercel.build(tmp_path / "m.onnx", device="cuda", precision=precision)
+    built.save(tmp_path / "m.engine")
+    loaded = tiercel.load(tmp_path / "m.engine", device="cuda")
+    inputs = {"x": np.random.default_rng(1).normal(size=(1, 256, 18, 18)).astype(np.float32)}
+    assert_array_equal(loaded.create_context().infer(inputs)["y"], built.create_context().infer(inputs)["y"])
 
 
 def test_the_cache_can_be_moved_and_disabled(

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <charconv>
+#include <optional>
 #include <protozero/buffer_string.hpp>
 #include <protozero/pbf_reader.hpp>
 #include <set>
@@ -137,6 +139,41 @@ void find_locations(Content parent, std::string_view message, int depth, std::se
   });
 }
 
+std::optional<RawTensor> read_raw_tensor(std::string_view message, const char* file_start) {
+  constexpr std::uint32_t kDims = 1, kDataType = 2, kFloatData = 4, kRawData = 9;
+  RawTensor raw;
+  std::optional<std::size_t> own_offset;
+  for_each_field(tensor, message, 0, [&](const Field& field) {
+    protozero::pbf_reader reader(field.whole.data(), field.whole.size());
+    reader.next();
+    const bool is_number = reader.wire_type() == pbf_wire_type::varint;
+    if (field.number == kDataType && is_number) raw.element_type = reader.get_int32();
+    if (field.number == kDims && is_number) raw.dims.push_back(reader.get_uint64());
+    if (field.body.empty()) return;
+    if (field.number == kDims) {
+      for (const std::uint64_t dim : reader.get_packed_uint64()) raw.dims.push_back(dim);
+    }
+    if (field.number == kFloatData || field.number == kRawData) own_offset = field.body.data() - file_start;
+    if (field.content != external_entry) return;
+    const auto [key, text] = key_and_value(field.body);
+    if (key == "location") raw.location = text;
+    if (key == "offset") std::from_chars(text.data(), text.data() + text.size(), raw.offset);
+  });
+  if (own_offset) return RawTensor{raw.element_type, std::move(raw.dims), "", *own_offset};
+  return raw.location.empty() ? std::nullopt : std::optional(std::move(raw));
+}
+
+void find_raw_tensors(Content parent, std::string_view message, int depth, const char* file_start,
+                      std::vector<RawTensor>& found) {
+  for_each_field(parent, message, depth, [&](const Field& field) {
+    if (field.content == tensor) {
+      if (std::optional<RawTensor> raw = read_raw_tensor(field.body, file_start)) found.push_back(std::move(*raw));
+    } else if (field.has_members()) {
+      find_raw_tensors(field.content, field.body, depth + 1, file_start, found);
+    }
+  });
+}
+
 bool is_quantized_operator(std::string_view type) {
   const auto holds = [&](std::string_view part) { return type.find(part) != std::string_view::npos; };
   return std::ranges::any_of(std::array{"uantize", "QLinear", "QGemm", "QAttention", "MatMulInteger", "ConvInteger",
@@ -244,6 +281,12 @@ std::map<std::string, std::string> metadata_of(std::span<const std::byte> bytes)
     entries[key] = std::move(text);
   });
   return entries;
+}
+
+std::vector<RawTensor> raw_tensors_of(std::span<const std::byte> bytes) {
+  std::vector<RawTensor> found;
+  find_raw_tensors(model, text_of(bytes), 0, text_of(bytes).data(), found);
+  return found;
 }
 
 bool has_quantized_nodes(std::span<const std::byte> bytes) { return finds_quantized_node(model, text_of(bytes), 0); }

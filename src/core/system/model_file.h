@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <map>
 #include <span>
@@ -22,6 +23,17 @@ std::vector<std::filesystem::path> external_data_of(const std::filesystem::path&
 
 /// The model's own `metadata_props`.
 std::map<std::string, std::string> metadata_of(std::span<const std::byte> bytes);
+
+/// A tensor whose elements lie in a file as they would in memory. Nothing here has been checked.
+struct RawTensor {
+  std::int32_t element_type = 0;
+  std::vector<std::uint64_t> dims;
+  std::string location;  ///< Of its external file. Empty for the model's own.
+  std::size_t offset = 0;
+};
+
+/// The initializers and attributes of all its graphs and functions that are stored in that way.
+std::vector<RawTensor> raw_tensors_of(std::span<const std::byte> bytes);
 
 /// Whether any of its graphs or functions has an operator that quantises, or works on quantised tensors.
 bool has_quantized_nodes(std::span<const std::byte> bytes);

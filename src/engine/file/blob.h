@@ -24,6 +24,12 @@ Bytes copy_bytes(std::span<const std::byte> bytes);
 Bytes read_bytes(const InputFile& file, std::size_t offset, std::size_t size);
 Bytes read_file(const std::string& path);
 
+#ifdef FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
+constexpr bool kChecksChecksums = false;
+#else
+constexpr bool kChecksChecksums = true;
+#endif
+
 std::uint64_t checksum(std::span<const std::byte> bytes);
 
 }  // namespace tiercel::detail

@@ -10,6 +10,9 @@
 #include "core/system/model_file.h"
 #include "engine/build/adapters/stored.h"
 #include "engine/file/file_kind.h"
+#include "engine/file/recipes/finder.h"
+#include "engine/file/recipes/forms.h"
+#include "engine/file/recipes/reduced_blob.h"
 #include "engine/file/stored_numbers.h"
 #include "engine/plugins/stored_plugins.h"
 #include "engine_file_generated.h"
@@ -21,12 +24,6 @@ static_assert(std::endian::native == std::endian::little, "the header is read an
 
 constexpr std::uint64_t kFormatVersion = 1;
 constexpr std::size_t kAlignment = 64;
-
-#ifdef FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
-constexpr bool kChecksChecksums = false;
-#else
-constexpr bool kChecksChecksums = true;
-#endif
 
 struct Header {
   std::array<char, 8> magic;
@@ -63,12 +60,31 @@ flatbuffers::Offset<index::InputShapes> write_shapes(flatbuffers::FlatBufferBuil
   return index::CreateInputShapesDirect(builder, &inputs);
 }
 
+std::vector<recipes::ReducedBlob> without_weights(const std::vector<Blob>& plan, const Bytes& model,
+                                                  const std::map<std::string, Bytes>& external_files) {
+  if (plan.empty()) return {};
+  std::vector<recipes::Source> sources{recipes::source_over(model.data)};
+  std::map<std::string, std::span<const std::byte>> contents;
+  for (const auto& [location, bytes] : external_files) {
+    sources.push_back(recipes::source_over(bytes.data));
+    contents[location] = bytes.data;
+  }
+  recipes::Finder finder(recipes::forms_of_weights(model.data, contents), sources);
+  std::vector<recipes::ReducedBlob> reduced;
+  reduced.reserve(plan.size());
+  for (const Blob& blob : plan) {
+    const Bytes bytes = blob();
+    reduced.push_back(recipes::reduce(bytes, finder.find_in(bytes.data), sources));
+  }
+  return reduced;
+}
+
 class Reader {
  public:
   using ReadRange = std::function<Bytes(std::size_t offset, std::size_t size)>;
 
-  Reader(std::string name, std::size_t size, ReadRange read)
-      : name_(std::move(name)), size_(size), read_(std::move(read)) {}
+  Reader(std::string name, recipes::Source whole, ReadRange read)
+      : name_(std::move(name)), size_(whole.size), whole_(std::move(whole)), read_(std::move(read)) {}
 
   EngineFile read() {
     const Header header = read_header();
@@ -80,12 +96,7 @@ class Reader {
 
     const index::Index& index = *index::GetIndex(index_bytes.data.data());
     EngineFile file{.plan = {.format = index.plan_format()->str(), .device = index.plan_device()->str()}};
-    // The verifier checks the alignment of a vector's length, and not that of its elements.
-    if (index.plan()->size() > 0 &&
-        reinterpret_cast<std::uintptr_t>(index.plan()->Data()) % alignof(index::Extent) != 0) {
-      refuse_damage(name_, "its index is malformed");
-    }
-    for (const index::Extent* extent : *index.plan()) file.plan.blobs.push_back(blob(*extent, "plan"));
+    file.plan.blobs = plan_blobs(index);
     file.portable.name = index.name()->str();
     file.portable.model = blob(*index.model(), "model");
     file.portable.precision = precision_named(index.precision()->str());
@@ -142,13 +153,61 @@ class Reader {
     return header;
   }
 
+  [[nodiscard]] std::vector<index::Extent> extents_in(const flatbuffers::Vector<const index::Extent*>* stored) const {
+    if (stored == nullptr || stored->size() == 0) return {};
+    // The verifier checks the alignment of a vector's length, and not that of its elements.
+    if (reinterpret_cast<std::uintptr_t>(stored->Data()) % alignof(index::Extent) != 0) {
+      refuse_damage(name_, "its index is malformed");
+    }
+    return {stored->Get(0), stored->Get(0) + stored->size()};
+  }
+
+  /// Recipes are not looked at until their blob is called for, since those of another release may mean anything.
+  [[nodiscard]] std::vector<Blob> plan_blobs(const index::Index& index) const {
+    const auto sources = std::make_shared<std::vector<recipes::Source>>(1, source(*index.model(), "model"));
+    for (const index::ExternalFile* external : *index.external_files()) {
+      sources->push_back(source(*external->data(), "external data"));
+    }
+    const std::vector<index::Extent> stored = extents_in(index.plan());
+    const std::vector<index::Extent> instructions = extents_in(index.plan_recipes());
+    std::vector<Blob> blobs;
+    for (std::size_t i = 0; i < stored.size(); ++i) {
+      if (i >= instructions.size() || instructions[i].size() == 0) {
+        blobs.push_back(blob(stored[i], "plan"));
+        continue;
+      }
+      blobs.emplace_back(
+          [sources, name = name_, read = blob(instructions[i], "plan"), rest = source(stored[i], "plan")] {
+            std::optional<Bytes> bytes = recipes::rebuild(read().data, rest, *sources);
+            if (!bytes) refuse_damage(name, "its plan, or a weight that the plan is made from, has changed");
+            return std::move(*bytes);
+          });
+    }
+    return blobs;
+  }
+
+  [[nodiscard]] std::size_t start_of(const index::Extent& extent) const {
+    return blobs_start_ + std::min<std::size_t>(extent.offset(), size_);
+  }
+
+  void check_range(std::size_t offset, std::size_t size, const char* part) const {
+    if (offset > size_ || size > size_ - offset) refuse_damage(name_, fmt::format("its {} lies beyond its end", part));
+  }
+
+  /// For reading parts of a blob, which its checksum cannot vouch for.
+  [[nodiscard]] recipes::Source source(const index::Extent& extent, const char* part) const {
+    const std::size_t start = start_of(extent);
+    check_range(start, extent.size(), part);
+    return {extent.size(),
+            [start, read = whole_.read](std::size_t offset, std::span<std::byte> into) { read(start + offset, into); }};
+  }
+
   [[nodiscard]] Blob blob(const index::Extent& extent, const char* part) const {
-    return blob_at(blobs_start_ + std::min<std::size_t>(extent.offset(), size_), extent.size(), extent.checksum(),
-                   part);
+    return blob_at(start_of(extent), extent.size(), extent.checksum(), part);
   }
 
   [[nodiscard]] Blob blob_at(std::size_t offset, std::size_t size, std::uint64_t expected, const char* part) const {
-    if (offset > size_ || size > size_ - offset) refuse_damage(name_, fmt::format("its {} lies beyond its end", part));
+    check_range(offset, size, part);
     return [=, name = name_, read = read_] {
       Bytes bytes = read(offset, size);
       if (kChecksChecksums && checksum(bytes.data) != expected)
@@ -167,6 +226,7 @@ class Reader {
 
   std::string name_;
   std::size_t size_;
+  recipes::Source whole_;
   ReadRange read_;
   std::size_t blobs_start_ = 0;
 };
@@ -176,22 +236,28 @@ class Reader {
 std::vector<Bytes> write_engine_file(const EngineFile& file) {
   std::vector<Bytes> blobs;
   std::size_t blobs_size = 0;
-  const auto add = [&](const Blob& blob) {
-    const Bytes bytes = blob();
+  const auto add = [&](const Bytes& bytes) {
     const index::Extent extent(blobs_size, bytes.data.size(), checksum(bytes.data));
     blobs.insert(blobs.end(), {bytes, padding_after(bytes.data.size())});
     blobs_size += aligned(bytes.data.size());
     return extent;
   };
 
+  const Bytes model_bytes = stripped(file.portable.model());
+  std::map<std::string, Bytes> external_bytes;
+  for (const auto& [location, blob] : file.portable.external_files) external_bytes[location] = blob();
+
   flatbuffers::FlatBufferBuilder builder;
   std::vector<index::Extent> plan;
-  plan.reserve(file.plan.blobs.size());
-  for (const Blob& blob : file.plan.blobs) plan.push_back(add(blob));
-  const index::Extent model = add(blob_of(stripped(file.portable.model())));
+  std::vector<index::Extent> plan_recipes;
+  for (const auto& [remainder, instructions] : without_weights(file.plan.blobs, model_bytes, external_bytes)) {
+    plan.push_back(add(remainder));
+    plan_recipes.push_back(add(instructions));
+  }
+  const index::Extent model = add(model_bytes);
   std::vector<flatbuffers::Offset<index::ExternalFile>> external_files;
-  for (const auto& [location, blob] : file.portable.external_files) {
-    const index::Extent data = add(blob);
+  for (const auto& [location, bytes] : external_bytes) {
+    const index::Extent data = add(bytes);
     external_files.push_back(index::CreateExternalFile(builder, builder.CreateString(location), &data));
   }
   std::vector<flatbuffers::Offset<index::Profile>> profiles;
@@ -214,14 +280,14 @@ std::vector<Bytes> write_engine_file(const EngineFile& file) {
   for (const auto& [name, room] : file.portable.caps)
     caps.push_back(index::CreateCap(builder, builder.CreateString(name), room));
   std::optional<index::Extent> plugins;
-  if (!file.portable.plugins.empty()) plugins = add(blob_of(take_bytes(encode_calls(file.portable.plugins))));
+  if (!file.portable.plugins.empty()) plugins = add(take_bytes(encode_calls(file.portable.plugins)));
   // Only the file's own name is kept: its folder says more about the builder's machine than about the model.
   const std::string name = std::filesystem::path(file.portable.name).filename();
-  builder.Finish(index::CreateIndexDirect(builder, name.c_str(), &model, &external_files,
-                                          std::string(to_string(file.portable.precision)).c_str(), &profiles,
-                                          file.plan.format.c_str(), file.plan.device.c_str(), &plan, &pins,
-                                          write_adapters(builder, file.portable.adapters),
-                                          plugins ? &*plugins : nullptr, multiple_of, &tuned_shapes, &caps));
+  builder.Finish(index::CreateIndexDirect(
+      builder, name.c_str(), &model, &external_files, std::string(to_string(file.portable.precision)).c_str(),
+      &profiles, file.plan.format.c_str(), file.plan.device.c_str(), &plan, &pins,
+      write_adapters(builder, file.portable.adapters), plugins ? &*plugins : nullptr, multiple_of, &tuned_shapes, &caps,
+      plan.empty() ? nullptr : &plan_recipes));
 
   const Bytes index = copy_bytes(std::as_bytes(std::span(builder.GetBufferPointer(), builder.GetSize())));
   const std::size_t front_size = sizeof(Header) + index.data.size();
@@ -234,14 +300,18 @@ std::vector<Bytes> write_engine_file(const EngineFile& file) {
 EngineFile read_engine_file(const std::string& path) {
   const auto file = std::make_shared<const InputFile>(path);
   const auto read = [file](std::size_t offset, std::size_t size) { return read_bytes(*file, offset, size); };
-  return Reader("'" + path + "'", file->size(), read).read();
+  const auto read_into = [file](std::size_t offset, std::span<std::byte> into) { file->read(offset, into); };
+  return Reader("'" + path + "'", {file->size(), read_into}, read).read();
 }
 
 EngineFile read_engine_file(const Bytes& bytes) {
   const auto read = [bytes](std::size_t offset, std::size_t size) {
     return Bytes{bytes.data.subspan(offset, size), bytes.owner};
   };
-  return Reader("'<bytes>'", bytes.data.size(), read).read();
+  const auto read_into = [bytes](std::size_t offset, std::span<std::byte> into) {
+    std::copy_n(bytes.data.data() + offset, into.size(), into.data());
+  };
+  return Reader("'<bytes>'", {bytes.data.size(), read_into}, read).read();
 }
 
 }  // namespace tiercel::detail

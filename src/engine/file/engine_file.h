@@ -23,7 +23,8 @@ struct EngineFile {
 /// The file's bytes, in pieces.
 std::vector<Bytes> write_engine_file(const EngineFile& file);
 
-/// Checks the header and the index. A blob is read and checked when it is first called for.
+/// Checks the header and the index. A blob is read and checked when it is first called for, and one of the plan
+/// then gets back the weights that it shares with the model.
 EngineFile read_engine_file(const std::string& path);
 EngineFile read_engine_file(const Bytes& bytes);
 
