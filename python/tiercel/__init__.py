@@ -64,10 +64,10 @@ __all__ = [
 
 
 def __getattr__(name: str) -> types.ModuleType:
-    """`tiercel.torch` is imported at first use, since PyTorch is optional and slow to import."""
-    if name != "torch":
+    """These are imported at first use. PyTorch is optional and slow to import, and the vision library is large."""
+    if name not in ("camera", "torch", "vision"):
         raise AttributeError(f"module 'tiercel' has no attribute '{name}'")
-    return importlib.import_module("tiercel.torch")
+    return importlib.import_module(f"tiercel.{name}")
 
 
 _process.start()

@@ -160,8 +160,8 @@ def build(
         multiple_of: By input name, such as (1, 1, 32, 32): each dimension of its profile is always a multiple of this.
         tune_for: By input name, further shapes that a GPU runs as a static engine would, like opt. The inputs' first
             shapes go together, then their second ones, and so on.
-        caps: Room for a size that depends on data, by the name of the node that gives it, or of an output that has it.
-            A run that needs more is never cut short: `infer` grows the room, and a queued run fails with `overflow`.
+        caps: The capacity for a size that depends on data, by the name of the node that gives it, or of an output that
+            has it. A run that needs more is never cut short: `infer` grows it, and a queued run fails with `overflow`.
         calibrate: For fp16 and bf16: typical inputs, as a dict, an .npz file or several of those. The tensors that
             would overflow on them, or lose the answer, stay in fp32; `describe()["kept_in_fp32"]` lists them.
             For int8 and fp8: the samples to quantise on, which a model needs unless it is quantised already.

@@ -84,7 +84,12 @@ class Backend(base.Backend):
 
 
 is_compatible = Backend.is_compatible
+"""As in `Backend`."""
 prepare = Backend.prepare
+"""As in `Backend`."""
 run_model = Backend.run_model
+"""As in `Backend`."""
 run_node = Backend.run_node
+"""As in `Backend`."""
 supports_device = Backend.supports_device
+"""As in `Backend`."""

@@ -96,9 +96,10 @@ void print_quantization(const std::map<std::string, std::string>& metadata) {
   if (entry == metadata.end()) return;
   const auto report = nlohmann::json::parse(entry->second);
   const nlohmann::json& error = report.at("error");
-  fmt::print("{} of {} layers are in {}, from {} samples. The outputs' relative error is {}.\n",
+  fmt::print("{} of {} layers are in {}, from {} sample{}. The outputs' relative error is {}.\n",
              report.at("quantized").get<int>(), report.at("layers").get<int>(),
              printable(report.at("precision").get<std::string>()), report.at("samples").get<int>(),
+             report.at("samples") == 1 ? "" : "s",
              error.is_null() ? "infinite" : fmt::format("{:.2g}", error.get<double>()));
   std::vector<std::vector<std::string>> rows{{"Kept in floats", "Because"}};
   for (const auto& kept : report.at("kept_in_floats")) rows.push_back({kept.at("node"), kept.at("reason")});

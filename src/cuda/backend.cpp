@@ -86,7 +86,8 @@ class Backend final : public plan::Backend {
                                             .int8_products = true,
                                             .fp8_products = target.capabilities().multiplies_fp8,
                                             .packed_products = true,
-                                            .joins_norms = is_16_bit_float(plan::storage_type(options.precision))};
+                                            .joins_norms = is_16_bit_float(plan::storage_type(options.precision)),
+                                            .joins_summed_products = true};
     return passes::optimize(graph, capabilities, options.dump);
   }
 

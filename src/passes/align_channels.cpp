@@ -130,11 +130,31 @@ Value* align_heads(ir::Builder& builder, Value* value) {
   return builder.slice(builder.add(value->node->op, std::move(operands)), value->rank() - 1, 0, value->shape.back());
 }
 
+/// A layer stores an odd number of channels one at a time, which takes longer than computing them.
+Value* align_source(Rewriter& rewriter, Value* value) {
+  Value* source = value->operand(0);
+  if (source->rank() < 2 || !is_odd(source->shape.back(), kAlignment) ||
+      source->shape.back().constant() < 2 * kAlignment)
+    return nullptr;
+  const Value* layer = source;
+  while (stays_finite(layer)) layer = layer->operand(0);
+  if (!is_layer(layer)) return nullptr;
+  ir::Builder& builder = rewriter.builder();
+  std::vector<Value*> operands = value->node->operands;
+  operands[0] =
+      builder.slice(Widener(rewriter, kAlignment).widened(source), source->rank() - 1, 0, source->shape.back());
+  return builder.add(value->node->op, std::move(operands));
+}
+
 }  // namespace
 
 ir::Graph align_channels(const ir::Graph& graph) {
   return rewrite(graph, [](Rewriter& rewriter, Value* value) -> Value* {
     if (value->made_by<ir::Attention>() != nullptr) return align_heads(rewriter.builder(), value);
+    if (value->made_by<ir::Softmax>() != nullptr || value->made_by<ir::ArgReduce>() != nullptr ||
+        value->made_by<ir::Resample>() != nullptr) {
+      return align_source(rewriter, value);
+    }
     return is_layer(value) && value->dtype != DType::float64 ? align_layer(rewriter, value) : nullptr;
   });
 }

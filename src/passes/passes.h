@@ -40,6 +40,8 @@ ir::Graph split_merged_axes(const ir::Graph& graph);
 /// Orders each node's axes as its data lies in memory, so that transposes meet and cancel.
 /// A cast to the same type asks for a contiguous last axis: it stays as a copy, or goes if that is so already.
 ir::Graph choose_layout(const ir::Graph& graph);
+/// Where only a few elements of an elementwise result are gathered, gathers its operands and computes just those.
+ir::Graph gather_first(const ir::Graph& graph);
 /// Moves scales (batch normalisation among them) and earlier linear layers into constant weights.
 ir::Graph fold_linear(const ir::Graph& graph);
 /// Moves a norm's scale and bias into the one linear layer that reads it.
@@ -49,7 +51,10 @@ ir::Graph hoist_pools(const ir::Graph& graph);
 /// Turns a convolution of an image whose pixels were repeated into one of the image itself.
 ir::Graph convolve_before_upsampling(const ir::Graph& graph);
 /// Pads the depth of products and the heads of attention with zeros, to a multiple of 8, or of 16 for codes.
+/// It also pads a layer's results where a Softmax, an ArgReduce or a Resample reads them.
 ir::Graph align_channels(const ir::Graph& graph);
+/// Makes one matrix product of two shallow ones that are summed, as a residual block's shortcut and last layer are.
+ir::Graph join_summed_products(const ir::Graph& graph);
 /// Makes one matrix product of those that multiply the same tensor by different weights.
 ir::Graph merge_siblings(const ir::Graph& graph, std::int64_t least_depth);
 

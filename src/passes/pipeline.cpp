@@ -42,6 +42,8 @@ ir::Graph optimize(const ir::Graph& graph, const Capabilities& capabilities, con
   after("choose_layout", choose_layout(result));
   // Linear layers are folded after it, when no transpose stands between a convolution and its scale.
   after("fold_linear", fold_linear(result));
+  if (capabilities.joins_summed_products && !keeps_codes) after("join_summed_products", join_summed_products(result));
+  after("gather_first", gather_first(result));
   after("merge_siblings", merge_siblings(result, capabilities.least_merged_depth));
   if (capabilities.joins_norms) after("fold_norm_scales", fold_norm_scales(result));
   if (keeps_codes) {

@@ -38,6 +38,8 @@ struct Capabilities {
   bool packed_products = false;
   /// Whether it can run a bare norm inside the linear layer after it.
   bool joins_norms = false;
+  /// Whether a shallow product costs it what storing the result does.
+  bool joins_summed_products = false;
 };
 
 /// Runs every pass, in order. The result has the same inputs and outputs, and computes the same values.

@@ -25,6 +25,19 @@ bool only_stores_convolution(const Kernel& kernel, const Shape& image) {
          is_dense(epilogue.stores[0].address, image);
 }
 
+bool may_pair(const Kernel& first, const Kernel& next) {
+  if (first.anchored_by<ir::Conv>() != nullptr) {
+    // The second reads beyond the pixels that it writes, so it must not overwrite what the first still needs.
+    std::vector<int> overwritten;
+    std::ranges::set_intersection(first.reads(), next.writes(), std::back_inserter(overwritten));
+    return overwritten.empty() &&
+           (next.anchored_by<ir::Conv>() != nullptr || next.anchored_by<ir::WindowReduce>() != nullptr);
+  }
+  const auto is_product = [](const Kernel& x) { return x.anchored_by<ir::MatMul>() != nullptr; };
+  const auto is_either = [&](const Kernel& x) { return is_product(x) || x.anchored_by<ir::Norm>() != nullptr; };
+  return is_either(first) && is_either(next) && (is_product(first) || is_product(next));
+}
+
 }  // namespace
 
 void fuse_pools(Schedule& schedule, const FusionPolicy& policy) {
@@ -63,9 +76,7 @@ std::vector<KernelPair> find_pairs(const Schedule& schedule) {
   for (std::size_t i = 0; i + 1 < schedule.kernels.size(); ++i) {
     const Kernel& first = schedule.kernels[i];
     const Kernel& next = schedule.kernels[i + 1];
-    const auto is_product = [](const Kernel& x) { return x.anchored_by<ir::MatMul>() != nullptr; };
-    const auto is_either = [&](const Kernel& x) { return is_product(x) || x.anchored_by<ir::Norm>() != nullptr; };
-    if (!is_either(first) || !is_either(next) || (!is_product(first) && !is_product(next))) continue;
+    if (!may_pair(first, next)) continue;
     std::vector<int> shared;
     std::ranges::set_intersection(first.writes(), next.reads(), std::back_inserter(shared));
     if (shared.size() != 1 || stores[shared[0]] != 1) continue;

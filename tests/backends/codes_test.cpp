@@ -31,6 +31,23 @@ TEST_P(Backends, CodesInConvolutionsOfEveryKind) {
   check(g, {coded_conv(g, x, 32, {.size = 5, .pad = 2}, 32), coded_conv(g, x, 48, {.size = 3, .stride = 2, .pad = 1})});
 }
 
+TEST_P(Backends, CodesFromOneProductIntoTheNext) {
+  for (const Encoding& by : {kSignedCodes, kUnsignedCodes}) {
+    Sample g;
+    Value* sums = times_weights(g, coded_input(g, {150, 64}, by), coded_weights(g, {192, 64}));
+    Value* codes = quantized(g, g.relu(g.plus(sums, coded_input(g, {150, 192}, by))), by);
+    check(g, {times_weights(g, dequantized(g, codes, by), coded_weights(g, {64, 192})), codes});
+  }
+}
+
+TEST_P(Backends, CodesFromAStemIntoAPool) {
+  for (const Encoding& by : {kSignedCodes, Encoding{.code = DType::uint8}}) {
+    Sample g;
+    Value* stem = g.relu(coded_conv(g, coded_input(g, {2, 45, 38, 3}, by), 64, {.size = 7, .stride = 2, .pad = 3}));
+    check_exactly(g, {g.pool(ir::ScalarOp::max, quantized(g, stem, by), {1, 2}, {3, 2, 1})});
+  }
+}
+
 TEST_P(Backends, CodesAreRoundedOnBothSidesOfARelu) {
   for (const Encoding& by : {kSignedCodes, kUnsignedCodes}) {
     Sample g;

@@ -124,12 +124,47 @@ TEST_P(Backends, StemsReadPlanarInputs) {
   }
 }
 
+TEST_P(Backends, StemsIntoOverlappingPools) {
+  for (const auto& [layer, pad] : {std::pair{Layer{{2, 3, 61, 70}, 64, {7, 2, 3}}, 1},
+                                   {{{1, 3, 45, 31}, 24, {3, 2, 1}}, 0},
+                                   {{{1, 1, 17, 33}, 72, {3, 1, 1}}, 1},
+                                   {{{1, 2, 70, 66}, 16, {5, 4, 0}}, 1},
+                                   {{{401, 1, 5, 7}, 8, {2, 2, 0}}, 1}}) {
+    Sample g;
+    Value* x = g.with_bias(g.conv(channels_last(g, g.input(layer.input)), layer.outputs, layer.window));
+    check(g, {g.pool(ScalarOp::max, pad == 1 ? x : g.apply(ScalarOp::abs, x), {1, 2}, {3, 2, pad})});
+  }
+}
+
+TEST_P(Backends, StemsIntoConvolutions) {
+  for (const auto& [stem, next] : {std::pair{Layer{{2, 1, 37, 21}, 64, {3, 1, 1}}, Layer{{}, 72, {3, 1, 1}}},
+                                   {{{1, 3, 41, 38}, 32, {3, 2, 1}}, {{}, 32, {3, 1, 0}}},
+                                   {{{940, 3, 3, 4}, 32, {3, 1, 1}}, {{}, 32, {2, 1, 1}}}}) {
+    for (const bool is_pooled : {false, true}) {
+      Sample g;
+      Value* x = g.relu(g.with_bias(g.conv(channels_last(g, g.input(stem.input)), stem.outputs, stem.window)));
+      x = g.relu(g.with_bias(g.conv(x, next.outputs, next.window)));
+      check(g, {is_pooled ? g.pool(ScalarOp::max, x, {1, 2}, {2, 2}) : x});
+    }
+  }
+}
+
+TEST_P(Backends, StemsAndWhatFollowsAtRunTimeSizes) {
+  for (const bool is_pooled : {false, true}) {
+    Sample g;
+    Value* image = channels_last(g, g.input({g.size(1, 3), 3, g.size(3, 80), g.size(3, 80)}));
+    Value* x = g.relu(g.with_bias(g.conv(image, 32, {3, 2, 1})));
+    check(g, {is_pooled ? g.pool(ScalarOp::max, x, {1, 2}, {3, 2, 1}) : g.conv(x, 32, {3, 1, 1})},
+          {{2, 37, 64}, {1, 3, 3}, {3, 80, 29}});
+  }
+}
+
 TEST_P(Backends, AnInfinitePixelReachesOnlyItsOwnWindows) {
   std::vector<Scalar> values(211, 0.5);
   values[100] = kInfinity;
   Sample g;
   Value* x = channels_last(g, g.input({1, 3, 21, 40}, Values::of(values)));
-  check(g, {g.conv(x, 32, {3, 2, 1})});
+  check(g, {g.conv(x, 32, {3, 2, 1}), g.pool(ScalarOp::max, g.conv(x, 32, {7, 2, 3}), {1, 2}, {3, 2, 1})});
 }
 
 TEST_P(Backends, DepthwiseConvolutions) {

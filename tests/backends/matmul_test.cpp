@@ -156,6 +156,16 @@ TEST_P(Backends, TwoLinearLayersAroundAnActivation) {
   }
 }
 
+// The last has more tiles than blocks, and more hidden channels than shared memory holds weights for.
+TEST_P(Backends, TwoLinearLayersAroundAResidualSumThatIsKept) {
+  for (const Dims& dims :
+       {Dims{203, 64, 256, 128}, Dims{70, 32, 64, 32}, Dims{34'100, 32, 128, 32}, Dims{8500, 128, 512, 32}}) {
+    Sample g;
+    Value* kept = g.relu(g.plus(g.linear(g.input({dims[0], dims[1]}), dims[2]), g.input({dims[0], dims[2]})));
+    check(g, {g.relu(g.linear(kept, dims[3])), g.reduce(ScalarOp::max, kept, {1})});
+  }
+}
+
 TEST_P(Backends, LinearLayerIntoANorm) {
   Sample g;
   Value* windows = g.reshape(g.linear(g.input({9, 16, 40}), 96), {3, 3, 4, 4, 96});

@@ -60,7 +60,7 @@ def docstring_of(statement: ast.stmt, neighbours: list[ast.stmt]) -> str:
 
 def paragraphs_of(docstring: str) -> list[str]:
     """Each on one line. Arguments become a list."""
-    text, _, arguments = docstring.partition("\nArgs:\n")
+    text, _, arguments = f"\n{docstring}".partition("\nArgs:\n")
     listed = re.findall(r"^    (\w[\w, ]*): (.*(?:\n {8}.*)*)", arguments, re.MULTILINE)
     paragraphs = [" ".join(paragraph.split()) for paragraph in text.split("\n\n") if paragraph.strip()]
     return paragraphs + [f"- `{name}`: {' '.join(meaning.split())}" for name, meaning in listed]
@@ -75,7 +75,7 @@ def signature_of(statement: ast.stmt, name: str) -> str:
     result = ast.unparse(statement.returns) if statement.returns else "None"
     if any(ast.unparse(decorator).endswith("property") for decorator in statement.decorator_list):
         return f"{name}: {result}"
-    arguments = re.sub(r"^(self|cls)\b(, )?", "", ast.unparse(statement.args))
+    arguments = re.sub(r"^(self|cls)\b(: [^,]*)?(, )?", "", ast.unparse(statement.args))
     return f"{name}({arguments})" + ("" if result == "None" else f" -> {result}")
 
 
@@ -86,7 +86,7 @@ def describe_members(owner: ast.ClassDef) -> list[str]:
         if not name or (name.startswith("_") and name != "__init__") or re.search("setter|overload", decorators):
             continue
         if name == "__init__":
-            if "_native" in signature_of(member, name):
+            if re.search(r"native|\bloan\b|: _[A-Z]", signature_of(member, name)):
                 continue  # Only Tiercel makes these.
             name = owner.name
         elif re.search("classmethod|staticmethod", decorators):

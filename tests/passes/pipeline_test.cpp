@@ -6,6 +6,7 @@
 #include <numbers>
 
 #include "ir/reference/reference.h"
+#include "passes/patterns.h"
 #include "support/compare.h"
 #include "support/quantized.h"
 
@@ -157,6 +158,42 @@ int products_of_codes(Sample& g, const passes::Capabilities& capabilities = kTak
   const ir::Graph result = passes::optimize(g.graph(), capabilities);
   return static_cast<int>(std::ranges::count_if(
       result.nodes(), [](const auto& node) { return ir::is_product_of_codes(node->results.data()); }));
+}
+
+TEST(Passes, JoinShallowProductsThatAreSummed) {
+  for (const auto& [width, products] : {std::pair{64, 1}, {32, 2}}) {
+    Sample g;
+    Value* sum = g.plus(g.linear(g.relu(g.input({3, 5, 16})), width), g.linear(g.relu(g.input({3, 5, 24})), width));
+    EXPECT_EQ(optimized(g, {sum}, {.joins_summed_products = true})["MatMul"], products);
+  }
+}
+
+/// The shape of the one node of the optimised graph that `is_wanted`.
+Shape optimized_shape(Sample& g, const passes::Capabilities& capabilities, bool (*is_wanted)(const Value*)) {
+  const ir::Graph result = passes::optimize(g.graph(), capabilities);
+  for (const auto& node : result.nodes()) {
+    if (is_wanted(node->results.data())) return node->results[0].shape;
+  }
+  return {};
+}
+
+TEST(Passes, ComputeOnlyWhatIsGathered) {
+  for (const auto& [picks, computed] : {std::pair{3, 3 * 8}, {30, 40 * 8}}) {
+    Sample g;
+    Value* table = g.permute(g.apply(ScalarOp::div, g.input({40, 8}), g.input({40, 1}, Values::between(1, 2))), {1, 0});
+    const Shape shape{8, picks};
+    Value* rows = g.broadcast(g.input({picks}, DType::int64, Values::integers(0, 39)), shape);
+    optimized(g, {g.add(ir::Gather{{Expr::index(0, 8), std::nullopt}}, {table, rows})});
+    EXPECT_EQ(product(optimized_shape(g, {}, [](const Value* x) { return passes::is_op(x, ScalarOp::div); })),
+              computed);
+  }
+}
+
+TEST(Passes, PadAnOddNumberOfClassesBeforeASoftmax) {
+  Sample g;
+  optimized(g, {g.add(ir::Softmax{1}, {g.linear(g.input({6, 16}), 21)})}, {.aligns_channels = true});
+  const auto is_product = [](const Value* x) { return x->made_by<ir::MatMul>() != nullptr; };
+  EXPECT_EQ(optimized_shape(g, {.aligns_channels = true}, is_product), (Shape{6, 24}));
 }
 
 TEST(Passes, LeaveOneMultiplyAddAndOneRoundingAfterAProductOfCodes) {

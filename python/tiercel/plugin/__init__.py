@@ -17,6 +17,7 @@ from tiercel.plugin._tuning import AutoTuneCombination
 
 SymExpr = SymIntExpr = ShapeExpr
 SymExprs = ShapeExprs
+"""TensorRT's other name for `ShapeExprs`."""
 
 __all__ = [
     "AutoTuneCombination",

@@ -130,6 +130,7 @@ class _Namespaces:
 
 
 op = _Namespaces()
+"""Each registered plugin, as `op.NAMESPACE.NAME`."""
 
 
 def _publish(plugin: _Plugin) -> None:

@@ -269,12 +269,25 @@ class BodyWriter {
     }
   }
 
+  void keep_in_registers(int value) {
+    const Named& kept = values_[value];
+    if (!is_byte_code(program_.instructions[value].dtype) || width_ % 4 != 0) {
+      body_ += fmt::format("    {} result0[lane] = {};\n", for_lanes(), kept.text);
+    } else if (!kept.codes.empty()) {
+      body_ += fmt::format("    UNROLL for (int i = 0; i < {}; ++i) result0[i] = {}.data.lanes[i];\n", width_ / 4,
+                           kept.codes);
+    } else {
+      body_ += fmt::format(
+          "    {} result0[lane / 4] = (lane % 4 > 0 ? result0[lane / 4] : 0) | u32(u8({})) << lane % 4 * 8;\n",
+          for_lanes(), kept.text);
+    }
+  }
+
   void write(const plan::Store& store) {
     const Address& address = store.address;
     if (address.buffer == kInRegisters) {
       expect(&store == &program_.stores.back(), "the results to be overwritten last");
-      body_ += fmt::format("    {} result0[lane] = {};\n", for_lanes(), values_[store.value].text);
-      return;
+      return keep_in_registers(store.value);
     }
     const std::optional<Expr> start = store.combine ? std::nullopt : run_start(address);
     const std::string target = pointer(address, start.value_or(address.offset));

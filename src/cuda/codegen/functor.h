@@ -9,6 +9,7 @@
 namespace tiercel::cuda {
 
 /// A store to this buffer puts its value in the place of the anchor's result, for the kernel to go on with.
+/// Vectors of 8-bit codes stay packed there, four to each of the first results.
 constexpr int kInRegisters = -1;
 
 /// `Value`, and `read(args, indices..., Value* out)`.

@@ -22,6 +22,9 @@ std::string product_types(const Arithmetic& arithmetic) {
                      tensor_core_type(arithmetic.left_element), tensor_core_type(arithmetic.element));
 }
 
+/// Floats take a sign for each operand. After that, 16-bit ones take whether to transpose it.
+std::string_view signs_of(const Arithmetic& arithmetic) { return is_integer(arithmetic.sum()) ? "" : ", 1, 1"; }
+
 /// The head of a wgmma instruction, up to its accumulators, and their constraints. PTX wants each register named.
 std::pair<std::string, std::string> product_instruction(const Arithmetic& arithmetic, int columns) {
   std::string registers;
@@ -156,27 +159,26 @@ KernelSource& KernelSource::epilogue(const plan::ScalarProgram& program, int wid
 KernelSource& KernelSource::shared_product(std::string_view name, const Arithmetic& arithmetic, int columns) {
   const auto [instruction, sums] = product_instruction(arithmetic, columns);
   const int next = columns / 2;
-  // Floats take a sign for each operand, and 16-bit ones whether to transpose it.
-  const std::string_view signs = is_integer(arithmetic.sum()) ? "" : ", 1, 1";
   text_ += fmt::format(
       "INLINE void {}({} (&sums)[{}], u64 a, u64 b, bool adds) {{\n"
       "  asm volatile(\"{{ .reg .pred adds; setp.ne.b32 adds, %{}, 0; {}, %{}, %{}, adds{}{}; }}\"\n"
       "      : {} : \"l\"(a), \"l\"(b), \"r\"(i32(adds)));\n}}\n",
-      name, stored_type_name(arithmetic.sum()), next, next + 2, instruction, next, next + 1, signs,
+      name, stored_type_name(arithmetic.sum()), next, next + 2, instruction, next, next + 1, signs_of(arithmetic),
       arithmetic.bytes() == 2 ? ", 0, 0" : "", sums);
   return *this;
 }
 
-KernelSource& KernelSource::register_product(std::string_view name, DType dtype, int columns, bool transposes_b) {
-  const auto [instruction, sums] = product_instruction({dtype}, columns);
+KernelSource& KernelSource::register_product(std::string_view name, const Arithmetic& arithmetic, int columns,
+                                             bool transposes_b) {
+  const auto [instruction, sums] = product_instruction(arithmetic, columns);
   const int next = columns / 2;
   text_ += fmt::format(
-      "INLINE void {}(f32 (&sums)[{}], const u32* a, u64 b, bool adds = true) {{\n"
-      "  asm volatile(\"{{ .reg .pred adds; setp.ne.b32 adds, %{}, 0; {}, {{%{}, %{}, %{}, %{}}}, %{}, adds, 1, 1{}; "
+      "INLINE void {}({} (&sums)[{}], const u32* a, u64 b, bool adds = true) {{\n"
+      "  asm volatile(\"{{ .reg .pred adds; setp.ne.b32 adds, %{}, 0; {}, {{%{}, %{}, %{}, %{}}}, %{}, adds{}{}; "
       "}}\"\n"
       "      : {} : \"r\"(a[0]), \"r\"(a[1]), \"r\"(a[2]), \"r\"(a[3]), \"l\"(b), \"r\"(i32(adds)));\n}}\n",
-      name, next, next + 5, instruction, next, next + 1, next + 2, next + 3, next + 4,
-      dtype == DType::float32 ? "" : fmt::format(", {:d}", transposes_b), sums);
+      name, stored_type_name(arithmetic.sum()), next, next + 5, instruction, next, next + 1, next + 2, next + 3,
+      next + 4, signs_of(arithmetic), arithmetic.bytes() == 2 ? fmt::format(", {:d}", transposes_b) : "", sums);
   return *this;
 }
 

@@ -44,7 +44,7 @@ class KernelSource {
   /// `name(sums, a, b, adds)`: a warpgroup's product of 64 rows by `columns`, 32 bytes deep, both in shared memory.
   KernelSource& shared_product(std::string_view name, const Arithmetic& arithmetic, int columns);
   /// The same with `a` in registers. Only 16-bit elements can be transposed.
-  KernelSource& register_product(std::string_view name, DType dtype, int columns, bool transposes_b);
+  KernelSource& register_product(std::string_view name, const Arithmetic& arithmetic, int columns, bool transposes_b);
   /// The attribute `CLUSTER`.
   KernelSource& cluster(int blocks);
 

@@ -19,6 +19,17 @@ float nearest_tf32(float value) {
   return std::isfinite(rounded) ? rounded : std::bit_cast<float>(bits & kHighBits);
 }
 
+/// Tensor cores take one 4-byte word from each of four threads in turn.
+void shuffle_words(Array& array) {
+  const std::size_t each = 2 * item_size(array.dtype());
+  std::vector<std::uint32_t> held(4 * each);
+  for (std::size_t start = 0; start < array.bytes() / 4; start += held.size()) {
+    std::uint32_t* words = array.data<std::uint32_t>() + start;
+    std::copy_n(words, held.size(), held.begin());
+    for (std::size_t i = 0; i < held.size(); ++i) words[i] = held[(i % 4 * each) + (i / 4)];
+  }
+}
+
 }  // namespace
 
 Array derive(const Slot& slot, const Array& source) {
@@ -38,7 +49,8 @@ Array derive(const Slot& slot, const Array& source) {
     const std::int64_t place = (i / slot.row_length * slot.pitch) + (i % slot.row_length * slot.step);
     std::memcpy(result.data() + (place * item), converted.data() + (i * item), run * item);
   }
-  if (slot.part == Slot::Part::whole) return result;
+  if (slot.part == Slot::Part::shuffled) shuffle_words(result);
+  if (slot.part == Slot::Part::whole || slot.part == Slot::Part::shuffled) return result;
   for (float& value : std::span(result.data<float>(), result.size())) {
     const float high = nearest_tf32(value);
     value = slot.part == Slot::Part::high ? high : (std::isfinite(value) ? nearest_tf32(value - high) : 0);

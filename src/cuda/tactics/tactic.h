@@ -39,8 +39,9 @@ struct Slot {
   std::int64_t pitch = 0;
   std::int64_t step = 1;
   /// Of each float32 element, a derived slot may hold only the nearest tf32 value, or only the rest. Or it holds
-  /// one float32 for each row: its total.
-  enum class Part : std::uint8_t { whole, high, low, row_total } part = Part::whole;
+  /// one float32 for each row: its total. Or it is shuffled: tensor cores then meet each 32 elements in the order in
+  /// which a quad of threads holds 8 neighbours each.
+  enum class Part : std::uint8_t { whole, high, low, row_total, shuffled } part = Part::whole;
   ir::Fault overflow;  ///< As in `plan::KernelBuffer`.
 
   [[nodiscard]] bool is_constant() const { return kind == Kind::constant || kind == Kind::derived; }

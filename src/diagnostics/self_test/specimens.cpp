@@ -198,6 +198,10 @@ constexpr Recipe kRecipes[] = {
        return {g.max_pool(g.conv(g.input({g.size(1, 1024), 18, 20, 32}), 32, 3), 2, 2)}; }},
     {"first convolution", [](Sketch& g) -> Results {
        return {g.conv(g.transpose(g.input({1, 3, 37, 41}), std::array{0, 2, 3, 1}), 32, 3, 2)}; }},
+    {"first convolution and pool", [](Sketch& g) -> Results {
+       return {g.max_pool(g.conv(g.transpose(g.input({1, 3, 37, 41}), std::array{0, 2, 3, 1}), 32, 7, 2), 3, 2)}; }},
+    {"first two convolutions", [](Sketch& g) -> Results {
+       return {g.conv(g.conv(g.transpose(g.input({1, 3, 19, 21}), std::array{0, 2, 3, 1}), 32, 3), 32, 3)}; }},
     {"depthwise convolution", [](Sketch& g) -> Results { return {g.conv(g.input({1, 19, 22, 40}), 40, 5, 1, 40)}; }},
     {"attention", [](Sketch& g) -> Results { return {g.attention(100, 150, 64)}; }},
     {"long attention", [](Sketch& g) -> Results { return {g.attention(g.size(140, 8192), g.size(270, 8192), 64)}; }},

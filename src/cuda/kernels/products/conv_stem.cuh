@@ -1,14 +1,14 @@
 // A convolution of very few channels, such as a network's first. A block reads the pixels under its tile once, from
 // any layout and type, and lays them out with kPixel elements each. One row of a window is then a run of 16-byte
 // chunks, which tensor cores read in place. A block keeps its weights for all its tiles, which are 16 pixels wide.
-// Given: kLines, kTileN, kWarps, kBlocksPerProcessor, kChannels, kPixel, kTapsDown, kTapsAcross, kStrideDown,
-// kStrideAcross, kHaloHeight, kHaloWidth, kLeftFault, tiles(args), weights(args) as [column, tap, kPixel],
-// Image(tile, y, x, channel), and what these need, with a tile for a batch:
+// Given: kLines, kTileN, kBlocksPerProcessor, kTapsDown, kTapsAcross, kStrideDown, kStrideAcross, tiles(args),
+// weights(args) as [column, tap, kPixel], Image(tile, y, x, channel), and what these need, with a tile for a batch:
 #include "mma.cuh"
 #include "patch.cuh"
+#include "stem_halo.cuh"
 #include "tile_copy.cuh"
 
-constexpr int kThreads = 32 * kWarps;
+constexpr int kWarps = kThreads / 32;
 constexpr int kPatchesDown = kLines / kWarps;
 constexpr int kPatchesAcross = kTileN / kPatchColumns;
 constexpr int kPixelBytes = kPixel * sizeof(Element);
@@ -32,32 +32,6 @@ INLINE void load_weights(const Args& args, u32 memory, Index first_column) {
         load<kPixelBytes / 4>(taps + (down * kTapsAcross + across) * (kPixelBytes / 4),
                               down < kTapsDown && across < kTapsAcross)
             .data;
-  }
-}
-
-template <class Source>
-INLINE void load_halo(const Args& args, u32 memory, Index tile) {
-  constexpr int kCount = kHaloHeight * kHaloWidth;
-  constexpr int kAllRounds = (kCount + kThreads - 1) / kThreads;
-  constexpr int kMostRounds = 32 / kChannels;
-  constexpr int kBatches = (kAllRounds + kMostRounds - 1) / kMostRounds;
-  constexpr int kRounds = (kAllRounds + kBatches - 1) / kBatches;
-  ROLLED for (u32 first = threadIdx.x; first < kCount; first += kRounds * kThreads) {
-    // All loads come first, since none can be moved past a check.
-    typename Source::Value values[kRounds][kPixel] = {};
-    UNROLL for (int round = 0; round < kRounds; ++round) {
-      const u32 i = least<u32>(first + round * kThreads, kCount - 1);
-      UNROLL for (int channel = 0; channel < kChannels; ++channel) {
-        Source::read(args, tile, i / kHaloWidth, i % kHaloWidth, channel, &values[round][channel]);
-      }
-    }
-    UNROLL for (int round = 0; round < kRounds; ++round) {
-      const u32 i = first + round * kThreads;
-      if (i >= kCount) break;
-      store<kPixel>(shared_pointer<Element>(memory + i / kHaloWidth * kLineBytes + i % kHaloWidth * kPixelBytes),
-                    values[round]);
-      if constexpr (kLeftFault >= 0) check_range<kPixel, kLeftFault>(args, values[round]);
-    }
   }
 }
 
@@ -90,7 +64,9 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerProcessor)
 
   ROLLED for (u32 position = blockIdx.x / across; position < tiles(args); position += gridDim.x / across) {
     const Index tile = in_direction(args, position, tiles(args));
-    load_halo<Image>(args, halo, tile);
+    read_halo<Image>(args, tile, [&](u32 y, u32 x, const auto* values) {
+      store<kPixel>(shared_pointer<Element>(halo + y * kLineBytes + x * kPixelBytes), values);
+    });
     __syncthreads();
 
     Sums<kPatchesAcross * kPatchSums> sums[kPatchesDown];

@@ -93,7 +93,7 @@ std::optional<KernelSource> tiles_source(const Problem& problem, const Heads& he
       .coordinates("key_box", 3, keys->at(free_index(1), free_index(2)))
       .coordinates("value_box", 3, values->at(free_index(1), free_index(2)))
       .shared_product("score", arithmetic, tile.keys)
-      .register_product("weigh", arithmetic.element, tile.value_columns, true);
+      .register_product("weigh", arithmetic, tile.value_columns, true);
   return source;
 }
 
@@ -101,17 +101,17 @@ void add_short_run(const Problem& problem, const Heads& heads, int warpgroups, i
                    Candidates& candidates) {
   const AttentionTile tile(heads, 64 * warpgroups / rings, most_keys);
   constexpr int kRingsBarrierBytes = 96;
-  const int fixed_bytes =
-      (rings * tile.query_bytes()) + kSharedOverhead + (std::max(rings - 2, 0) * kRingsBarrierBytes);
+  const int fixed_bytes = tile.query_bytes() + kSharedOverhead + (std::max(rings - 2, 0) * kRingsBarrierBytes);
   const int stage_bytes = rings * tile.stage_bytes();
   const std::int64_t steps = std::max<std::int64_t>(ceil_div(heads.keys(), tile.keys * rings).upper(), 1);
+  // Several rings have enough loads in flight between them.
+  const int most_stages = rings > 1 ? 2 : 3;
   int resident = 4;
   int stages = 0;
   for (; resident >= 1; --resident) {
-    stages = static_cast<int>(
-        std::min<std::int64_t>({(problem.target->shared_bytes_each(resident) - fixed_bytes) / stage_bytes, steps, 4}));
-    // The kernel refills a stage two steps after its use, so a ring needs three.
-    if (stages >= std::min<std::int64_t>(steps, 3) && registers_each(resident, 4 * warpgroups) >= tile.registers) break;
+    stages = static_cast<int>(std::min<std::int64_t>(
+        {(problem.target->shared_bytes_each(resident) - fixed_bytes) / stage_bytes, steps, most_stages}));
+    if (stages >= std::min<std::int64_t>(steps, 2) && registers_each(resident, 4 * warpgroups) >= tile.registers) break;
   }
   Tactic tactic{fmt::format("flash wgmma {}x{} split {}", tile.queries, tile.keys, rings), problem.slots};
   const bool has_room_to_join = stages * tile.stage_bytes() >= 512 * (4 + (heads.value_size() / 2));

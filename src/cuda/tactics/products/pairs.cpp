@@ -1,25 +1,17 @@
-// A matrix product joined with a second product after it, or with a norm on either side.
+// Which pairs of kernels can run as one, and a matrix product joined with a norm on either side.
+#include "cuda/tactics/products/pairs.h"
+
 #include <algorithm>
 
 #include "core/fail.h"
 #include "cuda/codegen/functor.h"
 #include "cuda/codegen/kernel_source.h"
-#include "cuda/tactics/blocks.h"
-#include "cuda/tactics/boxes.h"
-#include "cuda/tactics/products/mma_tiles.h"
-#include "cuda/tactics/products/product.h"
 #include "cuda/tactics/programs.h"
 
 namespace tiercel::cuda {
 namespace {
 
 using plan::ScalarProgram;
-
-constexpr int kWidestRow = 256;
-
-bool fits_one_tile(const Expr& columns) {
-  return columns.is_constant() && columns.is_multiple_of(kPatchColumns) && columns.constant() <= kWidestRow;
-}
 
 bool loads_from(const ScalarProgram& program, int slot) {
   return std::ranges::any_of(program.instructions, [&](const plan::Instruction& instruction) {
@@ -81,93 +73,6 @@ void add_norm(const Problem& problem, const plan::Kernel& next, Product product,
   }
 }
 
-/// Whether the first product's result can stay in registers, as the second's left operand.
-bool feeds_second(const Problem& problem, const Product& first, const Product& second) {
-  const auto is_constant = [&](const Product& x) { return problem.slots[x.right.as_load()->buffer].is_constant(); };
-  return problem.passes_privately && first.epilogue.stores.size() == 1 && first.batch() == 1 && second.batch() == 1 &&
-         first.epilogue.space == second.left.space && first.epilogue.stores[0].address == *second.left.as_load() &&
-         is_constant(first) && is_constant(second) && fits_one_tile(first.depth()) && fits_one_tile(second.columns()) &&
-         is_16_bit_float(first.arithmetic.element) && second.arithmetic.element == first.arithmetic.element &&
-         is_copyable(problem.slots, first.left, first.arithmetic.element);
-}
-
-/// What both kernels for two products are given.
-KernelSource source_for_both(const Problem& problem, Product first, const Product& second, Tactic& tactic) {
-  first.epilogue.stores[0].address = {kInRegisters, 0, {}, {}};
-  const DType hidden_type = first.epilogue.instructions[first.epilogue.stores[0].value].dtype;
-  KernelSource source(problem, tactic);
-  source.narrowing("kHiddenFault", hidden_type, first.arithmetic.element, problem.slots[problem.passed].overflow)
-      .arithmetic(first.arithmetic)
-      .constant("kDepth", first.depth().constant())
-      .constant("kHidden", first.columns().constant())
-      .constant("kTileN", second.columns().constant())
-      .truth("kShuffledColumns", true)
-      .size("rows", first.rows())
-      .size("columns", second.columns())
-      .epilogue(first.epilogue, 2, 1, "Hidden")
-      .epilogue(second.epilogue, 8);
-  return source;
-}
-
-void add_mma_twice(const Problem& problem, const Product& first, const Product& second, int warps, int patches,
-                   Candidates& candidates) {
-  constexpr int kTileHidden = 32;
-  constexpr int kMostSums = 128;
-  const auto columns = static_cast<int>(second.columns().constant());
-  const int rows = 16 * patches * warps;
-  const int row_bytes = stored_row_bytes(2 * static_cast<int>(first.depth().constant()));
-  const int stage_bytes = kTileHidden * (row_bytes + (2 * columns));
-  const int stages = std::min((problem.target->shared_bytes_each(1) - (rows * row_bytes)) / stage_bytes,
-                              problem.target->capabilities().copies_async ? 3 : 2);
-  const auto is_copied = [&](const Product& x) { return is_copyable(problem.slots, x.right, x.arithmetic.element); };
-  if (stages < 2 || patches * columns / 2 > kMostSums || !first.columns().is_multiple_of(kTileHidden) ||
-      !is_copied(first) || !is_copied(second)) {
-    return;
-  }
-  source_for_both(problem, first, second, candidates.add(problem, fmt::format("mma twice {} warps {}", rows, warps)))
-      .constant("kWarps", warps)
-      .constant("kPatchesDown", patches)
-      .constant("kStages", stages)
-      .locator("Left", first.left)
-      .locator("First", first.right)
-      .locator("Second", second.right)
-      .launch("gemm_twice_mma", ceil_div(first.rows(), rows), 32 * warps, (rows * row_bytes) + (stages * stage_bytes));
-}
-
-void add_wgmma_twice(const Problem& problem, const Product& first, const Product& second, int warpgroups,
-                     Candidates& candidates) {
-  constexpr int kTileHidden = 64;
-  if (!first.columns().is_multiple_of(kTileHidden)) return;
-  const auto depth = static_cast<int>(first.depth().constant());
-  const auto columns = static_cast<int>(second.columns().constant());
-  const int panel = widest_vector(depth, 64);
-  const auto rows = describe_boxes(first.left, first.arithmetic, 64 * warpgroups, panel);
-  const auto first_weights = describe_boxes(first.right, first.arithmetic, kTileHidden, panel);
-  auto second_weights = describe_boxes(second.right, first.arithmetic, columns, kTileHidden);
-  const int fixed_bytes = (128 * warpgroups * depth) + kSharedOverhead;
-  const int stage_bytes = 2 * kTileHidden * (depth + columns);
-  const auto stages_with = [&](int resident) {
-    return std::min((problem.target->shared_bytes_each(resident) - fixed_bytes) / stage_bytes, 4);
-  };
-  // The kernel refills a stage two steps after its use, so a ring needs three.
-  const int resident = stages_with(2) >= 3 && registers_each(2, 4 * warpgroups) >= (columns / 2) + 80 ? 2 : 1;
-  if (!rows || !first_weights || !second_weights || stages_with(resident) < 3) return;
-  shuffle_rows(second_weights->map);
-  source_for_both(problem, first, second, candidates.add(problem, fmt::format("wgmma twice {}", 64 * warpgroups)))
-      .constant("kWarpgroups", warpgroups)
-      .constant("kStages", stages_with(resident))
-      .constant("kBlocksPerProcessor", resident)
-      .constant("kPanel", panel)
-      .tensor_map("row_map", rows->map)
-      .tensor_map("first_map", first_weights->map)
-      .tensor_map("second_map", second_weights->map)
-      .coordinates("second_box", 1, Shape{free_index(0)})
-      .shared_product("expand", first.arithmetic, kTileHidden)
-      .register_product("contract", first.arithmetic.element, columns, false)
-      .launch("gemm_twice", ceil_div(first.rows(), 64 * warpgroups), 128 * warpgroups,
-              fixed_bytes + (stages_with(resident) * stage_bytes));
-}
-
 /// The product reads what the norm would have read. See `left_norm.cuh`.
 void add_norm_before(const Problem& problem, const plan::Kernel& next, Candidates& candidates) {
   const ScalarProgram& normalized = problem.kernel.epilogue;
@@ -216,22 +121,45 @@ void add_norm_before(const Problem& problem, const plan::Kernel& next, Candidate
 
 void add_after_product(const Problem& problem, const Problem& second, Candidates& candidates) {
   const Product product(problem);
-  if (!product.arithmetic.runs_on(problem.target->capabilities()) || product.arithmetic.compensates ||
-      is_integer(product.arithmetic.sum())) {
-    return;
-  }
-  if (second.kernel.anchored_by<ir::Norm>() != nullptr) return add_norm(problem, second.kernel, product, candidates);
-  const Product after(second);
-  if (!feeds_second(problem, product, after)) return;
-  if (product.arithmetic.suits_wgmma(*problem.target)) {
-    for (const int warpgroups : {2, 1}) add_wgmma_twice(problem, product, after, warpgroups, candidates);
-  } else {
-    for (const auto& [warps, patches] : {std::pair{4, 2}, {8, 1}, {4, 1}})
-      add_mma_twice(problem, product, after, warps, patches, candidates);
+  if (!product.arithmetic.runs_on(problem.target->capabilities()) || product.arithmetic.compensates) return;
+  if (second.kernel.anchored_by<ir::Norm>() == nullptr) {
+    add_two_products(problem, product, Product(second), candidates);
+  } else if (!is_integer(product.arithmetic.sum())) {
+    add_norm(problem, second.kernel, product, candidates);
   }
 }
 
 }  // namespace
+
+std::optional<ScalarProgram> passed_by_channel(const Problem& problem, const Problem& second) {
+  ScalarProgram epilogue = problem.kernel.epilogue;
+  const Shape& space = epilogue.space;
+  const plan::Address whole = dense_address(problem.passed, space);
+  const std::vector<ScalarProgram>& operands = second.kernel.operands;
+  const auto is_check = [](const plan::Instruction& x) { return std::holds_alternative<plan::Check>(x.what); };
+  if (!problem.passes_privately || epilogue.stores.size() != 1 || epilogue.stores[0].address != whole ||
+      epilogue.stores[0].combine || operands[0].space != space || operands[0].as_load() == nullptr ||
+      *operands[0].as_load() != whole || (operands.size() > 1 && loads_from(operands[1], problem.passed)) ||
+      std::ranges::any_of(epilogue.instructions, is_check)) {
+    return std::nullopt;
+  }
+  epilogue.stores[0] = {{kInRegisters, 0, {}, {}}, epilogue.stores[0].value, std::nullopt};
+  std::vector<Expr> first_pixel(space.size());
+  first_pixel.back() = indices_of(space).back();
+  if (epilogue.reindexed(space, first_pixel).instructions != epilogue.instructions) return std::nullopt;
+  first_pixel.back() = Expr::index(0, space.back());
+  return epilogue.reindexed({space.back()}, first_pixel);
+}
+
+bool is_ordinary_convolution(const Problem& problem) {
+  const auto* conv = problem.kernel.anchored_by<ir::Conv>();
+  if (conv == nullptr || conv->windows.size() != 2 || conv->groups != 1 || problem.kernel.pools_result) return false;
+  const ScalarProgram& weights = problem.kernel.operands[1];
+  const Slot& slot = problem.slots[weights.as_load()->buffer];
+  const auto is_dilated = [](const ir::Window& window) { return window.dilation != 1; };
+  return slot.kind == Slot::Kind::constant && is_static(weights.space) && is_dense(*weights.as_load(), weights.space) &&
+         slot.elements == product(weights.space) && std::ranges::none_of(conv->windows, is_dilated);
+}
 
 void add_pairs(const Problem& problem, const plan::Kernel& next, Candidates& candidates) {
   const auto feeds_epilogue = [&](int slot) { return loads_from(next.epilogue, slot); };
@@ -241,6 +169,10 @@ void add_pairs(const Problem& problem, const plan::Kernel& next, Candidates& can
   candidates.add(problem, "fallback pair");
   if (problem.kernel.anchored_by<ir::Norm>() != nullptr) {
     add_norm_before(problem, next, candidates);
+  } else if (next.anchored_by<ir::WindowReduce>() != nullptr) {
+    add_pooled_stem(problem, second, candidates);
+  } else if (next.anchored_by<ir::Conv>() != nullptr) {
+    add_halo_after_stem(problem, second, candidates);
   } else {
     add_after_product(problem, second, candidates);
   }

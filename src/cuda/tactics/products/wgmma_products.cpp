@@ -180,7 +180,7 @@ void add_tile(const Problem& problem, const Product& product, const WgmmaTile& t
     source.flag("COMPENSATES")
         .tensor_map("low_map", right->parts[1].map)
         .coordinates("low_box", 3, right->parts[1].box)
-        .register_product("multiply", DType::float32, tile.columns, false);
+        .register_product("multiply", Arithmetic{DType::float32}, tile.columns, false);
   } else {
     source.shared_product("multiply", product.arithmetic, tile.columns);
   }
