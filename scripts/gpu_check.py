@@ -28,6 +28,7 @@ RANDOM_GRAPHS = 100
 GRAPHS_PER_JOB = 10
 PYTEST = (sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "--tb=short")
 TESTS_PER_JOB_OF_SLOW_FILES = {"test_export.py": 3, "test_detector.py": 15, "test_torch.py": 8, "test_segmenter.py": 8}
+TIMED_MODELS = ("resnet50_b1", "resnet50_b32", "vit_b16_b1")
 GPU_TESTS = "gpu and not install and not ray"
 
 
@@ -118,7 +119,7 @@ def find_jobs(part: str, arguments: argparse.Namespace) -> list[Job]:
         return python_jobs(part, ["tests/manual"], 2)
     figures = ["--against", "bench/latency.json", "--record", str(arguments.logs / "latency.json")]
     table = [sys.executable, "bench/latency.py", "--device", "cuda", "--precision", "fp16", "--seconds", "1", *figures]
-    return [Job(part, "table", table, runs_alone=True)]
+    return [Job(part, "table", [*table, *TIMED_MODELS], runs_alone=True)]
 
 
 def run(job: Job, arguments: argparse.Namespace) -> Outcome:

@@ -13,6 +13,7 @@
 #include "device/cuda/transfer.h"
 #include "ir/reference/reference.h"
 #include "newest_architecture.h"
+#include "plan/fault_word.h"
 #include "support/compare.h"
 #include "tiercel/error.h"
 #include "tiercel/log.h"
@@ -125,13 +126,14 @@ class OnGpu : public WithCacheFolder {
   }
 
   /// Runs on buffers that no earlier run has used.
-  std::vector<Array> run(plan::Instance& instance, const Array& input, const std::vector<Array>& like) {
+  std::vector<Array> run(plan::Instance& instance, const Array& input, const std::vector<Array>& like,
+                         plan::FaultWord* faults = nullptr) {
     const cuda::Device::Scope scope(*device_);
     const void* source = kept_.emplace_back(device_->allocate(input.bytes())).get();
     cuda::copy_and_wait(kept_.back().get(), input.data(), input.bytes(), nullptr);
     std::vector<void*> addresses;
     for (const Array& array : like) addresses.push_back(kept_.emplace_back(device_->allocate(array.bytes())).get());
-    instance.run({{&source, 1}, addresses, {}});
+    instance.run({{&source, 1}, addresses, {}, 0, faults});
     std::vector<Array> outputs;
     for (std::size_t i = 0; i < like.size(); ++i) {
       const Array& output = outputs.emplace_back(like[i].dtype(), like[i].dims());
@@ -183,6 +185,31 @@ TEST_F(OnGpu, RunsOnOtherBuffersAgreeBitForBit) {
     const double tolerance = precision == Precision::fp16 ? 8e-3 : 2e-5;
     for (std::size_t i = 0; i < wanted.size(); ++i)
       EXPECT_EQ(find_difference(first[i], wanted[i], tolerance), std::nullopt);
+  }
+}
+
+TEST_F(OnGpu, AFusedPairReportsAnOverflowBetweenItsLayers) {
+  if (!cuda::capabilities_of(device_->description().architecture).has_wgmma) GTEST_SKIP() << "needs Hopper's pairs";
+  for (const std::string kind : {"MatMul+MatMul", "Conv+Conv"}) {
+    Sample g;
+    const auto layer = [&](Value* x) { return kind == "Conv+Conv" ? g.conv(x, 64, {3, 1, 1}) : g.linear(x, 64); };
+    Value* input = g.input(kind == "Conv+Conv" ? Shape{1, 20, 20, 3} : Shape{100, 64});
+    Value* hidden = g.apply(ir::ScalarOp::abs, g.apply(ir::ScalarOp::mul, layer(input), 1000.0));
+    g.graph().outputs = {g.apply(ir::ScalarOp::tanh, layer(hidden))};
+    const auto executable =
+        cuda::make_backend(device_)->compile(g.graph(), {.precision = Precision::fp16, .forced_tactic = 1});
+    ASSERT_EQ(std::ranges::count(executable->steps(), kind, &plan::StepInfo::kind), 1);
+
+    std::vector<Array> inputs = g.draw_inputs({}, 0);
+    const std::vector<Array> like = ir::evaluate(g.graph(), inputs);
+    const auto instance = executable->instantiate();
+    const cuda::Device::Scope scope(*device_);
+    plan::FaultWord faults(device_->allocate_pinned(plan::FaultWord::kBytes));
+    run(*instance, inputs[0], like, &faults);
+    EXPECT_FALSE(faults.is_set()) << kind;
+    inputs[0].set(inputs[0].size() - 1, 50'000.0);
+    run(*instance, inputs[0], like, &faults);
+    EXPECT_TRUE(faults.is_set()) << kind;
   }
 }
 
