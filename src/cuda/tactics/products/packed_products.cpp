@@ -40,7 +40,9 @@ plan::ScalarProgram unpacked_weights(const plan::Kernel& kernel) {
   plan::ScalarProgram weights{{kernel.epilogue.space.back(), kernel.operands[Op::kLeft].space.back()}, {}, {}};
   const std::vector<Expr> at = indices_of(weights.space);
   const auto append = [&](auto what, DType dtype) {
-    weights.instructions.push_back({std::move(what), dtype});
+    plan::Instruction& added = weights.instructions.emplace_back();
+    added.what = std::move(what);
+    added.dtype = dtype;
     return static_cast<int>(weights.instructions.size()) - 1;
   };
   const auto load = [&](Op::Operand operand, std::int64_t every) {
