@@ -95,7 +95,7 @@ def python_jobs(part: str, paths: list[str], tests_per_job: int) -> list[Job]:
     listing = [*PYTEST, "--collect-only", "-m", f"{GPU_TESTS} and not driver_error", *paths]
     found = subprocess.run(listing, cwd=ROOT, capture_output=True, text=True, check=False)
     if found.returncode != 0:
-        return [Job(part, "collecting the tests", listing)]  # It fails again, and so reaches the log.
+        sys.exit(f"the tests of the part '{part}' could not be collected:\n{found.stdout}{found.stderr}")
     jobs = []
     counts = collections.Counter(line.split("::")[0] for line in found.stdout.splitlines() if "::" in line)
     for file in sorted(counts, key=lambda file: Path(file).name not in TESTS_PER_JOB_OF_SLOW_FILES):

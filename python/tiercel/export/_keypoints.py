@@ -96,7 +96,7 @@ def _match(is_padded: bool, glue: Any, kpts0: Any, kpts1: Any, desc0: Any, desc1
 
     def one_way(axis: int) -> tuple[Any, Any]:
         best, partner = scores.max(axis)
-        is_mutual = scores.argmax(3 - axis).gather(1, partner) == torch.arange(partner.shape[1])
+        is_mutual = scores.argmax(3 - axis).gather(1, partner) == torch.arange(partner.shape[1], device=partner.device)
         certainty = torch.where(is_mutual, best.exp(), 0.0)
         return torch.where(certainty > glue.filter_threshold, partner, -1), certainty
 
