@@ -33,7 +33,7 @@ std::optional<Addend> match_addend(Rewriter& rewriter, Value* value) {
     return std::nullopt;
   }
   const Value* rows = addend.product->operand(0);
-  const bool is_computed = rows->node != nullptr && rows->made_by<ir::View>() == nullptr &&
+  const bool is_computed = rows->made_by<ir::Input>() == nullptr && rows->made_by<ir::View>() == nullptr &&
                            rows->made_by<ir::Concat>() == nullptr && !is_constant(rows);
   const Expr& depth = rows->shape.back();
   return is_computed && depth.is_constant() && depth.is_multiple_of(kDepthMultiple) ? std::optional(addend)

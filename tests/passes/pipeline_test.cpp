@@ -168,6 +168,12 @@ TEST(Passes, JoinShallowProductsThatAreSummed) {
   }
 }
 
+TEST(Passes, LeaveSummedProductsApartWhereAnInputWouldHaveToBeCopied) {
+  Sample g;
+  Value* sum = g.plus(g.linear(g.input({3, 5, 16}), 64), g.linear(g.relu(g.input({3, 5, 24})), 64));
+  EXPECT_EQ(optimized(g, {sum}, {.joins_summed_products = true})["MatMul"], 2);
+}
+
 /// The shape of the one node of the optimised graph that `is_wanted`.
 Shape optimized_shape(Sample& g, const passes::Capabilities& capabilities, bool (*is_wanted)(const Value*)) {
   const ir::Graph result = passes::optimize(g.graph(), capabilities);

@@ -18,7 +18,7 @@ constexpr int kPatchElements = kStemChannels * kPlane;
 struct StemLayout {
   INLINE explicit StemLayout(const Layout& layout) : weights(layout.weights_full().address + 256) {}
   INLINE Element* patch(int tile) const {
-    return in_shared<Element>(weights + 32 * kStemInstructions * kChannels) + tile % 2 * kPatchElements;
+    return shared_pointer<Element>(weights + 32 * kStemInstructions * kChannels) + tile % 2 * kPatchElements;
   }
 
   u32 weights;
@@ -30,7 +30,8 @@ INLINE void load_stem_weights(const Args& args, const StemLayout& stem, int thre
   for (int i = thread; i < 16 * kStemInstructions * kChannels; i += kStemThreads) {
     const int place = i / 8 % kChannels, k = i / 8 / kChannels * 8 + i % 8;
     const int channel = place % 8 / 2 * (kChannels / 4) + place / 8 * 2 + place % 2;
-    in_shared<Element>(stem.weights)[i] = k < kStemDepth ? stem_weights(args)[channel * kStemDepth + k] : Element{};
+    shared_pointer<Element>(stem.weights)[i] =
+        k < kStemDepth ? stem_weights(args)[channel * kStemDepth + k] : Element{};
   }
   publish_matrices();
 }
@@ -94,7 +95,7 @@ INLINE void keep_pixel(const Args& args, const Stem::Inputs* inputs, u32 halo, C
     store<8>(reinterpret_cast<Element*>(&words), values + 8 * i);
     UNROLL for (u32& word : words.lanes) word = is_inside ? word : 0;
     if (pixel < kHaloPixels)
-      *in_shared<Vector<u32, 4>>(swizzled<kRowBytes>(halo + pixel * kRowBytes + 16 * vector)) = words;
+      *shared_pointer<Vector<u32, 4>>(swizzled<kRowBytes>(halo + pixel * kRowBytes + 16 * vector)) = words;
   }
   if (is_inside && pixel < kHaloPixels) check_range<8 * kStemVectors, kStemFault>(args, values);
 }

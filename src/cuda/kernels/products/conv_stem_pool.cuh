@@ -108,10 +108,10 @@ INLINE void finish(const Args& args, Index tile, const Sum* maxima) {
 extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerProcessor)
     conv_stem_pool(const __grid_constant__ Args args) {
   const u32 filters = aligned_shared_memory(), halo = filters + 2 * kInstructions * kChunkWeightBytes;
-  Sum* maxima = in_shared<Sum>(halo + kCopies * kCopyBytes);
+  Sum* maxima = shared_pointer<Sum>(halo + kCopies * kCopyBytes);
   start_weights(args, filters);
   for (u32 i = kCopyBytes + 16 * threadIdx.x; i < kCopies * kCopyBytes; i += 16 * kThreads) {
-    *in_shared<Vector<u32, 4>>(halo + i) = {};
+    *shared_pointer<Vector<u32, 4>>(halo + i) = {};
   }
   __syncthreads();
   wait_for_earlier_kernels();
@@ -121,9 +121,9 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerProcessor)
     const Index tile = in_direction(args, position, tiles(args));
     read_halo<Image>(args, tile, [&](u32 y, u32 x, const auto* values) {
       const u32 place = halo + y * kLineBytes + x * kPixelBytes;
-      store<kPixel>(in_shared<Element>(place), values);
+      store<kPixel>(shared_pointer<Element>(place), values);
       if (x % kChunkPixels <= (kTapsAcross - 1) % kChunkPixels)
-        store<kPixel>(in_shared<Element>(place + kCopyBytes), values);
+        store<kPixel>(shared_pointer<Element>(place + kCopyBytes), values);
     });
     asm volatile("cp.async.wait_all;" ::: "memory");
     publish_matrices();

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "hopper.cuh"
+#include "tile_copy.cuh"
 
 /// Each 8 rows of 16 bytes lie together. The next 16 bytes of those rows are `chunk_bytes` on, and the next rows
 /// `group_bytes`.
@@ -11,8 +12,3 @@ INLINE u64 describe_plain_matrix(u32 address, u32 chunk_bytes, u32 group_bytes) 
 
 /// Lets tensor cores see what this thread wrote, once a barrier has been passed.
 INLINE void publish_matrices() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
-
-template <class T>
-INLINE T* in_shared(u32 address) {
-  return static_cast<T*>(__cvta_shared_to_generic(address));
-}
