@@ -27,7 +27,8 @@ LENSES = {"img": (2648, camera.ROAD_MODEL), "big_img": (567, camera.WIDE_MODEL)}
 
 def median_microseconds(call: Callable[[], object], seconds: float = 1.0) -> float:
     times: list[float] = []
-    while sum(times) < seconds or len(times) < 4:
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline or len(times) < 4:
         start = time.perf_counter()
         call()
         times.append(time.perf_counter() - start)

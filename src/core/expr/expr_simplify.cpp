@@ -116,7 +116,7 @@ std::optional<Digits> split_digits(const Expr& x, const Expr& divisor) {
     Term unit{std::gcd(content, term.coefficient), {}};
     if (divisor.terms().size() == 1 && divisor.offset() == 0) {
       for (const auto& factor : divisor.terms()[0].factors) {
-        if (divide_exactly(term, Term{1, {factor}})) unit.factors.push_back(factor);
+        if (divide_exactly(term, Term{1, std::vector(1, factor)})) unit.factors.push_back(factor);
       }
     }
     units.push_back(Expr::of(unit));

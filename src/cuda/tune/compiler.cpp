@@ -1,19 +1,15 @@
 #include "cuda/tune/compiler.h"
 
 #include <nvrtc.h>
-#include <sched.h>
 
 #include <algorithm>
 #include <array>
-#include <atomic>
 #include <clocale>
 #include <cstdlib>
-#include <exception>
 #include <filesystem>
 #include <memory>
-#include <mutex>
 #include <set>
-#include <thread>
+#include <utility>
 
 #include "core/fail.h"
 #include "cuda/tactics/tactic.h"
@@ -117,11 +113,6 @@ std::vector<std::string> include_options() {
   return options;
 }
 
-std::size_t usable_cores() {
-  cpu_set_t allowed;
-  return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
-}
-
 }  // namespace
 
 Compiler::Compiler(int architecture, const plan::CompileOptions& options, bool optimizes)
@@ -160,33 +151,24 @@ void Compiler::request(const Tactic& tactic) {
   }
 }
 
+WorkAhead Compiler::start() {
+  const std::size_t count = queue_.size();
+  return {count, [this, queue = std::exchange(queue_, {})](std::size_t number) {
+            auto& [source, code] = *queue[number];
+            code = compile(source);
+            cache_.keep(key_of(source), code);
+          }};
+}
+
 void Compiler::finish() {
-  std::atomic<std::size_t> started = 0;
-  std::atomic<std::size_t> done = 0;
-  std::mutex mutex;
-  std::exception_ptr failure;
-  const auto work = [&](bool reports) {
-    try {
-      for (std::size_t i = started++; i < queue_.size(); i = started++) {
-        if (reports && options_->progress) options_->progress("compiling kernels", done, queue_.size());
-        queue_[i]->second = compile(queue_[i]->first);
-        cache_.keep(key_of(queue_[i]->first), queue_[i]->second);
-        ++done;
-      }
-    } catch (...) {
-      started = queue_.size();
-      const std::scoped_lock lock(mutex);
-      if (!failure) failure = std::current_exception();
-    }
+  const std::size_t count = queued();
+  if (count == 0) return;
+  const auto report = [&](std::size_t done) {
+    if (options_->progress) options_->progress("compiling kernels", done, count);
   };
-  {
-    std::vector<std::jthread> threads;
-    for (std::size_t i = 1; i < std::min(usable_cores(), queue_.size()); ++i) threads.emplace_back(work, false);
-    work(true);
-  }
-  if (failure) std::rethrow_exception(failure);
-  if (!queue_.empty() && options_->progress) options_->progress("compiling kernels", done, queue_.size());
-  queue_.clear();
+  report(0);
+  start().wait_for(count, report);
+  report(count);
 }
 
 std::string Compiler::compile(const std::string& source) const {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "core/system/disk_cache.h"
+#include "cuda/tune/work_ahead.h"
 #include "plan/backend.h"
 
 namespace tiercel::cuda {
@@ -22,11 +23,14 @@ class Compiler {
   /// The source with the text of each template in place of its `#include`.
   [[nodiscard]] static std::string expanded(const std::string& source);
 
-  /// Queues a source for `finish`.
+  /// Queues a source for `start` or `finish`.
   void request(const std::string& source);
   void request(const Tactic& tactic);
   /// Compiles a plugin's kernel at once, if it is CUDA C++, and points the launch at the result and its real name.
   void adopt_plugin(KernelLaunch& launch);
+  [[nodiscard]] std::size_t queued() const { return queue_.size(); }
+  /// Begins to compile what is queued, in its order. A source's code is there once its job has been waited for.
+  [[nodiscard]] WorkAhead start();
   /// Compiles what is queued, on all cores.
   void finish();
   /// The machine code for a source that has been compiled.

@@ -23,8 +23,7 @@ TestBench::TestBench(const std::shared_ptr<Device>& device, Compiler& compiler, 
       loader_(&loader),
       weights_are_cold_(weights_are_cold),
       stream_(device),
-      start_(device, CU_EVENT_DEFAULT),
-      end_(device, CU_EVENT_DEFAULT),
+      rounds_{Round(device), Round(device), Round(device), Round(device)},
       cache_filler_(device->allocate(kCacheFillerBytes)) {}
 
 std::string TestBench::source_for(DType dtype) {
@@ -104,16 +103,19 @@ double TestBench::time_runs(const LoadedTactic& tactic, int runs) {
   }
   graph.instantiate();
   graph.launch(stream_.get());
-  float best = std::numeric_limits<float>::infinity();
-  for (int round = 0; round < (runs > 1 ? 4 : 1); ++round) {
-    // This also keeps the GPU busy while the host queues the rest.
+  // All rounds are queued at once, so that the GPU does not wait for a host that is busy compiling.
+  const auto rounds = std::span(rounds_).first(runs > 1 ? rounds_.size() : 1);
+  for (const Round& round : rounds) {
     poison(cache_filler_.get(), kCacheFillerBytes, stream_.get());
-    TIERCEL_CU(cuEventRecord, start_.get(), stream_.get());
+    TIERCEL_CU(cuEventRecord, round.start.get(), stream_.get());
     graph.launch(stream_.get());
-    TIERCEL_CU(cuEventRecord, end_.get(), stream_.get());
-    TIERCEL_CU(cuEventSynchronize, end_.get());
+    TIERCEL_CU(cuEventRecord, round.end.get(), stream_.get());
+  }
+  TIERCEL_CU(cuEventSynchronize, rounds.back().end.get());
+  float best = std::numeric_limits<float>::infinity();
+  for (const Round& round : rounds) {
     float milliseconds = 0;
-    TIERCEL_CU(cuEventElapsedTime, &milliseconds, start_.get(), end_.get());
+    TIERCEL_CU(cuEventElapsedTime, &milliseconds, round.start.get(), round.end.get());
     best = std::min(best, milliseconds);
   }
   return 1e3 * best / runs;

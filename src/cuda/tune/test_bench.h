@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <map>
 
 #include "cuda/run/launch_graph.h"
@@ -40,7 +41,12 @@ class TestBench {
   Loader* loader_;
   bool weights_are_cold_;
   Stream stream_;
-  Event start_, end_;
+  struct Round {
+    explicit Round(const std::shared_ptr<Device>& device)
+        : start(device, CU_EVENT_DEFAULT), end(device, CU_EVENT_DEFAULT) {}
+    Event start, end;
+  };
+  std::array<Round, 4> rounds_;
   std::shared_ptr<std::byte> cache_filler_;
 
   /// Memory is handed out from chunks that the next problem uses again.

@@ -107,17 +107,30 @@ class Tuner {
       decision.key = key_of(decision, weights_are_cold);
       if (!recall(decision)) open[decision.key].push_back(&decision);
     }
-    if (open.empty()) return;
+    if (!open.empty()) compile_and_measure(open, weights_are_cold);
+  }
+
+  /// Each problem is timed while the kernels of the later ones are compiled.
+  void compile_and_measure(const std::map<std::string, std::vector<Decision*>>& open, bool weights_are_cold) {
+    std::vector<std::size_t> kernels_needed;
     for (const auto& [key, equals] : open) {
       for (const Tactic& tactic : equals[0]->candidates.tactics) compiler_->request(tactic);
       for (const Slot& slot : equals[0]->problem.slots) compiler_->request(TestBench::source_for(slot.dtype));
+      kernels_needed.push_back(compiler_->queued());
     }
-    compiler_->finish();
+    // An integrated GPU shares its memory and its power with the cores, so their work would distort its times.
+    if (device_->description().is_integrated) compiler_->finish();
+    const std::size_t queued = compiler_->queued();
+    WorkAhead compiling = compiler_->start();
 
     TestBench bench(device_, *compiler_, loader_, weights_are_cold);
     std::size_t done = 0;
+    const auto report = [&](std::size_t /*compiled*/ = 0) {
+      if (options_->progress) options_->progress("timing tactics", done, open.size());
+    };
     for (const auto& [key, equals] : open) {
-      if (options_->progress) options_->progress("timing tactics", done++, open.size());
+      report();
+      compiling.wait_for(std::min(kernels_needed[done], queued), report);
       Decision& first = *equals[0];
       if (measure(bench, first))
         cache_.keep(key, fmt::format("{} {} {}", first.chosen, first.microseconds, fmt::join(first.rivals, " ")));
@@ -126,8 +139,9 @@ class Tuner {
         decision->microseconds = first.microseconds;
         decision->rivals = first.rivals;
       }
+      ++done;
     }
-    if (options_->progress) options_->progress("timing tactics", done, open.size());
+    report();
   }
 
   std::optional<LoadedTactic> load(const Tactic& tactic) {

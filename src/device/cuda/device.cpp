@@ -102,7 +102,8 @@ DeviceDescription describe_device(int ordinal) {
                      .architecture = architecture,
                      .real_architecture = architecture,
                      .multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
-                     .shared_bytes_per_block = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)});
+                     .shared_bytes_per_block = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
+                     .is_integrated = attribute(CU_DEVICE_ATTRIBUTE_INTEGRATED) != 0});
 }
 
 RelaxedCapture::RelaxedCapture() noexcept { driver().cuThreadExchangeStreamCaptureMode(&other_mode_); }

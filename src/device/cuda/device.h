@@ -17,6 +17,7 @@ struct DeviceDescription {
   int real_architecture = 0;  ///< That they are compiled for. It differs under TIERCEL_PLAN_AS.
   int multiprocessors = 0;
   int shared_bytes_per_block = 0;  ///< The most that a kernel can opt in to.
+  bool is_integrated = false;      ///< Whether it shares the host's memory.
 
   [[nodiscard]] bool is_rehearsal() const { return architecture != real_architecture; }
   /// What timings hold for. GPUs of several sizes share one name.

@@ -26,18 +26,9 @@ struct Allocation {
   std::size_t bytes = 0;
 };
 
-bool shares_host_memory(int ordinal) {
-  CUdevice handle = 0;
-  int is_integrated = 0;
-  TIERCEL_CU(cuDeviceGet, &handle, ordinal);
-  TIERCEL_CU(cuDeviceGetAttribute, &is_integrated, CU_DEVICE_ATTRIBUTE_INTEGRATED, handle);
-  return is_integrated != 0;
-}
-
 class CudaPlatform final : public Platform {
  public:
-  explicit CudaPlatform(std::shared_ptr<cuda::Device> device)
-      : device_(std::move(device)), is_integrated_(shares_host_memory(device_->ordinal())) {}
+  explicit CudaPlatform(std::shared_ptr<cuda::Device> device) : device_(std::move(device)) {}
 
   [[nodiscard]] Device device() const override { return {DeviceKind::cuda, device_->ordinal()}; }
   [[nodiscard]] std::string processor() const override { return device_->description().identity(); }
@@ -67,9 +58,9 @@ class CudaPlatform final : public Platform {
     return offset < found.bytes ? found.bytes - offset : kUnknownSize;
   }
   [[nodiscard]] bool is_pinned(const void* address) const override { return locate(address).memory_type != 0; }
-  [[nodiscard]] bool is_integrated() const override { return is_integrated_; }
+  [[nodiscard]] bool is_integrated() const override { return device_->description().is_integrated; }
   [[nodiscard]] void* shared_address(const void* address) const override {
-    if (!is_integrated_ || !is_pinned(address)) return nullptr;
+    if (!is_integrated() || !is_pinned(address)) return nullptr;
     // Memory that was pinned after it was allocated may have another address there, or none.
     const cuda::Device::Scope scope(*device_);
     void* shared = nullptr;
@@ -152,7 +143,6 @@ class CudaPlatform final : public Platform {
   }
 
   std::shared_ptr<cuda::Device> device_;
-  bool is_integrated_;
 };
 
 }  // namespace
