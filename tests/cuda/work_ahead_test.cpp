@@ -12,7 +12,7 @@ void ignore_report(std::size_t /*done*/) {}
 
 TEST(WorkAhead, DoesEachJobOnceAndTheAwaitedOnesFirst) {
   std::vector<int> runs(200);
-  cuda::WorkAhead work(runs.size(), [&](std::size_t number) { ++runs[number]; });
+  cuda::WorkAhead work(runs.size(), [&](std::size_t number, std::size_t /*thread*/) { ++runs[number]; });
   for (const int count : {0, 1, 7, 7, 200}) {
     work.wait_for(count, ignore_report);
     EXPECT_EQ(std::count(runs.begin(), runs.begin() + count, 1), count);
@@ -20,7 +20,7 @@ TEST(WorkAhead, DoesEachJobOnceAndTheAwaitedOnesFirst) {
 }
 
 TEST(WorkAhead, ThrowsAJobsErrorWhenThatJobIsAwaited) {
-  cuda::WorkAhead work(10, [](std::size_t number) {
+  cuda::WorkAhead work(10, [](std::size_t number, std::size_t /*thread*/) {
     if (number == 5) throw std::domain_error("the sixth");
   });
   work.wait_for(5, ignore_report);
@@ -31,7 +31,7 @@ TEST(WorkAhead, AnInterruptionEndsTheJobsThatHaveBegunAndDropsTheRest) {
   constexpr std::size_t kJobs = 20'000;
   std::atomic<std::size_t> begun = 0;
   std::atomic<std::size_t> ended = 0;
-  const auto job = [&](std::size_t /*number*/) {
+  const auto job = [&](std::size_t /*number*/, std::size_t /*thread*/) {
     ++begun;
     std::this_thread::sleep_for(std::chrono::milliseconds(20));
     ++ended;

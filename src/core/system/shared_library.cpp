@@ -3,9 +3,13 @@
 #include <dlfcn.h>
 #include <glob.h>
 #include <link.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstdlib>
+#include <filesystem>
 #include <string_view>
 #include <vector>
 
@@ -112,6 +116,30 @@ SharedLibrary::SharedLibrary(std::span<const char* const> names, const std::stri
 std::string SharedLibrary::path() const {
   const link_map* map = nullptr;
   return ::dlinfo(handle_, RTLD_DI_LINKMAP, static_cast<void*>(&map)) == 0 ? map->l_name : name_;
+}
+
+std::shared_ptr<const SharedLibrary> SharedLibrary::copy() const {
+  // The loader tells libraries apart by their files, so the copy needs one, whose name stays taken while it is loaded.
+  const int descriptor = ::memfd_create("tiercel-library", MFD_CLOEXEC);
+  const std::shared_ptr<SharedLibrary> copy(new SharedLibrary(*this), [descriptor](const SharedLibrary* library) {
+    if (library->handle_ != nullptr) ::dlclose(library->handle_);
+    ::close(descriptor);
+    delete library;
+  });
+  copy->handle_ = nullptr;
+  const std::string original = path();
+  const std::string file = fmt::format("/proc/self/fd/{}", descriptor);
+  std::error_code problem;
+  // Writing past this limit would end the process.
+  if (rlimit limit{}; ::getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY)
+    fail(ErrorCode::unavailable, "{} is not copied, since the size of files is limited", original);
+  if (!std::filesystem::copy_file(original, file, std::filesystem::copy_options::overwrite_existing, problem))
+    fail(ErrorCode::unavailable, "{} cannot be copied: {}", original, problem.message());
+  load_companions(original);
+  copy->handle_ = ::dlopen(file.c_str(), kOpenFlags);
+  if (copy->handle_ == nullptr)
+    fail(ErrorCode::unavailable, "a copy of {} cannot be loaded: {}", original, ::dlerror());
+  return copy;
 }
 
 bool SharedLibrary::has(const char* symbol) const { return ::dlsym(handle_, symbol) != nullptr; }

@@ -1,11 +1,12 @@
 #pragma once
 
+#include <memory>
 #include <span>
 #include <string>
 
 namespace tiercel {
 
-/// A library opened at run time. It stays loaded until the process ends.
+/// A library opened at run time. Unless it is a copy, it stays loaded until the process ends.
 class SharedLibrary {
  public:
   /// Takes the first of `names` that is loaded already, else the first that the system's loader or NVIDIA's usual
@@ -23,6 +24,10 @@ class SharedLibrary {
 
   /// The file that was loaded.
   [[nodiscard]] std::string path() const;
+
+  /// Loads the same file again, with variables of its own, for as long as the result lives. No thread that has called
+  /// the copy may outlive it. Where the system does not allow this, it is an `unavailable` error.
+  [[nodiscard]] std::shared_ptr<const SharedLibrary> copy() const;
 
  private:
   [[nodiscard]] void* address_of(const char* symbol) const;

@@ -1,10 +1,7 @@
 #include "cuda/tune/compiler.h"
 
-#include <nvrtc.h>
-
 #include <algorithm>
 #include <array>
-#include <clocale>
 #include <cstdlib>
 #include <filesystem>
 #include <memory>
@@ -13,20 +10,9 @@
 
 #include "core/fail.h"
 #include "cuda/tactics/tactic.h"
+#include "cuda/tune/nvrtc_library.h"
 #include "device/cuda/driver.h"
 #include "device/cuda/toolkit.h"
-
-#define TIERCEL_NVRTC_FUNCTIONS(X) \
-  X(nvrtcGetErrorString)           \
-  X(nvrtcCreateProgram)            \
-  X(nvrtcDestroyProgram)           \
-  X(nvrtcCompileProgram)           \
-  X(nvrtcGetProgramLogSize)        \
-  X(nvrtcGetProgramLog)            \
-  X(nvrtcAddNameExpression)        \
-  X(nvrtcGetLoweredName)           \
-  X(nvrtcGetCUBINSize)             \
-  X(nvrtcGetCUBIN)
 
 namespace tiercel::cuda {
 namespace {
@@ -52,57 +38,9 @@ void append_expanded(std::string& out, std::string_view text, std::set<std::stri
   out += text;
 }
 
-struct Nvrtc {
-  Nvrtc() {
-    const SharedLibrary& library = nvrtc_library();
-#define TIERCEL_RESOLVE(name) library.resolve(name, #name);
-    TIERCEL_NVRTC_FUNCTIONS(TIERCEL_RESOLVE)
-#undef TIERCEL_RESOLVE
-    path = library.path();
-  }
-
-  std::filesystem::path path;
-#define TIERCEL_DECLARE(name) decltype(&::name) name = nullptr;
-  TIERCEL_NVRTC_FUNCTIONS(TIERCEL_DECLARE)
-#undef TIERCEL_DECLARE
-};
-
-const Nvrtc& nvrtc() {
-  static const Nvrtc functions;
-  return functions;
-}
-
-void check(nvrtcResult result) {
-  if (result != NVRTC_SUCCESS) fail(ErrorCode::device, "NVRTC failed: {}", nvrtc().nvrtcGetErrorString(result));
-}
-
-/// Early versions of NVRTC 12 leave the calling thread in the C locale, where Python reads text as ASCII.
-nvrtcResult compile_program(nvrtcProgram program, const std::vector<const char*>& options) {
-  locale_t callers = uselocale(nullptr);
-  const nvrtcResult result = nvrtc().nvrtcCompileProgram(program, static_cast<int>(options.size()), options.data());
-  uselocale(callers);
-  return result;
-}
-
-std::string log_of(nvrtcProgram program) {
-  std::size_t size = 0;
-  check(nvrtc().nvrtcGetProgramLogSize(program, &size));
-  std::string log(size, '\0');
-  check(nvrtc().nvrtcGetProgramLog(program, log.data()));
-  return log.substr(0, log.find('\0'));
-}
-
-std::string cubin_of(nvrtcProgram program) {
-  std::size_t size = 0;
-  check(nvrtc().nvrtcGetCUBINSize(program, &size));
-  std::string code(size, '\0');
-  check(nvrtc().nvrtcGetCUBIN(program, code.data()));
-  return code;
-}
-
 /// Where a plugin may find CUDA's headers: beside NVRTC, in a toolkit or a wheel.
 std::vector<std::string> include_options() {
-  std::vector<std::filesystem::path> roots{nvrtc().path.parent_path().parent_path()};
+  std::vector<std::filesystem::path> roots{std::filesystem::path(nvrtc_library().path()).parent_path().parent_path()};
   const char* const toolkits[] = {std::getenv("CUDA_HOME"), std::getenv("CUDA_PATH"), "/usr/local/cuda"};
   std::copy_if(std::begin(toolkits), std::end(toolkits), std::back_inserter(roots),
                [](const char* x) { return x != nullptr; });
@@ -153,9 +91,10 @@ void Compiler::request(const Tactic& tactic) {
 
 WorkAhead Compiler::start() {
   const std::size_t count = queue_.size();
-  return {count, [this, queue = std::exchange(queue_, {})](std::size_t number) {
+  const auto pool = std::make_shared<NvrtcPool>(count);
+  return {count, [this, pool, queue = std::exchange(queue_, {})](std::size_t number, std::size_t thread) {
             auto& [source, code] = *queue[number];
-            code = compile(source);
+            code = compile(pool->for_thread(thread), source);
             cache_.keep(key_of(source), code);
           }};
 }
@@ -171,30 +110,25 @@ void Compiler::finish() {
   report(count);
 }
 
-std::string Compiler::compile(const std::string& source) const {
+std::string Compiler::compile(const Nvrtc& nvrtc, const std::string& source) const {
   std::vector<const char*> names;
   std::vector<const char*> texts;
   for (const KernelFile& file : kKernelFiles) {
     names.push_back(file.name.data());
     texts.push_back(file.text.data());
   }
-  nvrtcProgram program = nullptr;
-  check(nvrtc().nvrtcCreateProgram(&program, source.c_str(), "kernel.cu", static_cast<int>(names.size()), texts.data(),
-                                   names.data()));
-  const std::unique_ptr<nvrtcProgram, decltype(&nvrtcDestroyProgram)> owner(&program, nvrtc().nvrtcDestroyProgram);
+  NvrtcProgram program(nvrtc, source, "kernel.cu", names, texts);
 
   std::vector options{architecture_option_.c_str(), "--std=c++17", "--device-as-default-execution-space", "-w"};
   if (hurries_) options.push_back("--Ofast-compile=max");
-  // NVRTC would keep a second copy of each kernel in the driver's cache.
-  if (nvrtc_version() >= 12090) options.push_back("--no-cache");
-  const nvrtcResult result = compile_program(program, options);
-  if (result == NVRTC_SUCCESS) return cubin_of(program);
+  const nvrtcResult result = program.compile(options);
+  if (result == NVRTC_SUCCESS) return program.cubin();
   if (result != NVRTC_ERROR_COMPILATION) {
     fail(ErrorCode::unavailable, "NVRTC {} cannot compile with {}{}: {}", cuda_version_text(nvrtc_version()),
          architecture_option_, result == NVRTC_ERROR_INVALID_OPTION ? ", which may take a newer NVRTC" : "",
-         log_of(program));
+         program.log());
   }
-  fail(ErrorCode::internal, "a generated kernel does not compile, please report it:\n{}\n{}", log_of(program), source);
+  fail(ErrorCode::internal, "a generated kernel does not compile, please report it:\n{}\n{}", program.log(), source);
 }
 
 void Compiler::adopt_plugin(KernelLaunch& launch) {
@@ -216,22 +150,18 @@ void Compiler::adopt_plugin(KernelLaunch& launch) {
 }
 
 std::string Compiler::compile_plugin(const KernelLaunch& launch) const {
-  nvrtcProgram program = nullptr;
-  check(nvrtc().nvrtcCreateProgram(&program, launch.source.c_str(), "plugin.cu", 0, nullptr, nullptr));
-  const std::unique_ptr<nvrtcProgram, decltype(&nvrtcDestroyProgram)> owner(&program, nvrtc().nvrtcDestroyProgram);
-  check(nvrtc().nvrtcAddNameExpression(program, launch.entry.c_str()));
+  NvrtcProgram program(shared_nvrtc(), launch.source, "plugin.cu");
+  program.add_name(launch.entry);
   const std::vector<std::string> includes = include_options();
   std::vector options{architecture_option_.c_str(), "--std=c++17", "--device-as-default-execution-space"};
   for (const std::string& option : includes) options.push_back(option.c_str());
-  if (compile_program(program, options) != NVRTC_SUCCESS) {
+  if (program.compile(options) != NVRTC_SUCCESS) {
     fail(ErrorCode::invalid_argument,
          "the code for the kernel '{}' of the plugin '{}' is neither PTX nor a cubin, and does not compile as CUDA "
          "C++:\n{}",
-         launch.entry, launch.plugin.id, log_of(program));
+         launch.entry, launch.plugin.id, program.log());
   }
-  const char* name = nullptr;
-  check(nvrtc().nvrtcGetLoweredName(program, launch.entry.c_str(), &name));
-  return fmt::format("{}\n", name) + cubin_of(program);
+  return program.lowered_name(launch.entry) + "\n" + program.cubin();
 }
 
 }  // namespace tiercel::cuda

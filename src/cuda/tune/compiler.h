@@ -11,6 +11,7 @@
 namespace tiercel::cuda {
 
 struct KernelLaunch;
+struct Nvrtc;
 struct Tactic;
 
 /// Turns CUDA source into machine code through NVRTC, each distinct source once.
@@ -37,7 +38,7 @@ class Compiler {
   [[nodiscard]] const std::string& code(const std::string& source) const { return code_.at(source); }
 
  private:
-  [[nodiscard]] std::string compile(const std::string& source) const;
+  [[nodiscard]] std::string compile(const Nvrtc& nvrtc, const std::string& source) const;
   /// The kernel's real name, a newline, and the machine code.
   [[nodiscard]] std::string compile_plugin(const KernelLaunch& launch) const;
 

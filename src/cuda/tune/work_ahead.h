@@ -11,7 +11,10 @@ namespace tiercel::cuda {
 /// Does numbered jobs in order on the other cores, while its owner uses the results of the first ones.
 class WorkAhead {
  public:
-  WorkAhead(std::size_t count, std::function<void(std::size_t)> job);
+  /// The owner's thread has the number 0. The others end before the job's captures do.
+  using Job = std::function<void(std::size_t number, std::size_t thread)>;
+
+  WorkAhead(std::size_t count, Job job);
   WorkAhead(const WorkAhead&) = delete;
   WorkAhead& operator=(const WorkAhead&) = delete;
   /// Waits for the jobs that have begun, and drops the rest.
@@ -22,9 +25,9 @@ class WorkAhead {
   void wait_for(std::size_t count, const std::function<void(std::size_t)>& report);
 
  private:
-  bool take_job();
+  bool take_job(std::size_t thread);
 
-  std::function<void(std::size_t)> job_;
+  Job job_;
   std::vector<std::promise<void>> promises_;
   std::vector<std::future<void>> outcomes_;
   std::size_t awaited_ = 0;
