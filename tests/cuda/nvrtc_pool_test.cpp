@@ -1,6 +1,8 @@
 #include <gtest/gtest.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
+#include <array>
 #include <csignal>
 #include <filesystem>
 #include <fstream>
@@ -9,6 +11,8 @@
 #include <thread>
 
 #include "cuda/tune/nvrtc_library.h"
+#include "device/cuda/toolkit.h"
+#include "tiercel/error.h"
 
 namespace tiercel::test {
 namespace {
@@ -75,6 +79,18 @@ TEST(NvrtcPool, CompilingAtOnceLeavesSignalsAndTheStacksLimitAsTheyWere) {
 TEST(NvrtcPool, TheOwnersThreadAndASmallBatchNeedNoCopy) {
   EXPECT_EQ(&cuda::NvrtcPool(kManyKernels).for_thread(0), &cuda::shared_nvrtc());
   EXPECT_EQ(&cuda::NvrtcPool(8).for_thread(kLateThread), &cuda::shared_nvrtc());
+}
+
+TEST(NvrtcPool, ALibraryThatWasUpgradedMeanwhileIsNotCopied) {
+  namespace fs = std::filesystem;
+  const fs::path file =
+      fs::read_symlink("/proc/self/exe").parent_path() / ("upgraded-" + std::to_string(getpid()) + ".so");
+  fs::copy_file(cuda::nvrtc_library().path(), file);
+  const SharedLibrary library(std::array{file.c_str()}, "NVRTC", "");
+  EXPECT_NO_THROW(static_cast<void>(library.copy()));
+  fs::last_write_time(file, fs::last_write_time(file) + std::chrono::hours(1));
+  EXPECT_THROW(static_cast<void>(library.copy()), Error);
+  fs::remove(file);
 }
 
 TEST(NvrtcPool, ThreadsShareWhereNoCopyCanBeWritten) {

@@ -9,7 +9,6 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <filesystem>
 #include <string_view>
 #include <vector>
 
@@ -88,6 +87,8 @@ SharedLibrary::SharedLibrary(std::span<const char* const> names, const std::stri
     handle_ = ::dlopen(file.c_str(), flags);
     if (handle_ != nullptr) {
       load_companions(file);
+      std::error_code ignored;
+      written_ = std::filesystem::last_write_time(path(), ignored);
       return true;
     }
     const char* error = ::dlerror();
@@ -130,6 +131,8 @@ std::shared_ptr<const SharedLibrary> SharedLibrary::copy() const {
   const std::string original = path();
   const std::string file = fmt::format("/proc/self/fd/{}", descriptor);
   std::error_code problem;
+  if (std::filesystem::last_write_time(original, problem) != written_)
+    fail(ErrorCode::unavailable, "{} has been replaced since it was loaded", original);
   // Writing past this limit would end the process.
   if (rlimit limit{}; ::getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY)
     fail(ErrorCode::unavailable, "{} is not copied, since the size of files is limited", original);

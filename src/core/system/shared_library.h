@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <memory>
 #include <span>
 #include <string>
@@ -26,7 +27,7 @@ class SharedLibrary {
   [[nodiscard]] std::string path() const;
 
   /// Loads the same file again, with variables of its own, for as long as the result lives. No thread that has called
-  /// the copy may outlive it. Where the system does not allow this, it is an `unavailable` error.
+  /// the copy may outlive it. A file that has changed, or a system that forbids this, is an `unavailable` error.
   [[nodiscard]] std::shared_ptr<const SharedLibrary> copy() const;
 
  private:
@@ -34,6 +35,7 @@ class SharedLibrary {
 
   void* handle_ = nullptr;
   std::string name_;
+  std::filesystem::file_time_type written_;
 };
 
 }  // namespace tiercel
