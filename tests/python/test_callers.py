@@ -6,6 +6,7 @@ import asyncio
 import gc
 import signal
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -196,6 +197,41 @@ class TestWithPyTorch:
         torch.cuda.synchronize()
         with fails("invalid_argument", "an earlier run failed"):
             context.enqueue()
+
+    @pytest.mark.parametrize("door", ["build_async", "a shape that recurs"])
+    def test_the_program_may_wait_for_the_whole_gpu_while_libraries_are_tuned(self, torch, door, monkeypatch, caplog):
+        monkeypatch.setenv("TIERCEL_SKIP_TACTICS", "wgmma,mma,thin,halo,simt,stem")
+        caplog.set_level("INFO", "tiercel")
+        random = np.random.default_rng(0)
+        filters, w, x = (random.standard_normal(s, "f4") / 8 for s in ((64, 64, 3, 3), (64, 64), (4, 64, 64, 64)))
+        source = model(
+            """(float[N, 64, 64, 64] x) => (float[N, 64, 64, 64] y) {
+                c = Conv<pads = [1, 1, 1, 1]>(x, filters)  s = Softmax(c)
+                p = MatMul(s, w)  y = Softmax<axis = 1>(p) }""",
+            filters=filters,
+            w=w,
+        )
+        options, deadline = {"device": "cuda", "precision": "tf32", "cache_directory": ""}, time.monotonic() + 240
+
+        def wait_for_the_gpu_until(is_done):
+            while not is_done():
+                assert time.monotonic() < deadline
+                for _ in range(100):
+                    torch.cuda.synchronize()
+
+        if door == "build_async":
+            building = tiercel.build_async(source, shapes={"x": x.shape}, **options)
+            wait_for_the_gpu_until(building.ready)
+            context = building.get().create_context()
+        else:
+            engine = tiercel.build(source, **options)
+            context = engine.create_context()
+            for _ in range(32):
+                context.infer({"x": x})
+            wait_for_the_gpu_until(lambda: engine.describe()["tuned_shapes"])
+        assert all(words in caplog.text for words in ("us  cuDNN", "us  cuBLASLt", "the graph took"))
+        assert not [record for record in caplog.records if "failed" in record.message]
+        assert_allclose(context.infer({"x": x})["y"], context_of(source, "cpu").infer({"x": x})["y"], rtol=1e-3)
 
 
 @pytest.mark.gpu

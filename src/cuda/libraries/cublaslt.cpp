@@ -98,18 +98,22 @@ class Matmul final : public PreparedCall {
 
   [[nodiscard]] std::size_t workspace_bytes() const override { return chosen_.workspaceSize; }
 
-  [[nodiscard]] GraphOwner record(std::span<std::byte* const> pointers) const override {
+  [[nodiscard]] CUstream stream() const override { return recorder_->stream(); }
+
+  void launch(std::span<std::byte* const> pointers) const override {
     Descriptors described = describe(call_.bias.slot >= 0 ? address_of(call_.bias, pointers) : nullptr);
     const bool adds = call_.residual.slot >= 0;
     const float alpha = 1;
     const float beta = adds ? 1 : 0;
-    return recorder_->record([&] {
-      TIERCEL_LT(cublasLtMatmul, handle_, &described.operation, &alpha, address_of(call_.operands[1], pointers),
-                 &described.right, address_of(call_.operands[0], pointers), &described.left, &beta,
-                 address_of(adds ? call_.residual : call_.result, pointers), &described.result,
-                 address_of(call_.result, pointers), &described.result, &chosen_.algo, pointers[call_.workspace],
-                 chosen_.workspaceSize, recorder_->stream());
-    });
+    TIERCEL_LT(cublasLtMatmul, handle_, &described.operation, &alpha, address_of(call_.operands[1], pointers),
+               &described.right, address_of(call_.operands[0], pointers), &described.left, &beta,
+               address_of(adds ? call_.residual : call_.result, pointers), &described.result,
+               address_of(call_.result, pointers), &described.result, &chosen_.algo, pointers[call_.workspace],
+               chosen_.workspaceSize, stream());
+  }
+
+  [[nodiscard]] GraphOwner record(std::span<std::byte* const> pointers) const override {
+    return recorder_->record([&] { launch(pointers); });
   }
 
  private:

@@ -150,7 +150,9 @@ class Graph final : public PreparedCall {
 
   [[nodiscard]] std::size_t workspace_bytes() const override { return workspace_bytes_; }
 
-  [[nodiscard]] GraphOwner record(std::span<std::byte* const> pointers) const override {
+  [[nodiscard]] CUstream stream() const override { return handle_->recorder.stream(); }
+
+  void launch(std::span<std::byte* const> pointers) const override {
     auto scale = static_cast<float>(call_.scale);
     Dims ids;
     std::vector<void*> addresses;
@@ -163,7 +165,11 @@ class Graph final : public PreparedCall {
         .set_all(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, addresses)
         .set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, pointers[call_.workspace])
         .finalize();
-    return handle_->recorder.record([&] { TIERCEL_DNN(cudnnBackendExecute, handle_->raw, plan_->raw, pack.raw); });
+    TIERCEL_DNN(cudnnBackendExecute, handle_->raw, plan_->raw, pack.raw);
+  }
+
+  [[nodiscard]] GraphOwner record(std::span<std::byte* const> pointers) const override {
+    return handle_->recorder.record([&] { launch(pointers); });
   }
 
  private:

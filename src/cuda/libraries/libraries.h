@@ -17,8 +17,13 @@ class PreparedCall {
  public:
   virtual ~PreparedCall() = default;
   [[nodiscard]] virtual std::size_t workspace_bytes() const = 0;
-  /// Its kernels as a graph. `pointers` is by slot. A library never sees a caller's stream, since cuDNN goes on using
-  /// the one that it had last, whether that still exists or not.
+  /// The library's own. It never sees a caller's, since cuDNN goes on using the one that it had last, whether that
+  /// still exists or not.
+  [[nodiscard]] virtual CUstream stream() const = 0;
+  /// Queues its kernels on that stream, which no other thread may be using. `pointers` is by slot.
+  virtual void launch(std::span<std::byte* const> pointers) const = 0;
+  /// Its kernels as a graph. For a library that takes a stream capture, during which CUDA refuses any thread's wait for
+  /// the whole GPU. So a build, which may run behind the program's back, never records a library's call.
   [[nodiscard]] virtual GraphOwner record(std::span<std::byte* const> pointers) const = 0;
 };
 

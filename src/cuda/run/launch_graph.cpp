@@ -7,6 +7,17 @@
 #include "device/cuda/driver.h"
 
 namespace tiercel::cuda {
+namespace {
+
+void launch_call(const PreparedCall& call, std::span<std::byte* const> pointers, CUstream stream) {
+  if (stream == call.stream()) return call.launch(pointers);
+  CUgraphExec graph = nullptr;
+  TIERCEL_CU(cuGraphInstantiateWithFlags, &graph, call.record(pointers).get(), 0);
+  const std::unique_ptr<CUgraphExec_st, decltype(&cuGraphExecDestroy)> owner(graph, driver().cuGraphExecDestroy);
+  TIERCEL_CU(cuGraphLaunch, graph, stream);
+}
+
+}  // namespace
 
 LaunchGraph::LaunchGraph(std::shared_ptr<Device> device, Dims sizes, FaultTarget faults)
     : device_(std::move(device)), sizes_(std::move(sizes)), faults_(faults) {
@@ -149,11 +160,8 @@ bool LaunchGraph::launch_directly(const LoadedTactic& tactic, std::vector<std::b
                                   bool follows_kernel) const {
   const GraphStep step{&tactic, std::move(pointers), {}, {}};
   for (std::size_t launch = 0; launch < tactic.calls.size(); ++launch) {
-    if (step.tactic->calls[launch] != nullptr) {
-      CUgraphExec call = nullptr;
-      TIERCEL_CU(cuGraphInstantiateWithFlags, &call, step.tactic->calls[launch]->record(step.pointers).get(), 0);
-      const std::unique_ptr<CUgraphExec_st, decltype(&cuGraphExecDestroy)> owner(call, driver().cuGraphExecDestroy);
-      TIERCEL_CU(cuGraphLaunch, call, stream);
+    if (tactic.calls[launch] != nullptr) {
+      launch_call(*tactic.calls[launch], step.pointers, stream);
       follows_kernel = false;
       continue;
     }

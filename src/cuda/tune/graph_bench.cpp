@@ -5,6 +5,7 @@
 
 #include "core/arena.h"
 #include "cuda/run/neighbours.h"
+#include "cuda/tune/pause.h"
 #include "device/cuda/transfer.h"
 
 namespace tiercel::cuda {
@@ -61,6 +62,13 @@ std::unique_ptr<GraphBench::Entrant> GraphBench::enter(std::span<Decision* const
     std::optional<LoadedTactic> loaded = loader_->load(
         steps[step]->tactic(), [&](const KernelLaunch& x) -> const std::string& { return compiler_->code(x.source); });
     if (!loaded) return nullptr;
+    if (loaded->tactic->calls_library()) {
+      // The tuned time includes a launch, which the pause has too.
+      constexpr double kLaunchMicroseconds = 1;
+      const double microseconds = std::max(steps[step]->microseconds - kLaunchMicroseconds, 0.0);
+      loaded->functions = {nullptr};
+      loaded->calls = {std::make_shared<Pause>(*compiler_, *loader_, stream_.get(), microseconds)};
+    }
     loaded->is_backwards = plan.steps[step].is_backwards;
     ready.steps.push_back(std::move(*loaded));
   }

@@ -9,7 +9,8 @@
 
 namespace tiercel::cuda {
 
-/// Runs whole plans of one static schedule as a context would, on made-up inputs. The context must be current.
+/// Runs whole plans of one static schedule as a context would, on made-up inputs. A library's call may not be recorded
+/// here, so a pause of the same length stands in for it. The context must be current.
 class GraphBench {
  public:
   /// One plan, ready to run. Its decisions must outlive it, but may change.

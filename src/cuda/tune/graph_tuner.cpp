@@ -13,6 +13,7 @@
 #include "core/fail.h"
 #include "core/log.h"
 #include "cuda/tune/graph_bench.h"
+#include "cuda/tune/pause.h"
 
 namespace tiercel::cuda {
 namespace {
@@ -129,6 +130,7 @@ void tune_graph(const plan::Schedule& schedule, std::span<Decision> decisions, c
     compiler.request(decision.candidates.tactics[decision.chosen]);
     for (const int rival : decision.rivals) compiler.request(decision.candidates.tactics[rival]);
   }
+  compiler.request(Pause::source());
   compiler.finish();
   try {
     GraphBench bench(schedule, options.typical_sizes, device, compiler, loader);

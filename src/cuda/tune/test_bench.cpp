@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <array>
+#include <chrono>
 #include <cmath>
 
 #include "core/fail.h"
 #include "cuda/codegen/symbols.h"
+#include "cuda/tune/pause.h"
 #include "device/cuda/transfer.h"
 
 namespace tiercel::cuda {
@@ -95,21 +97,67 @@ std::vector<std::byte*> TestBench::pointers_for(const Tactic& tactic, int copy) 
   return pointers;
 }
 
-double TestBench::time_runs(const LoadedTactic& tactic, int runs) {
-  LaunchGraph graph(device_, problem_->target->typical_sizes);
-  for (int run = 0; run < runs; ++run) {
-    graph.add(&tactic, pointers_for(*tactic.tactic, weights_are_cold_ ? run : 0),
-              run > 0 ? std::vector{run - 1} : std::vector<int>{});
+void TestBench::on_stream_of(const LoadedTactic& tactic, const std::function<void(CUstream)>& work) {
+  if (!tactic.tactic->calls_library()) return work(stream_.get());
+  CUstream stream = tactic.calls[0]->stream();
+  TIERCEL_CU(cuStreamSynchronize, stream_.get());
+  try {
+    work(stream);
+  } catch (...) {
+    driver().cuStreamSynchronize(stream);
+    throw;
   }
+  TIERCEL_CU(cuStreamSynchronize, stream);
+}
+
+double TestBench::time_runs(const LoadedTactic& tactic, int runs) {
+  std::vector<std::vector<std::byte*>> pointers(runs);
+  for (int run = 0; run < runs; ++run) pointers[run] = pointers_for(*tactic.tactic, weights_are_cold_ ? run : 0);
+  if (!tactic.tactic->calls_library()) return time_in_graph(tactic, pointers) / runs;
+  double each = 0;
+  on_stream_of(tactic, [&](CUstream stream) { each = time_on_stream(tactic, pointers, stream) / runs; });
+  // What a call takes longer on a stream than in a graph, where it will run; measured on Hopper.
+  constexpr double kStreamsExtraMicroseconds = 1.7;
+  return std::max(each - kStreamsExtraMicroseconds, each / 2);
+}
+
+double TestBench::time_in_graph(const LoadedTactic& tactic, const std::vector<std::vector<std::byte*>>& runs) {
+  LaunchGraph graph(device_, problem_->target->typical_sizes);
+  for (int run = 0; run < std::ssize(runs); ++run)
+    graph.add(&tactic, runs[run], run > 0 ? std::vector{run - 1} : std::vector<int>{});
   graph.instantiate();
-  graph.launch(stream_.get());
+  const auto launch = [&] { graph.launch(stream_.get()); };
+  launch();
+  return time_rounds(runs.size() == 1, stream_.get(), [] {}, launch);
+}
+
+double TestBench::time_on_stream(const LoadedTactic& tactic, const std::vector<std::vector<std::byte*>>& runs,
+                                 CUstream stream) {
+  constexpr double kLongestHeadStart = 2000;
+  const LaunchGraph launcher(device_, problem_->target->typical_sizes);
+  const auto launch = [&] {
+    for (const std::vector<std::byte*>& pointers : runs) launcher.launch_directly(tactic, pointers, stream, false);
+  };
+  // The first call loads the library's kernels.
+  if (runs.size() == 1) launch();
+  const auto before = std::chrono::steady_clock::now();
+  launch();
+  const std::chrono::duration<double, std::micro> on_host = std::chrono::steady_clock::now() - before;
+  // A call can take longer to make than to run, so the GPU waits until a round is queued.
+  const Pause head_start(*compiler_, *loader_, stream, std::min(1.5 * on_host.count(), kLongestHeadStart));
+  return time_rounds(runs.size() == 1, stream, [&] { head_start.launch({}); }, launch);
+}
+
+double TestBench::time_rounds(bool is_one_round, CUstream stream, const std::function<void()>& untimed,
+                              const std::function<void()>& timed) {
   // All rounds are queued at once, so that the GPU does not wait for a host that is busy compiling.
-  const auto rounds = std::span(rounds_).first(runs > 1 ? rounds_.size() : 1);
+  const auto rounds = std::span(rounds_).first(is_one_round ? 1 : rounds_.size());
   for (const Round& round : rounds) {
-    poison(cache_filler_.get(), kCacheFillerBytes, stream_.get());
-    TIERCEL_CU(cuEventRecord, round.start.get(), stream_.get());
-    graph.launch(stream_.get());
-    TIERCEL_CU(cuEventRecord, round.end.get(), stream_.get());
+    untimed();
+    poison(cache_filler_.get(), kCacheFillerBytes, stream);
+    TIERCEL_CU(cuEventRecord, round.start.get(), stream);
+    timed();
+    TIERCEL_CU(cuEventRecord, round.end.get(), stream);
   }
   TIERCEL_CU(cuEventSynchronize, rounds.back().end.get());
   float best = std::numeric_limits<float>::infinity();
@@ -118,7 +166,7 @@ double TestBench::time_runs(const LoadedTactic& tactic, int runs) {
     TIERCEL_CU(cuEventElapsedTime, &milliseconds, round.start.get(), round.end.get());
     best = std::min(best, milliseconds);
   }
-  return 1e3 * best / runs;
+  return 1e3 * best;
 }
 
 bool TestBench::is_sound() const { return driver().cuStreamSynchronize(stream_.get()) == CUDA_SUCCESS; }
@@ -143,9 +191,8 @@ Distance TestBench::distance(const LoadedTactic& found, const LoadedTactic& expe
       // A kernel may write a part of a buffer, so both begin alike.
       fill(slot, pointers[slot]);
     }
-    LaunchGraph graph(device_, problem_->target->typical_sizes);
-    graph.add(&tactic, pointers, {});
-    graph.launch_step(0, stream_.get());
+    const LaunchGraph launcher(device_, problem_->target->typical_sizes);
+    on_stream_of(tactic, [&](CUstream stream) { launcher.launch_directly(tactic, pointers, stream, false); });
     return pointers;
   };
   std::vector<std::byte*> mine = run(found, false);

@@ -34,7 +34,14 @@ class TestBench {
   std::vector<std::byte*> pointers_for(const Tactic& tactic, int copy);
   void run_helper(const char* entry, DType dtype, std::vector<void*> arguments);
   void fill(int slot, std::byte* memory);
+  /// Gives `work` the stream on which the tactic runs with no capture, in order with the bench's own.
+  void on_stream_of(const LoadedTactic& tactic, const std::function<void(CUstream)>& work);
   double time_runs(const LoadedTactic& tactic, int runs);
+  double time_in_graph(const LoadedTactic& tactic, const std::vector<std::vector<std::byte*>>& runs);
+  double time_on_stream(const LoadedTactic& tactic, const std::vector<std::vector<std::byte*>>& runs, CUstream stream);
+  /// The least microseconds of a few rounds of `timed`, each after `untimed` and with a flushed cache.
+  double time_rounds(bool is_one_round, CUstream stream, const std::function<void()>& untimed,
+                     const std::function<void()>& timed);
 
   std::shared_ptr<Device> device_;
   Compiler* compiler_;

@@ -13,6 +13,7 @@
 #include "cuda/plan/archive.h"
 #include "cuda/tune/earlier_tactics.h"
 #include "cuda/tune/graph_tuner.h"
+#include "cuda/tune/pause.h"
 #include "cuda/tune/test_bench.h"
 
 namespace tiercel::cuda {
@@ -112,6 +113,7 @@ class Tuner {
 
   /// Each problem is timed while the kernels of the later ones are compiled.
   void compile_and_measure(const std::map<std::string, std::vector<Decision*>>& open, bool weights_are_cold) {
+    compiler_->request(Pause::source());
     std::vector<std::size_t> kernels_needed;
     for (const auto& [key, equals] : open) {
       for (const Tactic& tactic : equals[0]->candidates.tactics) compiler_->request(tactic);
